@@ -1,0 +1,29 @@
+from offstat.analyse.tabulation import tabulate as tabulate
+from offstat.core.chains import Sampling as Sampling
+from offstat.core.errors import ConvergenceError as ConvergenceError
+from offstat.core.errors import InputError as InputError
+from offstat.core.errors import OffstatError as OffstatError
+from offstat.core.errors import OffstatWarning as OffstatWarning
+from offstat.core.errors import UnsafeError as UnsafeError
+from offstat.io.codebook import Blank as Blank
+from offstat.io.codebook import Variable as Variable
+from offstat.io.files import read_table as read_table
+from offstat.io.files import write_table as write_table
+from offstat.io.table import Table as Table
+from offstat.protect.frequencies import key_frequencies as key_frequencies
+from offstat.protect.randomising import pram as pram
+from offstat.protect.recoding import recode as recode
+from offstat.protect.risk.assess import assess_risk as assess_risk
+from offstat.protect.suda import special_uniques as special_uniques
+from offstat.protect.suppression.suppress import suppress as suppress
+from offstat.release.release import Release as Release
+from offstat.release.release import load_release as load_release
+from offstat.results.posterior import Posterior as Posterior
+from offstat.results.result import Result as Result
+from offstat.workflow.choosing import choose_release as choose_release
+from offstat.workflow.demo import demo as demo
+from offstat.workflow.publishing import publish as publish
+from offstat.workflow.starter import init as init
+from offstat.workflow.survey import generate_survey as generate_survey
+
+__version__: str

@@ -1,0 +1,39 @@
+"""Every public name, where it lives, and for a command, its line in `offstat --help`.
+
+This file imports nothing, which keeps `import offstat` and the help quick.
+"""
+
+COMMANDS = {
+    "demo": ("workflow.demo", "Run the main job on a generated survey."),
+    "init": ("workflow.starter", "Write a commented job file for a data file."),
+    "publish": ("workflow.publishing", "Measure, protect, choose and write a release."),
+    "tabulate": ("analyse.tabulation", "Estimate shares, allowing for a release's protection."),
+    "assess_risk": ("protect.risk.assess", "Estimate the re-identification risk."),
+    "key_frequencies": ("protect.frequencies", "Count each record's matches; add l-diversity."),
+    "special_uniques": ("protect.suda", "Score records that stand out on few keys (SUDA)."),
+    "recode": ("protect.recoding", "Band numbers, merge categories, or code the tails."),
+    "suppress": ("protect.suppression.suppress", "Blank key values to reach k-anonymity."),
+    "pram": ("protect.randomising", "Randomise a category by a published matrix."),
+    "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
+    "load_release": ("release.release", "Check a saved release and describe it."),
+    "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
+}
+
+OTHERS = {
+    "read_table": "io.files",
+    "write_table": "io.files",
+    "Table": "io.table",
+    "Variable": "io.codebook",
+    "Blank": "io.codebook",
+    "Release": "release.release",
+    "Result": "results.result",
+    "Posterior": "results.posterior",
+    "Sampling": "core.chains",
+    "OffstatError": "core.errors",
+    "InputError": "core.errors",
+    "UnsafeError": "core.errors",
+    "ConvergenceError": "core.errors",
+    "OffstatWarning": "core.errors",
+}
+
+MODULES = {name: module for name, (module, _) in COMMANDS.items()} | OTHERS

@@ -1,0 +1,177 @@
+"""A published column as the analyst must read it: its levels, its PRAM and its blanks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from offstat.core.arrays import Codes, Flags, Floats, Ints
+from offstat.core.errors import InputError
+from offstat.io.categories import Categories
+from offstat.io.codebook import BLANKS, Blank
+from offstat.io.table import Table
+from offstat.release.release import Release
+from offstat.release.steps import Bands, Groups, Pram, Recoding, Step, Suppression
+from offstat.release.steps.pram import is_invertible
+from offstat.release.steps.recoding import band_edges
+from offstat.stats.design import identity
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Column:
+    """One column, coded over every level that the data or the mechanism show it to have.
+
+    Attributes
+    ----------
+    codes
+        Each record's level, or -1 where it is suppressed.
+    pool
+        How many suppressed values have each level. The last entry counts those whose level the
+        mechanism does not list.
+    listed
+        The levels that 10 records are known to hold. None if the counts were withheld.
+    unmix
+        Undoes PRAM: row `offsets[record] + code` spreads a record over the true levels.
+    """
+
+    name: str
+    levels: list[str]
+    published: Categories
+    recodings: list[Recoding]
+    codes: Codes
+    pool: Ints
+    listed: Flags | None
+    offsets: Ints | int
+    unmix: sparse.csr_array
+    is_randomised: bool
+
+    @classmethod
+    def of(cls, release: Release, name: str) -> Self:
+        """Read a column in the light of the mechanism."""
+        published = release.table.key(name)
+        history = [step for step in release.mechanism if name in step.changes]
+        prams = _correctable_prams(release, name, history)
+        recodings = [step for step in history if isinstance(step, Recoding)]
+        totals = _totals(name, history)
+        named = [*(totals or ()), *(level for step in prams for level in step.levels)]
+        visible = ~published.is_blank(Blank.SUPPRESSED)
+        has_rare = totals is not None and sum(totals.values()) < len(visible) - 0.5
+        levels = _in_order(published, [*named, *[Blank.RARE.value] * has_rare], recodings)
+        codes = pd.Index(levels).get_indexer(pd.Index(published.levels))[published.codes]
+        known = totals if totals is not None else named if visible.all() else None
+        offsets, unmix = _unmixing(release.table, prams, levels)
+        return cls(
+            name=name,
+            levels=levels,
+            published=published,
+            recodings=recodings,
+            codes=codes.astype(np.int32),
+            pool=_pool(levels, codes, totals),
+            listed=None if known is None else pd.Index(levels).isin(list(known)),
+            offsets=offsets,
+            unmix=unmix,
+            is_randomised=bool(prams),
+        )
+
+    @property
+    def has_blanks(self) -> bool:
+        """Whether any value is suppressed."""
+        return bool(self.pool.any())
+
+
+def recoded(levels: Sequence[str], recodings: Sequence[Recoding]) -> list[str]:
+    """What each of these levels would be published as."""
+    for step in recodings:
+        column = step.apply(Table.of(pd.DataFrame({step.column: list(levels)})).with_case_kept())
+        levels = [column.levels[code] for code in column.codes]
+    return list(levels)
+
+
+def _correctable_prams(release: Release, name: str, history: Sequence[Step]) -> list[Pram]:
+    prams = [step for step in history if isinstance(step, Pram)]
+    for step in prams:
+        later = release.mechanism[release.mechanism.index(step) + 1 :]
+        fault = None
+        if any(isinstance(s, Recoding) and s.column == name for s in later):
+            fault = "was recoded after its PRAM"
+        elif any(step.strata in s.changes for s in later):
+            fault = f"has a PRAM by {step.strata}, which was changed afterwards"
+        elif step.strata and any(not isinstance(s, Recoding) for s in history[: history.index(step)]):
+            fault = "has a PRAM by strata that follows another random step or suppression"
+        elif not all(is_invertible(np.array(part.matrix)) for part in step.transitions):
+            fault = "has a singular PRAM matrix"
+        if fault:
+            raise InputError(
+                f"Column {name!r} {fault}, and no correction exists for that. Tabulate other "
+                "columns, or use release.data for a naive table."
+            )
+    return prams
+
+
+def _totals(name: str, history: Sequence[Step]) -> dict[str, float] | None:
+    """The counts from before suppression, carried through any later steps."""
+    first = next((i for i, step in enumerate(history) if isinstance(step, Suppression)), None)
+    step = None if first is None else history[first]
+    if first is None or not isinstance(step, Suppression) or name not in step.counts:
+        return None
+    totals = pd.Series(step.counts[name], dtype=np.float64)
+    for step in history[first + 1 :]:
+        if isinstance(step, Recoding) and len(totals):
+            totals = totals.groupby(recoded(list(totals.index), [step])).sum()
+        elif isinstance(step, Pram):
+            # Blanks are imputed as if they too had been randomised, and then undone with the rest.
+            levels = list(dict.fromkeys([*totals.index, *step.levels]))
+            before = totals.reindex(levels, fill_value=0).to_numpy()
+            totals = pd.Series(before @ step.transitions[0].over(levels), levels)
+    return dict(zip(totals.index, totals.tolist(), strict=True))
+
+
+def _in_order(published: Categories, named: list[str], recodings: list[Recoding]) -> list[str]:
+    levels = dict.fromkeys([*published.levels, *named])
+    values = [level for level in levels if level not in BLANKS]
+    last = recodings[-1] if recodings else None
+    try:
+        if isinstance(last, Bands):
+            values.sort(key=band_edges)
+        elif isinstance(last, Groups):
+            values.sort(key=[*last.groups, last.other].index)
+        elif published.is_numeric and len(published.values):
+            values.sort(key=float)
+        elif not isinstance(published.values, pd.CategoricalIndex):
+            values.sort()
+    except ValueError:
+        raise InputError("The mechanism names a level that its column cannot have.") from None
+    return values + [b.value for b in BLANKS if b in levels and b != Blank.SUPPRESSED]
+
+
+def _pool(levels: list[str], codes: Ints, totals: dict[str, float] | None) -> Ints:
+    blanks, pool = np.count_nonzero(codes < 0), np.zeros(len(levels) + 1)
+    if totals is not None:
+        visible = np.bincount(codes[codes >= 0], minlength=len(levels))
+        before = np.array([totals.get(level, 0) for level in levels])
+        pool[:-1] = np.maximum(before - visible, 0)
+        pool[-1] = max(len(codes) - before.sum() - visible[before == 0].sum(), 0)
+    if not pool.any():
+        pool[-1] = blanks
+    # After a later PRAM the counts are only expected ones, and need rounding to the blanks.
+    reached = np.round(np.cumsum(pool) * blanks / max(pool.sum(), 1e-9))
+    return np.diff(reached, prepend=0).astype(np.int64)
+
+
+def _unmixing(
+    table: Table, prams: list[Pram], levels: list[str]
+) -> tuple[Ints | int, sparse.csr_array]:
+    if not prams:
+        return 0, identity(len(levels))
+    first, *later = prams
+    afterwards = np.eye(len(levels))
+    for step in later:
+        afterwards = afterwards @ step.transitions[0].over(levels)
+    inverses: list[Floats] = [np.linalg.inv(p.over(levels) @ afterwards) for p in first.transitions]
+    stratum = first.transition_of(table)
+    if (stratum < 0).any():
+        raise InputError(f"The PRAM of {first.column!r} has no matrix for some of its strata.")
+    return stratum * len(levels), sparse.csr_array(np.vstack(inverses))

@@ -1,0 +1,221 @@
+"""Tables of shares from a release, with variances that allow for each step of its mechanism."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+
+from offstat.analyse.classes import Axis, Classes, axis_of
+from offstat.analyse.columns import Column
+from offstat.analyse.imputation import Imputer
+from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.chains import Sampling, run_ensemble
+from offstat.core.diagnostics import between_chain_error
+from offstat.core.errors import InputError, listing
+from offstat.core.parallel import Pool, checkpoint
+from offstat.release.design import Clustering
+from offstat.release.release import Release
+from offstat.stats.design import Sample
+
+COPIES = 6
+IMPUTATION_ERROR = 0.3
+"""The model's error in the imputed part of a cell, as a share of that part. It is empirical."""
+MOST_CELLS, MOST_TERMS = 1_000_000, 30_000_000
+
+
+class Shares(NamedTuple):
+    """One table, flattened in the order of its axes' labels.
+
+    `unit_variance` is the sampling variance over p (1 - p), and `imputed` is the part of each
+    share that comes from records with a suppressed value.
+    """
+
+    axes: Sequence[Axis]
+    share: Floats
+    variance: Floats
+    unit_variance: Floats
+    imputed: Floats
+    freedom: int
+
+
+class _Plan(NamedTuple):
+    """How to get one table from completed columns. `spread` takes published cells to classes."""
+
+    axes: Sequence[Axis]
+    unmix: sparse.csr_array
+    spread: sparse.csr_array
+    blank: Ints
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis]) -> Self:
+        columns = [axis.column for axis in axes]
+        cells = math.prod(max(a.column.unmix.shape[0], len(a.labels)) for a in axes)
+        spreads = [axis.column.unmix @ axis.parts for axis in axes]
+        if cells > MOST_CELLS or math.prod(spread.nnz for spread in spreads) > MOST_TERMS:
+            names = listing(column.name for column in columns)
+            raise InputError(f"A table of {names} is too large. Use fewer columns, or recode them.")
+        blank = np.flatnonzero(np.logical_or.reduce([column.codes < 0 for column in columns]))
+        return cls(axes, _product([column.unmix for column in columns]), _product(spreads), blank)
+
+    def cells(self, completed: Mapping[str, Codes]) -> Ints:
+        cell = np.zeros(len(self.axes[0].column.codes), np.int64)
+        for column in (axis.column for axis in self.axes):
+            cell *= column.unmix.shape[0]
+            cell += completed.get(column.name, column.codes) + column.offsets
+        return cell
+
+
+class _Tally(NamedTuple):
+    """One chain's copies of one table: each one's shares, and the means of the rest."""
+
+    shares: Floats
+    sampling_variance: Floats
+    published: Floats
+    imputed: Floats
+
+
+class _Task(NamedTuple):
+    plans: Sequence[_Plan]
+    sample: Sample
+    clustering: Clustering | None
+    imputer: Imputer | None
+    copies: int
+
+
+def estimate_shares(
+    release: Release,
+    tables: Sequence[Mapping[str, Classes]],
+    *,
+    cluster: str | None = None,
+    sampling: Sampling,
+    rng: Generator,
+    pool: Pool,
+) -> list[Shares]:
+    """Estimate several tables, each given as its columns and their classes, in one imputation."""
+    table, design = release.table, release.design
+    weights = table.weights(design.weight)
+    strata = None if design.strata is None else table.categories(design.strata).codes
+    clusters = None if cluster is None else table.groups(cluster).codes
+    names = dict.fromkeys(name for classes in tables for name in classes)
+    columns = {name: Column.of(release, name) for name in names}
+    plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
+    sample = Sample.of(weights, strata, clusters)
+    task = _Task(plans, sample, design.clustering if cluster is None else None, None, 1)
+    incomplete = [plan for plan in plans if plan.blank.size]
+    if not incomplete:
+        return _pooled(task, [_run_chain(task, rng)])
+    wanted = {axis.column.name: axis.column for plan in incomplete for axis in plan.axes}
+    # With equal weights and no design, the published counts settle a one-way table by themselves.
+    plain = strata is None and clusters is None and np.ptp(weights) == 0
+    learns = not plain or any(len(plan.axes) > 1 for plan in incomplete)
+    imputer = Imputer.of(release, list(wanted.values()), weights, learns=learns)
+    task = task._replace(imputer=imputer, copies=sampling.draws or COPIES)
+    return run_ensemble(
+        _run_chain,
+        task,
+        error=functools.partial(_chain_error, task),
+        finish=functools.partial(_pooled, task),
+        sampling=sampling,
+        rng=rng,
+        pool=pool,
+    )
+
+
+def _product(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    return functools.reduce(lambda a, b: sparse.kron(a, b, format="csr"), factors)
+
+
+def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
+    weights = task.sample.weights
+    copies = [{}] if task.imputer is None else task.imputer.copies(task.copies, rng)
+    found: list[list[tuple[Floats, ...]]] = [[] for _ in task.plans]
+    for completed in copies:
+        for plan, rows in zip(task.plans, found, strict=True):
+            checkpoint()
+            if rows and not plan.blank.size:
+                rows.append(rows[0])
+                continue
+            cell, size = plan.cells(completed), plan.spread.shape[0]
+            imputed = np.bincount(cell[plan.blank], weights[plan.blank], size)
+            rows.append((*task.sample.shares(cell, plan.spread), np.bincount(cell, weights, size), imputed))
+    parts = [[np.array(part) for part in zip(*rows, strict=True)] for rows in found]
+    return [_Tally(shares, *(part.mean(axis=0) for part in rest)) for shares, *rest in parts]
+
+
+def _pooled(task: _Task, chains: Sequence[Sequence[_Tally]]) -> list[Shares]:
+    return [_pool(task, *pair) for pair in zip(task.plans, zip(*chains, strict=True), strict=True)]
+
+
+def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
+    """Rubin's rule, plus the errors that no copy shows."""
+    sample, axes = task.sample, plan.axes
+    draws = np.stack([tally.shares for tally in tallies])
+    share = draws.mean(axis=(0, 1))
+    within, published, imputed = (np.mean([t[i] for t in tallies], axis=0) for i in (1, 2, 3))
+    binomial = share * (1 - share)
+    unit = np.full(share.size, sample.unit_variance)
+    effect = 1.0 if task.clustering is None else task.clustering.effect(_margins(axes, share))
+    if any(axis.column.is_randomised for axis in axes):  # clusters do not touch PRAM's noise
+        within = within + (effect - 1) * unit * np.maximum(binomial, 0)
+        unit = np.minimum(unit * effect, within / np.maximum(binomial, 1e-300))
+    else:
+        within = within * effect
+        np.divide(within, binomial * effect, out=unit, where=binomial > 1e-12)
+        unit *= effect
+    variance = within + _division_variance(axes, published @ plan.unmix, sample.unit_variance)
+    imputed = np.maximum(imputed @ plan.spread, 0)
+    if plan.blank.size:
+        variance += draws.var(axis=(0, 1), ddof=1) + between_chain_error(draws) ** 2
+        # In a one-way table the imputed counts are known, and only their weights are in doubt.
+        unevenness = math.sqrt(max(sample.unit_variance * len(sample.weights) - 1, 0))
+        variance += (IMPUTATION_ERROR * imputed * (1 if len(axes) > 1 else min(unevenness, 1))) ** 2
+    return Shares(axes, share, variance, unit, imputed, sample.freedom)
+
+
+def _chain_error(task: _Task, chains: Sequence[Sequence[_Tally]]) -> float:
+    """The root mean square, over the cells of the worst table."""
+    worst = 0.0
+    for table, tallies in zip(_pooled(task, chains), zip(*chains, strict=True), strict=True):
+        error = between_chain_error(np.stack([tally.shares for tally in tallies]))
+        live = table.variance > 1e-20
+        if live.any():
+            worst = max(worst, math.sqrt(np.mean(error[live] ** 2 / table.variance[live])))
+    return worst
+
+
+def _margins(axes: Sequence[Axis], share: Floats) -> dict[str, Floats]:
+    table = share.reshape([len(axis.labels) for axis in axes])
+    return {
+        axis.column.name: np.moveaxis(table, i, 0).reshape(len(axis.labels), -1).sum(axis=1)
+        for i, axis in enumerate(axes)
+    }
+
+
+def _division_variance(axes: Sequence[Axis], levels: Floats, one_record: float) -> Floats:
+    """The variance from not knowing how a published level divides among classes."""
+    shape = [len(axis.labels) for axis in axes]
+    variance = np.zeros(shape)
+    for i, axis in enumerate(axes):
+        doubt = axis.parts - axis.parts.power(2)
+        if doubt.sum() > 1e-12:
+            # Shares by this axis's published level and the other axes' classes.
+            table = levels.reshape([len(other.column.levels) for other in axes])
+            for j, other in enumerate(axes):
+                if j != i:
+                    table = _along(table, j, other.parts)
+            rows = np.moveaxis(table, i, 0)
+            flat = rows.reshape(len(rows), -1)
+            terms = (flat**2 * axis.spread(flat, one_record)).reshape(rows.shape)
+            variance += _along(np.moveaxis(terms, 0, i), i, doubt)
+    return variance.ravel()
+
+
+def _along(table: Floats, axis: int, matrix: sparse.csr_array) -> Floats:
+    """Multiply one axis of a table by a matrix."""
+    rows = np.moveaxis(table, axis, -1)
+    product = rows.reshape(-1, rows.shape[-1]) @ matrix
+    return np.moveaxis(product.reshape(*rows.shape[:-1], -1), -1, axis)

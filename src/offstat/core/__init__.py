@@ -1,0 +1,1 @@
+"""What every method stands on: errors, kernels, parallel work, chains and categorical codes."""

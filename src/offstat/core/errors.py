@@ -1,0 +1,62 @@
+"""Errors and warnings. A message names the column, the rows and the remedy, and quotes no value."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class OffstatError(Exception):
+    """Base of every error that offstat raises on purpose."""
+
+
+class InputError(OffstatError, ValueError):
+    """The data, an argument or a file cannot be used as given."""
+
+
+class UnsafeError(OffstatError):
+    """What was about to be made public would disclose too much, so it was not written."""
+
+
+class ConvergenceError(OffstatError):
+    """A sampler reached its cap; `partial` holds what it had by then."""
+
+    def __init__(self, message: str, partial: object = None) -> None:
+        super().__init__(message)
+        self.partial = partial
+
+    @staticmethod
+    @contextmanager
+    def presented(as_result: Callable[[Any], object]) -> Iterator[None]:
+        """Turn the partial answer of an error in this block into the method's own result."""
+        try:
+            yield
+        except ConvergenceError as error:
+            error.partial = as_result(error.partial)
+            raise
+
+
+class OffstatWarning(UserWarning):
+    """The result is right, but a different request would serve better."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Join names for a sentence, as in `a, b and c`."""
+    words = [str(name) for name in names]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """Put a count before a regular noun, as in `1,200 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones, with the nearest as its remedy."""
+    options = {option.casefold(): option for option in known}
+    close = difflib.get_close_matches(str(name).casefold(), options, n=1)
+    if close:
+        return InputError(f"There is no {kind} {name!r}. Did you mean {options[close[0]]!r}?")
+    return InputError(f"There is no {kind} {name!r}. Choose from {listing(options.values())}.")

@@ -1,0 +1,67 @@
+"""The one way that work runs in parallel."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from offstat.core.checks import require_whole
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_worker = threading.local()
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Where work runs: on `executor` if there is one, else on `workers` threads (all cores)."""
+
+    workers: int | None = None
+    executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            require_whole("workers", self.workers)
+
+    def map(
+        self, function: Callable[[Shared, Item], Outcome], items: Iterable[Item], *, shared: Shared
+    ) -> list[Outcome]:
+        """Return `function(shared, item)` for each item, in order.
+
+        `function` must be defined at module level, and an item must carry its own random
+        generator, so that the outcome is the same wherever it runs.
+        """
+        todo = list(items)
+        if self.executor is not None:
+            futures = [self.executor.submit(function, shared, item) for item in todo]
+            try:
+                return [future.result() for future in futures]
+            finally:
+                for future in futures:
+                    future.cancel()
+        threads = min(len(todo), self.workers or _cores())
+        if threads < 2 or hasattr(_worker, "stop"):  # an outer map already fills the cores
+            return [function(shared, item) for item in todo]
+        stop = threading.Event()
+        pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "stop", stop))
+        try:
+            return list(pool.map(lambda item: function(shared, item), todo))
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def checkpoint() -> None:
+    """Call between kernels in a long task: ends it after Ctrl-C or another task's failure."""
+    if hasattr(_worker, "stop") and _worker.stop.is_set():
+        raise CancelledError
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""Tables with their codebooks, and the files and folders that hold them."""

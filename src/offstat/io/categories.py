@@ -1,0 +1,129 @@
+"""A column as category codes, in which each kind of blank is a level of its own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from offstat.core.arrays import Codes, Flags, Ints
+from offstat.io.codebook import BLANKS, Blank
+
+_REASONS = {blank.value: reason for reason, blank in enumerate(BLANKS)}
+
+
+def spell(value: object) -> str:
+    """The one text for a value: how files hold it, and how mechanisms and jobs name it."""
+    if isinstance(value, float | np.floating):
+        number = float(value)
+        return str(int(number)) if number.is_integer() and abs(number) < 1e15 else repr(number)
+    return str(value).strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """Codes that number `values` in order, and then the `blanks` that occur."""
+
+    codes: Codes
+    values: "pd.Index[Any]"
+    blanks: tuple[Blank, ...] = ()
+
+    @classmethod
+    def of(cls, column: "pd.Series[Any]", reasons: NDArray[np.int8] | None = None) -> Self:
+        """Encode a column. `reasons` holds, for each NA, its place in `BLANKS`."""
+        codes, values = pd.factorize(column, sort=column.dtype != object)
+        if not pd.api.types.is_numeric_dtype(values.dtype):
+            codes, values = _merge_spellings(codes, values)
+        if reasons is not None:
+            codes = np.where(codes == -1, -1 - reasons, codes)
+        return cls.with_blanks(codes, values)
+
+    @classmethod
+    def with_blanks(cls, codes: Ints, values: "pd.Index[Any]") -> Self:
+        """Build from codes in which `BLANKS[r]` is -1 - r."""
+        if codes.min(initial=0) >= 0:
+            return cls(codes.astype(np.int32), values)
+        present = np.bincount(-1 - codes[codes < 0], minlength=len(BLANKS)) > 0
+        place = len(values) + np.cumsum(present) - 1
+        renumber = np.concatenate([np.arange(len(values)), place[::-1]]).astype(np.int32)
+        return cls(renumber[codes], values, tuple(BLANKS[r] for r in np.flatnonzero(present)))
+
+    @property
+    def size(self) -> int:
+        """The number of levels, blanks included."""
+        return len(self.values) + len(self.blanks)
+
+    @cached_property
+    def levels(self) -> list[str]:
+        """Each level as text."""
+        return [spell(value) for value in self.values.tolist()] + [b.value for b in self.blanks]
+
+    @property
+    def value_levels(self) -> list[str]:
+        """The levels that are not blanks."""
+        return self.levels[: len(self.values)]
+
+    @cached_property
+    def counts(self) -> Ints:
+        """Records in each level."""
+        return np.bincount(self.codes, minlength=self.size)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the values are numbers."""
+        return self.values.dtype.kind in "iuf"
+
+    @property
+    def has_value(self) -> Flags:
+        """Which records are not blank."""
+        return self.codes < len(self.values)
+
+    def is_blank(self, blank: Blank) -> Flags:
+        """Which records have this kind of blank."""
+        code = len(self.values) + self.blanks.index(blank) if blank in self.blanks else -1
+        matches: Flags = self.codes == code
+        return matches
+
+    def reasons(self) -> NDArray[np.int8]:
+        """For each blank record, its place in `BLANKS`; 0 for the others."""
+        by_level = [0] * len(self.values) + [BLANKS.index(blank) for blank in self.blanks]
+        return np.array(by_level, np.int8)[self.codes]
+
+    def blanked(self, where: Flags, blank: Blank) -> Self:
+        """A copy in which the records `where` have `blank`."""
+        codes = np.where(self.has_value, self.codes, -1 - self.reasons())
+        return self.with_blanks(np.where(where, -1 - BLANKS.index(blank), codes), self.values)
+
+    def mapped(self, new_code: Ints, values: "pd.Index[Any]") -> Self:
+        """A copy in which the value with code i becomes `values[new_code[i]]`. Blanks stay."""
+        renumber = np.concatenate([new_code, len(values) + np.arange(len(self.blanks))])
+        return type(self)(renumber.astype(np.int32)[self.codes], values, self.blanks)
+
+    def column(self) -> Any:
+        """The array for a frame, with NA for every blank. Whole numbers stay whole."""
+        if not self.blanks:
+            return self.values.array.take(self.codes)
+        nullable = self.values.dtype.kind in "iub"
+        values = pd.array(self.values) if nullable else self.values.array
+        return values.take(np.where(self.has_value, self.codes, -1), allow_fill=True)
+
+
+def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:
+    """Merge values with the same text, and turn the codes of blanks into blanks."""
+    texts = [spell(value) for value in values.tolist()]
+    distinct = [text for text in dict.fromkeys(texts) if text not in _REASONS]
+    if values.dtype == object and len(distinct) == len(texts):
+        values = values.infer_objects()
+    if values.dtype == object or len(distinct) < len(texts):
+        values = pd.Index(sorted(distinct), dtype="str")
+        place = {text: code for code, text in enumerate(values)}
+        place |= {text: -1 - reason for text, reason in _REASONS.items()}
+        renumber = [place[text] for text in texts]
+    elif values.is_monotonic_increasing:
+        return codes, values
+    else:
+        renumber = np.argsort(values.argsort()).tolist()
+        values = values.sort_values()
+    return np.array([*renumber, -1], np.int64)[codes], values

@@ -1,0 +1,114 @@
+"""`assess_risk`: one call for every estimator."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+
+import numpy as np
+import pandas as pd
+
+from offstat.core.chains import Sampling
+from offstat.core.checks import require_choice, require_names
+from offstat.core.draws import generator
+from offstat.core.errors import ConvergenceError, InputError
+from offstat.core.parallel import Pool
+from offstat.core.progress import announce
+from offstat.protect.frequencies import diversity
+from offstat.protect.risk.result import DEFAULT_METHOD, RiskAssessment
+from offstat.protect.risk.survey import Estimate, Settings, Survey, read_survey
+from offstat.release.inputs import DataLike
+
+METHODS = {
+    DEFAULT_METHOD: "latent.latent_class",
+    "ewens": "urns.ewens",
+    "mixture-prior": "urns.mixture_prior",
+    "samuels": "urns.samuels",
+    "urn": "urns.loglinear_urn",
+    "pitman-yor": "urns.pitman_yor",
+    "subsampling": "subsamples.subsampling",
+    "bayesian-updating": "subsamples.bayesian_updating",
+    "regression": "subsamples.regression",
+    "loglinear": "loglinear.loglinear",
+    "individual": "individual.individual",
+}
+"""Where each estimator is. It is imported on use, because SciPy's optimisers are slow to load."""
+
+
+def assess_risk(
+    data: DataLike,
+    *,
+    keys: Sequence[str],
+    weight: str | None = None,
+    population: float | None = None,
+    household: str | None = None,
+    sensitive: Sequence[str] = (),
+    method: str = DEFAULT_METHOD,
+    prior: Sequence[Sequence[float]] | None = None,
+    sampling: Sampling = Sampling(),
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> RiskAssessment:
+    """Estimate the re-identification risk of a file and of each record.
+
+    Parameters
+    ----------
+    data
+        The records, or a release that has only been recoded. `choose_release` scores the others.
+    keys
+        The columns that an intruder may know. A missing value is a level of its own.
+    weight
+        The survey weight: how many people each record stands for.
+    population
+        The population's size, in place of weights or to rescale them. For a census, the row count.
+    household
+        The household's number, to add the chance that any member is re-identified.
+    sensitive
+        Columns whose l-diversity to add.
+    method
+        "latent-class", or for comparison: "ewens", "mixture-prior", "bayesian-updating", "samuels",
+        "subsampling", "regression", "urn", "pitman-yor", "loglinear" or "individual".
+    prior
+        For "mixture-prior": each log-normal component's share, median and sd of the log.
+    sampling
+        How much the sampler draws.
+    seed
+        Makes the result repeatable.
+    workers
+        The number of threads; by default, one for each core.
+    executor
+        Runs the chains in place of threads.
+    """
+    require_choice("risk method", method, METHODS)
+    if prior is not None and method != "mixture-prior":
+        raise InputError("prior goes only with method='mixture-prior'.")
+    sensitive = require_names("sensitive", sensitive, least=0)
+    others = [*sensitive, household]
+    survey = read_survey(data, keys=keys, weight=weight, population=population, others=others)
+    settings = Settings(generator(seed), sampling, Pool(workers, executor), prior)
+    cells, table = survey.cells, survey.table
+    homes = None if household is None else table.groups(household).codes
+
+    def assessment(fit: Estimate) -> RiskAssessment:
+        by_cell = {"fk": cells.size, "p_unique": fit.p_unique, "risk": fit.risk}
+        records = {name: values[cells.of_record] for name, values in by_cell.items()}
+        if homes is not None:
+            all_safe = np.bincount(homes, np.log(np.maximum(1 - records["risk"], 1e-300)))
+            records["household_risk"] = -np.expm1(all_safe)[homes]
+        for name in sensitive:
+            records |= diversity(cells, name, table.categories(name))
+        frame = pd.DataFrame(records, table.frame.index)
+        return RiskAssessment(origins=table.origins, method=method, records=frame, survey=survey, fit=fit)
+
+    if survey.is_census:
+        return assessment(Estimate((cells.size == 1) * 1.0, 1 / cells.size))
+    announce("Estimating the risk")
+    with ConvergenceError.presented(assessment):
+        return assessment(_estimator(method)(survey, settings))
+
+
+def _estimator(method: str) -> Callable[[Survey, Settings], Estimate]:
+    module, name = METHODS[method].split(".")
+    estimator: Callable[[Survey, Settings], Estimate]
+    estimator = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return estimator

@@ -1,0 +1,1 @@
+"""Local suppression: blank as few key values as make every record one of k."""

@@ -1,0 +1,221 @@
+"""The `suppress` step: from the user's keys to a release that records its blanks."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from offstat.core.arrays import Flags
+from offstat.core.cells import ANY, find_cells, side_by_side
+from offstat.core.checks import (
+    require_choice,
+    require_names,
+    require_number,
+    require_whole,
+    which_rows,
+)
+from offstat.core.errors import InputError, OffstatWarning, UnsafeError, listing, unknown
+from offstat.io.categories import Categories
+from offstat.io.codebook import Blank
+from offstat.protect.suppression import rules
+from offstat.release.inputs import DataLike, as_input
+from offstat.release.leaks import Hidden
+from offstat.release.release import Release
+from offstat.release.steps import LEAST_HOLDERS, Step, Suppression
+from offstat.release.steps.suppression import Rule
+
+Importance: TypeAlias = Sequence[str] | Mapping[str, float]
+
+MOST_KEYS = 20
+HEAVY_LOSS = 0.5
+
+
+def suppress(
+    data: DataLike,
+    *,
+    keys: Sequence[str] | Sequence[Sequence[str]],
+    k: int = 3,
+    method: Rule = "pooled",
+    locked: Sequence[str] = (),
+    importance: Importance = (),
+    strata: str | None = None,
+    linked: Mapping[str, Sequence[str]] | None = None,
+    weight: str | None = None,
+) -> Release:
+    """Blank key values of rare records until the file is k-anonymous.
+
+    Parameters
+    ----------
+    data
+        The records, or a release to protect further.
+    keys
+        The columns that an intruder may know, or several such lists, each of which must hold.
+    k
+        The least number of records that look alike.
+    method
+        "pooled": every published row of keys occurs k times. "source": k records of the input
+        share each row's visible values. "wildcard": sdcMicro's rule, in which a blank matches
+        anything. The last two blank less and protect less.
+    locked
+        Keys that are never blanked.
+    importance
+        Keys to spare, most important first, or a cost for each. Otherwise the keys with the most
+        levels go first.
+    strata
+        Reach k within each stratum. The column becomes a locked key.
+    linked
+        For a key, other columns to blank wherever it is blanked.
+    weight
+        The survey weight, which the release then carries.
+    """
+    release = suppressed(
+        data,
+        keys=keys,
+        k=k,
+        method=method,
+        locked=locked,
+        importance=importance,
+        strata=strata,
+        linked=linked,
+        weight=weight,
+    )
+    if advice := heavy_losses(release):
+        warnings.warn(advice, OffstatWarning, stacklevel=2)
+    return release
+
+
+def heavy_losses(release: Release) -> str | None:
+    """Advice to recode the keys that suppression has all but removed, if there are any."""
+    lost = [
+        f"{count / len(release.table):.0%} of {name}"
+        for step in release.mechanism
+        if isinstance(step, Suppression)
+        for name, count in step.blanks.items()
+        if count > HEAVY_LOSS * len(release.table) and name in step.keys
+    ]
+    if not lost:
+        return None
+    return f"Suppression removed {listing(lost)}. Recode to fewer levels first, to keep more."
+
+
+def suppressed(
+    data: DataLike,
+    *,
+    keys: Sequence[str] | Sequence[Sequence[str]],
+    k: int = 3,
+    method: Rule = "pooled",
+    locked: Sequence[str] = (),
+    importance: Importance = (),
+    strata: str | None = None,
+    linked: Mapping[str, Sequence[str]] | None = None,
+    weight: str | None = None,
+) -> Release:
+    """`suppress` without its warning, for trying out candidates."""
+    k = require_whole("k", k)
+    require_choice("suppression method", method, rules.RULES)
+    key_sets = _key_sets(keys, strata)
+    names = list(dict.fromkeys(key for key_set in key_sets for key in key_set))
+    fixed = list(dict.fromkeys(require_names("locked", locked, least=0) + [strata] * bool(strata)))
+    cost, followers = _costs(importance), _followers(linked, names)
+    for name in (*fixed, *cost, *followers):
+        if name not in names:
+            raise unknown("key", name, names)
+    others = [name for columns in followers.values() for name in columns]
+    release = as_input(data, columns=[*names, *others, weight], allows=[Step])
+    release = release.with_design(weight=weight)
+    if len(release.table) < k:
+        raise InputError(f"The data have fewer than k = {k} records. Lower k, or do not publish.")
+
+    before = {key: release.table.key(key) for key in names}
+    blank = _blanks(before, key_sets, k, method, set(fixed), cost)
+    for key, columns in followers.items():
+        blank |= {name: blank[key] | blank.get(name, False) for name in columns}
+    before |= {name: release.table.categories(name) for name in others}
+
+    table, hidden, counts, made = release.table, [], {}, {}
+    for name, column in before.items():
+        new = blank[name] & ~column.is_blank(Blank.SUPPRESSED)
+        made[name] = int(new.sum())
+        if made[name]:
+            table = table.with_column(name, column.blanked(new, Blank.SUPPRESSED))
+            hidden.append(Hidden(name, "suppression", column, new, peers=tuple(names)))
+            if Blank.SUPPRESSED not in column.blanks and np.ptp(column.codes[new]) > 0:
+                held = zip(column.levels, column.counts.tolist(), strict=True)
+                counts[name] = {level: count for level, count in held if count >= LEAST_HOLDERS}
+    step = Suppression(
+        key_sets=key_sets,
+        k=k,
+        rule=method,
+        locked=tuple(map(str, fixed)),
+        linked=followers,
+        blanks=made,
+        counts=counts,
+    )
+    return release.then(step, table, *hidden)
+
+
+def _blanks(
+    columns: Mapping[str, Categories],
+    key_sets: Sequence[Sequence[str]],
+    k: int,
+    method: Rule,
+    locked: set[str | None],
+    cost: Mapping[str, float],
+) -> dict[str, Flags]:
+    """For each key, the records in which it ends up blank."""
+    earlier = {name: column.is_blank(Blank.SUPPRESSED) for name, column in columns.items()}
+    blank = {name: flags.copy() for name, flags in earlier.items()}
+    counted_as = earlier if method == "source" else blank
+    waiting = list(key_sets)
+    while waiting:
+        keys = waiting.pop(0)
+        codes = side_by_side([np.where(counted_as[key], ANY, columns[key].codes) for key in keys])
+        cells = find_cells(codes)
+        sets = rules.ordered_sets(
+            np.array([key not in locked for key in keys]),
+            np.array([cost.get(key, 0.0) for key in keys]),
+            np.array([columns[key].size for key in keys]),
+        )
+        masks = rules.RULES[method](rules.Problem(cells, sets, k))
+        if (masks == rules.UNSOLVED).any():
+            raise UnsafeError(
+                f"With {listing(key for key in keys if key in locked)} locked, "
+                f"{which_rows((masks == rules.UNSOLVED)[cells.of_record])} cannot reach k = {k}. "
+                "Merge the rare levels, or lock fewer keys."
+            )
+        for key, flags in zip(keys, rules.as_flags(masks, len(keys)).T, strict=True):
+            new = flags[cells.of_record] & ~blank[key]
+            blank[key] |= new
+            if method == "pooled" and new.any():  # a new blank can split another set's groups
+                waiting += [s for s in key_sets if key in s and s != keys and s not in waiting]
+    return blank
+
+
+def _key_sets(
+    keys: Sequence[str] | Sequence[Sequence[str]], strata: str | None
+) -> tuple[tuple[str, ...], ...]:
+    nested = isinstance(keys, list | tuple) and keys and isinstance(keys[0], list | tuple)
+    key_sets = [require_names("keys", key_set) for key_set in (keys if nested else [keys])]
+    if max(map(len, key_sets)) > MOST_KEYS:
+        raise InputError(f"A key set takes at most {MOST_KEYS} keys. Split it into several.")
+    extra = [] if strata is None else require_names("strata", [strata])
+    return tuple(tuple(dict.fromkeys(key_set + extra)) for key_set in key_sets)
+
+
+def _costs(importance: Importance) -> dict[str, float]:
+    if isinstance(importance, Mapping):
+        return {key: require_number("importance", x, least=0) for key, x in importance.items()}
+    names = require_names("importance", importance, least=0)
+    return {key: 2.0**-place for place, key in enumerate(names)}  # each outweighs all the later
+
+
+def _followers(
+    linked: Mapping[str, Sequence[str]] | None, keys: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    if not isinstance(linked, Mapping | None):
+        raise InputError("linked must map a key to the list of columns that are blanked with it.")
+    followers = {key: tuple(require_names("linked", names)) for key, names in (linked or {}).items()}
+    if both := [name for names in followers.values() for name in names if name in keys]:
+        raise InputError(f"Column {both[0]!r} is both a key and linked. Make it one or the other.")
+    return followers

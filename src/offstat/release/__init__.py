@@ -1,0 +1,1 @@
+"""A release: protected data with the mechanism that made it."""

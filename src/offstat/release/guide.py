@@ -1,0 +1,104 @@
+"""The public report: what was done to the data, and how to allow for it.
+
+It is drawn from the published contents alone, so it cannot say more than they do.
+"""
+
+import shlex
+
+import pandas as pd
+
+from offstat.core.errors import counted, listing
+from offstat.io.codebook import Blank
+from offstat.release.package import Contents
+from offstat.release.steps import Pram, Suppression
+from offstat.results import charts
+from offstat.results.page import Code, Page, Part, Points, Section
+
+
+def column_summary(contents: Contents) -> pd.DataFrame:
+    """One row a column: the steps that changed it, and its blanks of each kind."""
+    rows = {}
+    for name in contents.table.frame.columns:
+        column = contents.table.categories(name)
+        steps = [step.kind.replace("_", " ") for step in contents.mechanism if name in step.changes]
+        rows[name] = {
+            "protection": ", ".join(steps) or "none",
+            "levels": len(column.values),
+            **{blank.label: int(column.is_blank(blank).sum()) for blank in Blank},
+        }
+    summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("column")
+    unused = [b.label for b in Blank if b != Blank.SUPPRESSED and not summary[b.label].any()]
+    return summary.drop(columns=unused)
+
+
+def headline(contents: Contents) -> str:
+    """The release in a sentence."""
+    changed = dict.fromkeys(name for step in contents.mechanism for name in step.changes)
+    size = f"{counted(len(contents.table), 'record')} and "
+    size += counted(contents.table.frame.shape[1], "column")
+    if not changed:
+        return f"This release has {size}. No value was changed."
+    return f"This release has {size}. To protect respondents, {listing(changed)} " + (
+        "was changed." if len(changed) == 1 else "were changed."
+    )
+
+
+def guide(contents: Contents, *, confidential: bool = False) -> Page:
+    """The page that goes out with a release."""
+    mechanism, summary = contents.mechanism, column_summary(contents)
+    biased = any(isinstance(step, Suppression | Pram) and step.changes for step in mechanism)
+    warning = " Plain tables of the data are biased: use the corrections below." if biased else ""
+    figures: list[Part] = []
+    for step in mechanism:
+        for title, frame in step.tables().items():
+            figures += [f"{title}:", frame]
+    return Page(
+        title="Guide to this release",
+        finding=headline(contents) + warning,
+        confidential=confidential,
+        sections=[
+            Section("What was done", [Points([*(s.describe() for s in mechanism), _SHUFFLED])]),
+            Section("How to allow for it", _advice(contents)),
+            Section("Columns", [summary, _CODES, *_blank_chart(summary, len(contents.table))]),
+            Section("The mechanism's figures", figures),
+        ],
+    )
+
+
+_SHUFFLED = "The saved rows are in random order."
+_CODES = (
+    f"In data.csv an empty cell means not answered. {Blank.SUPPRESSED} and {Blank.NOT_APPLICABLE} "
+    "are written out; tell other programs to read them as missing."
+)
+
+
+def _advice(contents: Contents) -> list[Part]:
+    design = contents.design
+    points = list(dict.fromkeys(step.advice() for step in contents.mechanism if step.changes))
+    if design.weight:
+        points.append(f"The survey weight is {design.weight}. tabulate uses it without being told.")
+    if design.strata:
+        points.append(f"The sample is stratified by {design.strata}.")
+    if design.clustering:
+        effects = [f"{name} {effect:g}" for name, effect in design.clustering.effects.items()]
+        points.append(
+            "Households or clusters are not shown. tabulate allows for them; in other programs, "
+            f"multiply a variance by its column's design effect: {listing(effects, 50)}."
+        )
+    changed = [name for step in contents.mechanism for name in step.changes]
+    names = dict.fromkeys([*changed, *contents.table.frame.columns])
+    by = [name for name in names if name != design.weight][:2]
+    example = (
+        f"offstat tabulate FOLDER --by {shlex.quote(','.join(by))}\n\n"
+        f"import offstat\noffstat.tabulate('FOLDER', by={by!r}).table"
+    )
+    return [Points(points), "With this release in FOLDER, from a shell or Python:", Code(example)]
+
+
+def _blank_chart(summary: pd.DataFrame, records: int) -> list[Part]:
+    blanks = summary[Blank.SUPPRESSED.label]
+    shares = 100 * blanks[blanks > 0].sort_values(ascending=False) / records
+    if shares.empty:
+        return []
+    caption = "The more of a column is suppressed, the wider the intervals of its cross-tables."
+    return [charts.bars(list(shares.index), {"": shares}, "Values suppressed (%)", caption)]

@@ -1,0 +1,231 @@
+"""Protected data together with the mechanism that made them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from offstat.core.arrays import Codes
+from offstat.core.checks import require_names
+from offstat.core.errors import InputError, UnsafeError
+from offstat.core.secrecy import Secret, SecretLike
+from offstat.io.files import PathLike
+from offstat.io.folders import new_folder
+from offstat.io.table import Table
+from offstat.release import guide, leaks, package, screening, weights
+from offstat.release.design import Design, measure_clustering
+from offstat.release.leaks import Hidden, LeakError
+from offstat.release.steps import AnyStep, ColumnStep, RoundedWeights, Suppression
+from offstat.release.verify import verify
+from offstat.results.result import write_page
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Release:
+    """Data after protection, and the record of how they were protected.
+
+    In memory a release is still confidential: it has every column of the input, in the input's
+    order. Only what `save` writes is public.
+
+    Attributes
+    ----------
+    table
+        The data with their codebook.
+    mechanism
+        The steps, in the order in which they were applied.
+    design
+        The weight, strata and clustering that estimates use.
+    """
+
+    table: Table
+    mechanism: tuple[AnyStep, ...] = ()
+    design: Design = field(default_factory=Design)
+    hidden: tuple[Hidden, ...] = ()
+    """What the steps hid, for the test of other columns. It is never written."""
+    cleared: tuple[str, ...] = ()
+    """Columns already judged fit to publish."""
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The values as they stand, with NA for every blank. Estimates from these are naive."""
+        return self.table.frame
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The mechanism's figures by title, such as PRAM matrices and counts."""
+        return {title: frame for step in self.mechanism for title, frame in step.tables().items()}
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that `save` writes without being asked."""
+        parts = (*self.mechanism, self.design)
+        return list(dict.fromkeys([*self.cleared, *(n for part in parts for n in part.names)]))
+
+    def then(self, step: AnyStep, table: Table, *hidden: Hidden) -> Self:
+        """The release after one more step, which turned the data into `table`."""
+        return replace(
+            self, table=table, mechanism=(*self.mechanism, step), hidden=(*self.hidden, *hidden)
+        )
+
+    def with_design(self, *, weight: str | None = None, strata: str | None = None) -> Self:
+        """Name the columns that hold the survey weight and the stratum, if they are given."""
+        design = self.design
+        if weight is not None:
+            design = msgspec.structs.replace(design, weight=self.table.find(weight))
+            self.table.positives(self.table.find(weight))
+        if strata is not None:
+            design = msgspec.structs.replace(design, strata=self.table.find(strata))
+        return replace(self, design=design)
+
+    def public(
+        self,
+        *,
+        columns: Sequence[str] = (),
+        weight: str | None = None,
+        strata: str | None = None,
+        cluster: str | None = None,
+        household: str | None = None,
+        exact: Sequence[str] = (),
+    ) -> Self:
+        """Just what may be published, still in the input's order. See `save` for the arguments."""
+        release, find = self.with_design(weight=weight, strata=strata), self.table.find
+        meant = [find(name) for name in require_names("exact", exact, least=0)]
+        kept = [find(name) for name in require_names("columns", columns, least=0)]
+        wanted = {*release.named, *kept, *meant}
+        names = [name for name in self.data.columns if name in wanted]
+        if not names:
+            raise InputError("No column would be published. Name some with columns.")
+        for group in filter(None, (household, cluster)):
+            if find(group) in wanted:
+                raise UnsafeError(f"Refusing to publish the group numbers in {group!r}. Leave it out.")
+        homes = None if household is None else self.table.groups(find(household)).codes
+        exempt = {*self.cleared, *meant, release.design.weight, *self._protected()}
+        screening.refuse_identifying(self.table, [n for n in names if n not in exempt], homes)
+        release = release._tested(names, homes)
+        if (group := cluster or household) is not None:
+            release = release._with_clustering(names, self.table.groups(find(group)).codes)
+        return replace(release, table=release.table.select(names), cleared=tuple(names))
+
+    def save(
+        self,
+        folder: PathLike,
+        *,
+        columns: Sequence[str] = (),
+        weight: str | None = None,
+        strata: str | None = None,
+        cluster: str | None = None,
+        household: str | None = None,
+        exact: Sequence[str] = (),
+        secret: SecretLike | None = None,
+        force: bool = False,
+    ) -> None:
+        """Write the public Data Package: `data.csv`, `datapackage.json` and `report.html`.
+
+        Only the columns that a step or an argument names are written, with the rows shuffled.
+        Nothing is written if a column identifies people, undoes a step, or belies the mechanism.
+
+        Parameters
+        ----------
+        folder
+            Where to write.
+        columns
+            Further columns to publish as they are.
+        weight, strata
+            Columns of the sample design, which are published for the analyst's estimates.
+        cluster, household
+            Columns of group numbers. They are not published; their effect on variances is.
+        exact
+            Columns to publish even though they look like identifiers, free text or exact amounts.
+        secret
+            Fixes the order of the rows. By default it is fresh.
+        force
+            Replace a folder that offstat wrote.
+        """
+        self.public(
+            columns=columns,
+            weight=weight,
+            strata=strata,
+            cluster=cluster,
+            household=household,
+            exact=exact,
+        )._write(Path(folder), Secret.of(secret), force=force)
+
+    def report(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the analyst's guide to the columns that the steps name."""
+        page = guide.guide(self.public().contents)
+        write_page(page, Path(path), force=force, inputs=self.table.origins)
+
+    @property
+    def contents(self) -> package.Contents:
+        """The table, the mechanism and the design."""
+        return package.Contents(self.table, self.mechanism, self.design)
+
+    def __repr__(self) -> str:
+        return f"<Release: {guide.headline(self.contents)}>"
+
+    def _repr_html_(self) -> str:
+        return guide.guide(self.contents, confidential=True).framed()
+
+    def _protected(self) -> set[str]:
+        """Columns whose values a step has dealt with."""
+        steps = self.mechanism
+        keys = {key for step in steps if isinstance(step, Suppression) for key in step.keys}
+        return keys | {step.column for step in steps if isinstance(step, ColumnStep)}
+
+    def _tested(self, names: Sequence[str], households: Codes | None) -> Self:
+        """Test the columns against the steps, and round a weight that marks out households."""
+        weight = self.design.weight
+        found = leaks.table_leaks(self.table, [n for n in names if n != weight], self.hidden)
+        release = self
+        if weight is not None:
+            if weight not in self.cleared:
+                release = self._with_households_unmarked(weight, households)
+            # Without household numbers, the groups that a weight marks may be cells of the keys.
+            tested = (self if households is None else release).table.quantities(weight)
+            found += leaks.find_leaks(weight, tested, self.hidden, is_weight=True)
+        if found:
+            raise LeakError(found)
+        return release
+
+    def _with_households_unmarked(self, weight: str, households: Codes | None) -> Self:
+        values = self.table.positives(weight)
+        own = np.ones(len(values), np.bool_)  # weights that have not been averaged already
+        for hidden in self.hidden:
+            own &= ~hidden.where | (weight not in hidden.peers)
+        if not weights.marks_households(values[own], None if households is None else households[own]):
+            return self
+        table = self.table.with_numbers(weight, weights.rounded(values))
+        return self.then(RoundedWeights(column=weight), table)
+
+    def _with_clustering(self, names: Sequence[str], clusters: Codes) -> Self:
+        design, table = self.design, self.table
+        before = {h.column: h.truth for h in reversed(self.hidden) if h.by != "recoding"}
+        columns = {n: before.get(n) or table.categories(n) for n in names if n != design.weight}
+        strata = None if design.strata is None else table.categories(design.strata).codes
+        clustering = measure_clustering(columns, table.weights(design.weight), strata, clusters)
+        return replace(self, design=msgspec.structs.replace(design, clustering=clustering))
+
+    def _write(self, folder: Path, secret: Secret, *, force: bool) -> None:
+        order = np.argsort(secret.uniforms("row order", len(self.table)))
+        with new_folder(folder, force=force, inputs=self.table.origins, private=False) as draft:
+            package.write_package(draft, self.contents, order)
+            verify(draft / package.DATA, list(self.data.columns), self.mechanism)
+            page = guide.guide(self.contents).html()
+            (draft / package.REPORT).write_text(page, encoding="utf-8")
+
+
+def load_release(folder: PathLike) -> Release:
+    """Open a saved release, after checking that its data are the ones that were published.
+
+    Parameters
+    ----------
+    folder
+        The folder that holds `datapackage.json`.
+    """
+    path = Path(folder)
+    table, mechanism, design = package.read_package(package.package_of(path) or path)
+    return Release(table, mechanism, design, cleared=tuple(table.frame.columns))

@@ -1,0 +1,27 @@
+"""The steps of a mechanism. Each records what was done in a form that is safe to publish."""
+
+from typing import TypeAlias
+
+from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, Step
+from offstat.release.steps.pram import Pram, Transition
+from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
+from offstat.release.steps.suppression import Suppression
+from offstat.release.steps.weights import MeanWeights, RoundedWeights
+
+AnyStep: TypeAlias = Bands | Groups | TailCodes | Suppression | Pram | MeanWeights | RoundedWeights
+
+__all__ = [
+    "LEAST_HOLDERS",
+    "AnyStep",
+    "Bands",
+    "ColumnStep",
+    "Groups",
+    "MeanWeights",
+    "Pram",
+    "Recoding",
+    "RoundedWeights",
+    "Step",
+    "Suppression",
+    "TailCodes",
+    "Transition",
+]

@@ -1,0 +1,48 @@
+"""What all steps have in common."""
+
+import msgspec
+import pandas as pd
+
+LEAST_HOLDERS = 10
+"""A mechanism names a level only if the user declared it or this many records hold it."""
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="step", forbid_unknown_fields=True):
+    """One protection, as the public may know it. Levels are named by their text in the file."""
+
+    @property
+    def kind(self) -> str:
+        """The step's name in a descriptor."""
+        return str(self.__struct_config__.tag)
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """The columns whose values the step may have changed."""
+        raise NotImplementedError
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns that must be published for the step to be understood."""
+        return self.changes
+
+    def describe(self) -> str:
+        """What was done, in a sentence or two."""
+        raise NotImplementedError
+
+    def advice(self) -> str:
+        """How an analyst allows for it."""
+        raise NotImplementedError
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The step's figures, by title."""
+        return {}
+
+
+class ColumnStep(Step, frozen=True, kw_only=True):
+    """A step that changes one column."""
+
+    column: str
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        return (self.column,)

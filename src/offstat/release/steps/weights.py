@@ -1,0 +1,45 @@
+"""Records of changes that stop a survey weight from undoing the other steps."""
+
+from offstat.core.errors import listing
+from offstat.release.steps.base import ColumnStep
+
+
+class MeanWeights(ColumnStep, frozen=True, kw_only=True, tag="mean_weights"):
+    """Weights averaged among rows with the same published `keys`, so as not to reveal `hides`.
+
+    Unless `everywhere`, only rows in which one of `hides` is suppressed are changed. With
+    `adjustment_only`, what was averaged is the ratio to an unpublished design weight.
+    """
+
+    keys: tuple[str, ...]
+    hides: tuple[str, ...]
+    everywhere: bool
+    adjustment_only: bool
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.column, *self.keys)
+
+    def describe(self) -> str:
+        rows = "rows" if self.everywhere else "the affected rows"
+        what = "its adjustment to the design weight" if self.adjustment_only else "it"
+        return (
+            f"The weight {self.column} would have revealed {listing(self.hides)}, so {what} is "
+            f"averaged among {rows} with the same keys."
+        )
+
+    def advice(self) -> str:
+        return f"Use {self.column} as the weight. Its total for each published row of keys is kept."
+
+
+class RoundedWeights(ColumnStep, frozen=True, kw_only=True, tag="rounded_weights"):
+    """Weights averaged within narrow bands, so that they do not mark out households."""
+
+    def describe(self) -> str:
+        return (
+            f"The weight {self.column} would have shown who lives together, so each weight is "
+            "replaced by the mean of those near it."
+        )
+
+    def advice(self) -> str:
+        return f"Use {self.column} as the weight. Its total is kept."

@@ -1,0 +1,1 @@
+"""What a method returns: results, posteriors, charts and the HTML page."""

@@ -1,0 +1,96 @@
+"""What every method returns."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from offstat import __version__
+from offstat.io.files import PathLike, write_table
+from offstat.io.folders import FILES_PROPERTY, new_file, new_folder
+from offstat.results.page import Page
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result(ABC):
+    """A method's answer. It comes from the records, so whatever it saves is confidential.
+
+    A subclass gives `summary`, `finding` and `page`, and lists its other frames in `frames`.
+    """
+
+    origins: tuple[Path, ...] = ()
+    """The input files, which saving never replaces."""
+
+    @abstractmethod
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """One row a quantity, with columns estimate, sd, lower and upper."""
+
+    @abstractmethod
+    def finding(self) -> str:
+        """The answer in a plain sentence or two."""
+
+    @abstractmethod
+    def page(self) -> Page:
+        """The report."""
+
+    @property
+    def refusal(self) -> str | None:
+        """Why nothing may be published, for a result that decides so."""
+        return None
+
+    def frames(self) -> Mapping[str, pd.DataFrame]:
+        """The tables to save beside the summary, by file name."""
+        return {}
+
+    def report(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the report as one HTML file. It replaces an earlier report; `force`, any file."""
+        write_page(self.page(), Path(path), force=force, inputs=self.origins)
+
+    def save(self, folder: PathLike, *, force: bool = False) -> None:
+        """Write the tables as CSV, `summary.json` and `report.html`, for the owner's eyes only."""
+        self.save_with(Path(folder), {}, force=force)
+
+    def save_with(self, folder: Path, texts: Mapping[str, str], *, force: bool = False) -> None:
+        """As `save`, with more text files by name."""
+        with new_folder(folder, force=force, inputs=self.origins, private=True) as draft:
+            for name, frame in {"summary": self.summary(), **self.frames()}.items():
+                write_table(_with_index(frame), draft / f"{name}.csv")
+            for name, text in {"report.html": self.page().html(), **texts}.items():
+                (draft / name).write_text(text, encoding="utf-8")
+            files = sorted(["summary.json", *(path.name for path in draft.iterdir())])
+            content = {**self.as_json(), "offstat:version": __version__, FILES_PROPERTY: files}
+            (draft / "summary.json").write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+    def as_json(self) -> dict[str, Any]:
+        """The finding and the summary's rows, in plain types."""
+        return {"finding": self.finding(), "summary": json_rows(self.summary())}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.finding()}>"
+
+    def _repr_html_(self) -> str:
+        return self.page().framed()
+
+
+def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table's rows as JSON objects, in which a blank is null."""
+    text = _with_index(frame).to_json(orient="records", double_precision=15, date_format="iso")
+    rows: list[dict[str, Any]] = json.loads(text)
+    return rows
+
+
+def write_page(page: Page, path: Path, *, force: bool, inputs: tuple[Path, ...]) -> None:
+    """Write one page, over an earlier one if need be."""
+    earlier = path.is_file() and path.suffix == ".html" and b"Made with offstat" in path.read_bytes()
+    with new_file(path, force=force or earlier, inputs=inputs, private=page.confidential) as draft:
+        draft.write_text(page.html(), encoding="utf-8")
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index as columns, unless the columns already say the same."""
+    names = [name for name in frame.index.names if name is not None and name not in frame]
+    return frame.reset_index(names) if names else frame

@@ -1,0 +1,1 @@
+"""The main job: from a confidential file to the most useful safe release."""
