@@ -67,7 +67,9 @@ class Axis:
             return spread
         lower, upper = _extents(self.column)
         closed = np.flatnonzero(np.isfinite(upper - lower))
-        density = np.log((np.maximum(shares[closed], 0) + one_record / 2).T / (upper - lower)[closed])
+        density = np.log(
+            (np.maximum(shares[closed], 0) + one_record / 2).T / (upper - lower)[closed]
+        )
         step = np.abs(np.diff(density, axis=1)).T
         step[upper[closed[:-1]] != lower[closed[1:]]] = np.inf
         if closed.size > 1:
@@ -101,13 +103,17 @@ def _labels(column: Column) -> list[Any]:
     own |= {blank.value: blank.label for blank in Blank}
     if not (published.is_numeric and len(published.values)):
         return [own.get(level, level) for level in column.levels]
-    labels = [own[level] if level in own else pd.to_numeric(level).item() for level in column.levels]
+    labels = [
+        own[level] if level in own else pd.to_numeric(level).item() for level in column.levels
+    ]
     for step in column.recodings:
         if isinstance(step, TailCodes):
             for i, value in enumerate(labels):
                 if not isinstance(value, str) and step.top is not None and value >= step.top:
                     labels[i] = f"{spell(step.top)} or more"
-                elif not isinstance(value, str) and step.bottom is not None and value <= step.bottom:
+                elif (
+                    not isinstance(value, str) and step.bottom is not None and value <= step.bottom
+                ):
                     labels[i] = f"{spell(step.bottom)} or less"
     return labels
 
@@ -140,18 +146,24 @@ def _by_cuts(column: Column, cuts: Cuts, count: int) -> tuple[sparse.csr_array, 
     place = first[level] + np.arange(level.size) - (np.cumsum(pieces) - pieces)[level]
     start, stop = np.maximum(lower[level], ends[place]), np.minimum(upper[level], ends[place + 1])
     width = (upper - lower)[level]
-    part = np.divide(stop - start, width, out=1 / pieces[level], where=(width > 0) & (width < np.inf))
+    part = np.divide(
+        stop - start, width, out=1 / pieces[level], where=(width > 0) & (width < np.inf)
+    )
     room = np.ones(ends.size - 1)
     if column.listed is not None and count:
         finite = np.concatenate([lower, upper])[np.isfinite(np.concatenate([lower, upper]))]
         low, high = (0 if finite.min() >= 0 else finite.min() - 1), finite.max() + 2
         stop = np.where((width == 0) & (lower == np.round(lower)).all(), start + 1, stop)
         taken = (np.clip(stop, low, high) - np.clip(start, low, high)) * column.listed[level]
-        room *= np.bincount(place, taken, room.size) < np.diff(np.clip(ends, low, high)) * (1 - 1e-9)
+        room *= np.bincount(place, taken, room.size) < np.diff(np.clip(ends, low, high)) * (
+            1 - 1e-9
+        )
     return sparse.csr_array((part, (level, place)), shape=(count, room.size)), room
 
 
-def _by_members(column: Column, classes: Members, values: list[str]) -> tuple[sparse.csr_array, Floats]:
+def _by_members(
+    column: Column, classes: Members, values: list[str]
+) -> tuple[sparse.csr_array, Floats]:
     members = [level for levels in classes.groups.values() for level in levels]
     place = np.repeat(np.arange(len(classes.groups)), [len(x) for x in classes.groups.values()])
     last = column.recodings[-1] if column.recodings else None
@@ -170,7 +182,9 @@ def _by_members(column: Column, classes: Members, values: list[str]) -> tuple[sp
             f"The groups of {column.name!r} leave out some of its levels. List all the published "
             "levels, or all those that its recoding merged."
         )
-    listed = np.zeros(len(values), np.bool_) if column.listed is None else column.listed[: len(values)]
+    listed = (
+        np.zeros(len(values), np.bool_) if column.listed is None else column.listed[: len(values)]
+    )
     room = np.bincount(place, ~np.append(listed, False)[level], len(classes.groups)) > 0
     entries = (1 / held[level[found]], (level[found], place[found]))
     return sparse.csr_array(entries, shape=(len(values), room.size)), room * 1.0

@@ -99,7 +99,9 @@ def _correctable_prams(release: Release, name: str, history: Sequence[Step]) -> 
             fault = "was recoded after its PRAM"
         elif any(step.strata in s.changes for s in later):
             fault = f"has a PRAM by {step.strata}, which was changed afterwards"
-        elif step.strata and any(not isinstance(s, Recoding) for s in history[: history.index(step)]):
+        elif step.strata and any(
+            not isinstance(s, Recoding) for s in history[: history.index(step)]
+        ):
             fault = "has a PRAM by strata that follows another random step or suppression"
         elif not all(is_invertible(np.array(part.matrix)) for part in step.transitions):
             fault = "has a singular PRAM matrix"

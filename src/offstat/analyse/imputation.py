@@ -34,7 +34,9 @@ class Imputer(NamedTuple):
     learns: bool
 
     @classmethod
-    def of(cls, release: Release, wanted: Sequence[Column], weights: Floats, *, learns: bool) -> Self:
+    def of(
+        cls, release: Release, wanted: Sequence[Column], weights: Floats, *, learns: bool
+    ) -> Self:
         """Model the wanted columns with the keys and the weight; unless `learns`, only deal."""
         steps = release.mechanism
         first = next((i for i, s in enumerate(steps) if isinstance(s, Suppression)), len(steps))
@@ -42,7 +44,9 @@ class Imputer(NamedTuple):
         columns = {column.name: column for column in wanted}
         columns |= {key: Column.of(release, key) for key in keys if key not in columns}
         # A key that was changed again no longer shows which cells were complete.
-        later = {name for s in steps[first:] if not isinstance(s, Suppression) for name in s.changes}
+        later = {
+            name for s in steps[first:] if not isinstance(s, Suppression) for name in s.changes
+        }
         deciding = np.array([name in keys and later.isdisjoint(keys) for name in columns])
         band = weight_bands(weights) if np.ptp(weights) > 0 else None
         return cls(list(columns.values()), deciding, band, learns)
@@ -155,7 +159,9 @@ def _swap(
             if a == b:
                 continue
             now = (counts[a, c] - 1 + prior[a]) * (counts[b, d] - 1 + prior[b])
-            accept = c == d or rng.random() * now < (counts[b, c] + prior[b]) * (counts[a, d] + prior[a])
+            accept = c == d or rng.random() * now < (counts[b, c] + prior[b]) * (
+                counts[a, d] + prior[a]
+            )
             barred_now = int(is_barred[i]) + int(is_barred[other])
             if not (accept or barred_now):
                 continue

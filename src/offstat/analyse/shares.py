@@ -141,7 +141,9 @@ def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
                 continue
             cell, size = plan.cells(completed), plan.spread.shape[0]
             imputed = np.bincount(cell[plan.blank], weights[plan.blank], size)
-            rows.append((*task.sample.shares(cell, plan.spread), np.bincount(cell, weights, size), imputed))
+            rows.append(
+                (*task.sample.shares(cell, plan.spread), np.bincount(cell, weights, size), imputed)
+            )
     parts = [[np.array(part) for part in zip(*rows, strict=True)] for rows in found]
     return [_Tally(shares, *(part.mean(axis=0) for part in rest)) for shares, *rest in parts]
 

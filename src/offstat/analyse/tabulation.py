@@ -61,7 +61,9 @@ class Tabulation(Result):
         lower, upper = share_interval(share, variance, unit_variance, freedom, tails(level)[1])
         sides = [pd.Index(axis.labels, name=axis.column.name) for axis in axes]
         cells = pd.MultiIndex.from_product(sides) if len(sides) > 1 else sides[0]
-        return estimates(cells, np.clip(_on_simplex(share), lower, upper), np.sqrt(variance), lower, upper)
+        return estimates(
+            cells, np.clip(_on_simplex(share), lower, upper), np.sqrt(variance), lower, upper
+        )
 
     def finding(self) -> str:
         summary = self.summary()
@@ -80,7 +82,9 @@ class Tabulation(Result):
         places = np.sort(np.argsort(-summary["estimate"].to_numpy())[: charts.MOST_ROWS]).tolist()
         caption = "Estimates and 95% intervals"
         caption += f" for the {len(places)} largest cells." if len(places) < len(summary) else "."
-        chart = charts.intervals(self._names(places), 100 * summary.iloc[places], "Share (%)", caption)
+        chart = charts.intervals(
+            self._names(places), 100 * summary.iloc[places], "Share (%)", caption
+        )
         relevant = {*self.by, self.release.design.weight}
         notes = [step.describe() for step in self.release.mechanism if relevant & set(step.changes)]
         if self.shares.imputed.any():
@@ -159,7 +163,9 @@ def tabulate(
     rng, pool = generator(seed), Pool(workers, executor)
     with ConvergenceError.presented(tabulation):
         return tabulation(
-            estimate_shares(release, [classes], cluster=cluster, sampling=sampling, rng=rng, pool=pool)
+            estimate_shares(
+                release, [classes], cluster=cluster, sampling=sampling, rng=rng, pool=pool
+            )
         )
 
 

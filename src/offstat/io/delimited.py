@@ -44,7 +44,9 @@ def find_layout(path: Path, encoding: str) -> Layout:
     with _opened(path, encoding) as file:
         lines = list(itertools.islice(file, ROWS_TO_LOOK_AT))
         if any("\0" in line for line in lines):
-            raise InputError(f"{path.name} is not {encoding} text. Save it as CSV, or set encoding.")
+            raise InputError(
+                f"{path.name} is not {encoding} text. Save it as CSV, or set encoding."
+            )
         options = [_fit(list(csv.reader(lines, delimiter=sep)), sep) for sep in SEPARATORS]
     return max(options, key=lambda option: option[0])[1]
 
@@ -78,7 +80,9 @@ def read_columns(
                 file, sep=layout.separator, header=None, dtype=object, na_filter=False
             )
         except pd.errors.EmptyDataError:
-            raise InputError(f"{path.name} has no records. Check that it is the right file.") from None
+            raise InputError(
+                f"{path.name} has no records. Check that it is the right file."
+            ) from None
         except pd.errors.ParserError:
             cells = pd.DataFrame()
     # pandas pads a short row in silence, which shows as a blank in the last column.
@@ -102,7 +106,9 @@ def read_columns(
 def write_columns(path: Path, columns: Mapping[str, Categories], order: Ints | None = None) -> None:
     """Write UTF-8 CSV, with the rows in `order`."""
     texts = [
-        np.array(_as_cells(column), dtype=object)[column.codes if order is None else column.codes[order]]
+        np.array(_as_cells(column), dtype=object)[
+            column.codes if order is None else column.codes[order]
+        ]
         for column in columns.values()
     ]
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -62,10 +62,15 @@ def read_table(
     elif isinstance(path, str | os.PathLike):
         table = _read_file(Path(path), encoding, decimal)
     else:
-        raise InputError(f"Cannot take a table from a {type(path).__name__}. Give a frame or a path.")
+        raise InputError(
+            f"Cannot take a table from a {type(path).__name__}. Give a frame or a path."
+        )
     if not len(table):
         raise InputError("The data have no records. Check that this is the right file.")
-    for blank, declared in (Blank.NOT_APPLICABLE, not_applicable), (Blank.NOT_ANSWERED, not_answered):
+    for blank, declared in (
+        (Blank.NOT_APPLICABLE, not_applicable),
+        (Blank.NOT_ANSWERED, not_answered),
+    ):
         for name, codes in (declared or {}).items():
             table = _declare(table, table.find(name), codes, blank)
     return table if case is None else _settle_case(table, case)
@@ -87,7 +92,9 @@ def write_table(data: pd.DataFrame | Table, path: PathLike, *, force: bool = Fal
     if Path(path).suffix.lower() != ".csv":
         raise InputError(f"Cannot write {Path(path).name}. Give a name that ends in .csv.")
     with new_file(Path(path), force=force, inputs=table.origins) as draft:
-        delimited.write_columns(draft, {name: table.categories(name) for name in table.frame.columns})
+        delimited.write_columns(
+            draft, {name: table.categories(name) for name in table.frame.columns}
+        )
 
 
 def typed(column: TextColumn, mark: Mark | None) -> Categories:

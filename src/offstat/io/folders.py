@@ -13,6 +13,7 @@ from offstat.core.errors import InputError
 FILES_PROPERTY = "offstat:files"
 """In a folder's descriptor: the files that offstat wrote, and so may replace."""
 DESCRIPTORS = ("datapackage.json", "summary.json")
+PUBLIC, CONFIDENTIAL = "public", "confidential"
 
 
 @contextmanager
@@ -72,7 +73,9 @@ def require_free(target: Path, *, force: bool, inputs: Iterable[Path] = ()) -> N
                 f"{target.name} holds files that offstat did not write. Choose another folder."
             )
     if not force:
-        raise InputError(f"{target.name} exists. Choose another folder, or use force to replace it.")
+        raise InputError(
+            f"{target.name} exists. Choose another folder, or use force to replace it."
+        )
 
 
 def _is_ours(folder: Path) -> bool:
@@ -84,7 +87,7 @@ def _is_ours(folder: Path) -> bool:
             return held <= set(json.loads((folder / name).read_bytes())[FILES_PROPERTY])
         except (ValueError, KeyError, TypeError):
             return False
-    return all(_is_ours(folder / name) for name in held)
+    return held <= {PUBLIC, CONFIDENTIAL} and all(_is_ours(folder / name) for name in held)
 
 
 def _aside(target: Path) -> Path:

@@ -201,7 +201,9 @@ def _read_numbers(name: str, categories: Categories) -> Floats:
         if not faulty:
             raise InputError(f"Column {name!r} mixes decimal points and commas. Use one of them.")
         rows = which_rows(np.isin(categories.codes, faulty))
-        raise InputError(f"Column {name!r} must hold numbers, but has text in {rows}. Correct them.")
+        raise InputError(
+            f"Column {name!r} must hold numbers, but has text in {rows}. Correct them."
+        )
     if len(marks) > 1 and depends_on_mark(texts):
         raise InputError(
             f"In column {name!r} the point or comma could mark decimals or thousands. "

@@ -55,7 +55,10 @@ def key_frequencies(
     columns = [table.key(key) for key in keys]
     part = 1.0 if alpha is None else require_number("alpha", alpha, least=0, most=1)
     wild = [c.is_blank(Blank.SUPPRESSED) if alpha is None else ~c.has_value for c in columns]
-    codes = [np.where(w, ANY, c.codes) if w.any() else c.codes for w, c in zip(wild, columns, strict=True)]
+    codes = [
+        np.where(w, ANY, c.codes) if w.any() else c.codes
+        for w, c in zip(wild, columns, strict=True)
+    ]
     cells = find_cells(side_by_side(codes))
     own = [cells.size.astype(np.float64)]
     own += [] if weight is None else [cells.total(table.positives(weight))]

@@ -88,7 +88,9 @@ def recode(
     after = step.apply(release.table)
     table = release.table.with_column(column, after, relabel=not isinstance(step, TailCodes))
     merged = np.bincount(after.codes, 1 / before.counts[before.codes]) > 1.5
-    return release.then(step, table, Hidden(column, "recoding", before, merged[after.codes], after.codes))
+    return release.then(
+        step, table, Hidden(column, "recoding", before, merged[after.codes], after.codes)
+    )
 
 
 def round_limit(near: float, taken: Floats, direction: int) -> float:

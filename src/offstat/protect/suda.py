@@ -63,7 +63,10 @@ class SpecialUniques(Result):
             "A record scores for each smallest set of keys on which it is unique, and scores more "
             "the smaller the set. Recoding the keys at the top of the chart helps most."
         )
-        sections = [Section("Scores", [meaning, self.summary()[["estimate"]]]), Section("Keys", [chart])]
+        sections = [
+            Section("Scores", [meaning, self.summary()[["estimate"]]]),
+            Section("Keys", [chart]),
+        ]
         return Page(title="Special uniques", finding=self.finding(), sections=sections)
 
 
@@ -134,7 +137,9 @@ def _scores(codes: Codes, size: Ints, largest: int) -> tuple[Floats, Floats]:
             checkpoint()
             if len(found) < used + 2 * count:
                 found = np.concatenate([found, np.empty_like(found)])
-            done, used = _search(columns, size, batch, worth, rows, ends, newest, found, used, score, by_key)
+            done, used = _search(
+                columns, size, batch, worth, rows, ends, newest, found, used, score, by_key
+            )
             batch = batch[done:]
     return score, by_key[np.argsort(by_detail)]
 
@@ -169,7 +174,11 @@ def _search(
     """
     width, count = columns.shape
     levels = columns.max() + 1
-    held, uniques, place = np.zeros(levels, np.int32), np.zeros(levels, np.int32), np.zeros(levels, np.int32)
+    held, uniques, place = (
+        np.zeros(levels, np.int32),
+        np.zeros(levels, np.int32),
+        np.zeros(levels, np.int32),
+    )
     seen = np.empty(levels + 1, np.int32)
     for done in range(sets.size):
         if used + count > len(found):

@@ -81,7 +81,7 @@ class Release:
             design = msgspec.structs.replace(design, strata=self.table.find(strata))
         return replace(self, design=design)
 
-    def public(
+    def cleared_for_public(
         self,
         *,
         columns: Sequence[str] = (),
@@ -91,7 +91,7 @@ class Release:
         household: str | None = None,
         exact: Sequence[str] = (),
     ) -> Self:
-        """Just what may be published, still in the input's order. See `save` for the arguments."""
+        """The release once its columns have passed the tests. See `save` for the arguments."""
         release, find = self.with_design(weight=weight, strata=strata), self.table.find
         meant = [find(name) for name in require_names("exact", exact, least=0)]
         kept = [find(name) for name in require_names("columns", columns, least=0)]
@@ -101,14 +101,16 @@ class Release:
             raise InputError("No column would be published. Name some with columns.")
         for group in filter(None, (household, cluster)):
             if find(group) in wanted:
-                raise UnsafeError(f"Refusing to publish the group numbers in {group!r}. Leave it out.")
+                raise UnsafeError(
+                    f"Refusing to publish the group numbers in {group!r}. Leave it out."
+                )
         homes = None if household is None else self.table.groups(find(household)).codes
         exempt = {*self.cleared, *meant, release.design.weight, *self._protected()}
         screening.refuse_identifying(self.table, [n for n in names if n not in exempt], homes)
         release = release._tested(names, homes)
         if (group := cluster or household) is not None:
             release = release._with_clustering(names, self.table.groups(find(group)).codes)
-        return replace(release, table=release.table.select(names), cleared=tuple(names))
+        return replace(release, cleared=tuple(names))
 
     def save(
         self,
@@ -145,7 +147,7 @@ class Release:
         force
             Replace a folder that offstat wrote.
         """
-        self.public(
+        self.cleared_for_public(
             columns=columns,
             weight=weight,
             strata=strata,
@@ -156,13 +158,14 @@ class Release:
 
     def report(self, path: PathLike, *, force: bool = False) -> None:
         """Write the analyst's guide to the columns that the steps name."""
-        page = guide.guide(self.public().contents)
+        page = guide.guide(self.cleared_for_public().contents)
         write_page(page, Path(path), force=force, inputs=self.table.origins)
 
     @property
     def contents(self) -> package.Contents:
-        """The table, the mechanism and the design."""
-        return package.Contents(self.table, self.mechanism, self.design)
+        """The named columns, in the input's order, with the mechanism and the design."""
+        names = self.data.columns[self.data.columns.isin(self.named)]
+        return package.Contents(self.table.select(names), self.mechanism, self.design)
 
     def __repr__(self) -> str:
         return f"<Release: {guide.headline(self.contents)}>"
@@ -196,7 +199,9 @@ class Release:
         own = np.ones(len(values), np.bool_)  # weights that have not been averaged already
         for hidden in self.hidden:
             own &= ~hidden.where | (weight not in hidden.peers)
-        if not weights.marks_households(values[own], None if households is None else households[own]):
+        if not weights.marks_households(
+            values[own], None if households is None else households[own]
+        ):
             return self
         table = self.table.with_numbers(weight, weights.rounded(values))
         return self.then(RoundedWeights(column=weight), table)
@@ -211,10 +216,11 @@ class Release:
 
     def _write(self, folder: Path, secret: Secret, *, force: bool) -> None:
         order = np.argsort(secret.uniforms("row order", len(self.table)))
+        contents = self.contents
         with new_folder(folder, force=force, inputs=self.table.origins, private=False) as draft:
-            package.write_package(draft, self.contents, order)
-            verify(draft / package.DATA, list(self.data.columns), self.mechanism)
-            page = guide.guide(self.contents).html()
+            package.write_package(draft, contents, order)
+            verify(draft / package.DATA, list(contents.table.frame.columns), self.mechanism)
+            page = guide.guide(contents).html()
             (draft / package.REPORT).write_text(page, encoding="utf-8")
 
 

@@ -58,7 +58,9 @@ def identifying(column: Categories, households: Codes | None = None) -> str | No
     runs = np.count_nonzero(np.diff(column.codes)) + 1
     numbers_groups = runs == column.size and distinct >= max(10, len(column.codes) / 10)
     if distinct > MOST_VALUES or mostly_unique or too_rare or numbers_groups:
-        return "an identifier or exact amounts" if column.is_numeric else "an identifier or free text"
+        return (
+            "an identifier or exact amounts" if column.is_numeric else "an identifier or free text"
+        )
     return None
 
 

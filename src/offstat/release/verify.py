@@ -78,14 +78,18 @@ def _is_possible(step: Step, value: str) -> bool:
 def _is_edge(step: Bands, edge: float) -> bool:
     if math.isinf(edge) or edge in (step.top, step.bottom):
         return True
-    if (step.top is not None and edge > step.top) or (step.bottom is not None and edge < step.bottom):
+    if (step.top is not None and edge > step.top) or (
+        step.bottom is not None and edge < step.bottom
+    ):
         return False
     if step.width is None:
         return edge in step.breaks
     return math.isclose(edge / step.width, round(edge / step.width), abs_tol=1e-6)
 
 
-def _suppression_faults(step: Suppression, later: Sequence[Step], columns: Columns) -> Iterator[str]:
+def _suppression_faults(
+    step: Suppression, later: Sequence[Step], columns: Columns
+) -> Iterator[str]:
     for name, counts in step.counts.items():
         if any(count < LEAST_HOLDERS for count in counts.values()):
             yield f"the counts of {name} name a rare level"
@@ -111,7 +115,9 @@ def _suppression_faults(step: Suppression, later: Sequence[Step], columns: Colum
 def _fewest_matches(wanted: list[tuple[str, ...]], rows: Counter[tuple[str, ...]]) -> int:
     """The least number of records that match one of `wanted`, if a blank matches anything."""
     records = list(rows.elements())
-    holders: dict[tuple[int, str], bytearray] = defaultdict(lambda: bytearray(len(records) // 8 + 1))
+    holders: dict[tuple[int, str], bytearray] = defaultdict(
+        lambda: bytearray(len(records) // 8 + 1)
+    )
     for record, row in enumerate(records):
         for place in enumerate(row):
             holders[place][record // 8] |= 1 << record % 8

@@ -36,4 +36,3 @@ def rounded(weights: Floats) -> Floats:
         band_of_step[step], held, left = band, held + size, left - size
     bands = band_of_step[steps]
     return (np.bincount(bands, weights) / np.maximum(np.bincount(bands), 1))[bands]
-

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from offstat.results.display import printable
 from offstat.results.page import Chart
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def intervals(labels: Sequence[str], summary: pd.DataFrame, axis: str, caption: 
 
 def shorten(label: str) -> str:
     """A label that leaves room for the chart."""
-    label = "".join(letter if letter.isprintable() else " " for letter in label)
+    label = printable(label)
     return label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…"
 
 

@@ -31,6 +31,11 @@ def percent(share: float) -> str:
     return f"{100 * share:.{0 if share >= 0.1 else 2}{'f' if share >= 0.1 else 'g'}}%"
 
 
+def printable(text: str) -> str:
+    """Text without the control characters that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def shown(frame: pd.DataFrame, most: int) -> Shown:
     """Format up to `most` rows. A named index becomes the first columns, as it is spelt."""
     top = frame.head(most)

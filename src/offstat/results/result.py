@@ -42,6 +42,10 @@ class Result(ABC):
         """Why nothing may be published, for a result that decides so."""
         return None
 
+    def overview(self) -> pd.DataFrame:
+        """The table that the command line prints."""
+        return self.summary()
+
     def frames(self) -> Mapping[str, pd.DataFrame]:
         """The tables to save beside the summary, by file name."""
         return {}
@@ -85,7 +89,9 @@ def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def write_page(page: Page, path: Path, *, force: bool, inputs: tuple[Path, ...]) -> None:
     """Write one page, over an earlier one if need be."""
-    earlier = path.is_file() and path.suffix == ".html" and b"Made with offstat" in path.read_bytes()
+    earlier = (
+        path.is_file() and path.suffix == ".html" and b"Made with offstat" in path.read_bytes()
+    )
     with new_file(path, force=force or earlier, inputs=inputs, private=page.confidential) as draft:
         draft.write_text(page.html(), encoding="utf-8")
 

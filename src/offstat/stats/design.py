@@ -26,7 +26,9 @@ class Sample(NamedTuple):
     """Places among the clusters."""
 
     @classmethod
-    def of(cls, weights: Floats, strata: Codes | None = None, clusters: Codes | None = None) -> Self:
+    def of(
+        cls, weights: Floats, strata: Codes | None = None, clusters: Codes | None = None
+    ) -> Self:
         """Lay out a design. A cluster's number need only be unique within its stratum."""
         stratum = np.zeros(len(weights), np.int32) if strata is None else strata
         cluster = np.arange(len(weights))

@@ -98,7 +98,9 @@ def assess_risk(
         for name in sensitive:
             records |= diversity(cells, name, table.categories(name))
         frame = pd.DataFrame(records, table.frame.index)
-        return RiskAssessment(origins=table.origins, method=method, records=frame, survey=survey, fit=fit)
+        return RiskAssessment(
+            origins=table.origins, method=method, records=frame, survey=survey, fit=fit
+        )
 
     if survey.is_census:
         return assessment(Estimate((cells.size == 1) * 1.0, 1 / cells.size))

@@ -13,7 +13,9 @@ def individual(survey: Survey, settings: Settings) -> Estimate:
     whole = rate > 1 - 1e-5  # the formulas are 0 / 0 at r = 1, where F = f
     r = np.where(whole, 0.5, rate)
     odds, log_r = r / (1 - r), np.log(r)
-    risk = np.select([size == 1, size == 2], [-odds * log_r, odds + odds**2 * log_r], r / (size - 1 + r))
+    risk = np.select(
+        [size == 1, size == 2], [-odds * log_r, odds + odds**2 * log_r], r / (size - 1 + r)
+    )
     variance = risk**2 * (1 - r) / size  # by the delta method; exact below for sample uniques
     unique = size == 1
     variance[unique] = odds[unique] * special.spence(r[unique]) - risk[unique] ** 2

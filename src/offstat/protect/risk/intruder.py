@@ -33,9 +33,11 @@ BELIEVED = 0.5
 class Exposure(NamedTuple):
     """What an intruder who tries every record would achieve.
 
-    `correct` is the expected number of right matches, `bound` that with the allowances for model
-    and Monte Carlo error, `claims` the number of matches that the intruder would believe, and
-    `if_known` the right matches if the intruder knew who is in the sample.
+    `correct` is the expected number of right matches for an intruder who rules out the cells that
+    are published whole. `bound` is for one who also works through the published counts and the
+    order of the suppression rule, and adds the allowances for model and Monte Carlo error.
+    `claims` counts the matches that this intruder would believe, and `if_known` the right matches
+    of one who knows who is in the sample.
     """
 
     correct: float
@@ -70,7 +72,9 @@ class Intruder:
     chains: Sequence[Sequence[Outsiders]]
 
     @classmethod
-    def of(cls, survey: Survey, *, sampling: Sampling, rng: Generator, pool: Pool) -> tuple[Self, Exposure]:
+    def of(
+        cls, survey: Survey, *, sampling: Sampling, rng: Generator, pool: Pool
+    ) -> tuple[Self, Exposure]:
         """Fit the mixture until its chains agree; also return the unprotected file's exposure."""
         fits: list[tuple[Self, Exposure]] = []
 
@@ -85,7 +89,13 @@ class Intruder:
             return fits[-1]
         model = Model.of(survey, QUICK._replace(draws=sampling.draws or QUICK.draws))
         return run_ensemble(
-            _run_chain, model, error=error, finish=lambda _: fits[-1], sampling=sampling, rng=rng, pool=pool
+            _run_chain,
+            model,
+            error=error,
+            finish=lambda _: fits[-1],
+            sampling=sampling,
+            rng=rng,
+            pool=pool,
         )
 
     def exposure(self, release: Release) -> Exposure:
@@ -99,22 +109,42 @@ class Intruder:
         cells = find_cells(side_by_side([key.truth for key in keys]))
         rows = find_cells(side_by_side([key.shown[intact] for key in keys]))
         strata = [key.matrix_of[intact] for key in keys]
-        inside = _sample_matches(keys, cells, rows, cells.of_record[intact])
-        outside = self._outside(keys, rows.codes)
-        if _is_pooled(release, list(self.survey.columns)):
-            # Under this rule the sample's matches are the row's own group: the others went to
-            # earlier groups, and take a like share of the population's matches with them.
-            outside *= (rows.size / inside)[:, None]
-            inside = rows.size
-        chance = np.array([mean_inverse(inside, draw.copy()) for draw in outside.T])
-        risk[intact] = chance.mean(axis=0)[rows.of_record]
-        belief = risk[intact] * self._unchanged(keys, rows, strata)
-        correct, error, margin = float(risk.sum()), 0.0, 1.0
+        masses, home = self._masses(keys, rows.codes), cells.of_record[intact]
+        inside, outside = _matches(cells, rows, home, masses, None)
+        plain = informed = _chances(inside, outside)
+        if (rows.codes == ANY).any():
+            inside, outside = self._informed(release, keys, cells, rows, home, masses)
+            informed = _chances(inside, outside)
+        risk[intact] = plain.mean(axis=0)[rows.of_record]
+        belief = informed.mean(axis=0)[rows.of_record] * self._unchanged(keys, rows, strata)
+        totals = informed @ rows.size
+        correct, error = float(risk.sum()), 0.0
+        bound = max(float(totals.mean()), correct)
         if self.chains:
-            totals = (chance @ rows.size).reshape(len(self.chains), -1, 1)
-            error, margin = float(between_chain_error(totals)[0]), 1 + MODEL_MARGIN
+            error = float(between_chain_error(totals.reshape(len(self.chains), -1, 1))[0])
+            bound = (1 + MODEL_MARGIN) * bound + error
         claims, known = int((belief >= BELIEVED).sum()), float((rows.size / inside).sum())
-        return Exposure(correct, margin * correct + error, claims, known, risk, error)
+        return Exposure(correct, bound, claims, known, risk, error)
+
+    def _informed(
+        self,
+        release: Release,
+        keys: Sequence[_Key],
+        cells: Cells,
+        rows: Cells,
+        home: Ints,
+        masses: Floats,
+    ) -> tuple[Ints, Floats]:
+        """Each row's matches in and outside the sample, for an intruder who uses every clue."""
+        reach, blank = [key.reach for key in keys], (rows.codes == ANY).any(axis=1)
+        masses = masses.copy()
+        masses[blank] = self._masses(keys, rows.codes[blank], reach)
+        inside, outside = _matches(cells, rows, home, masses, reach)
+        if not _is_pooled(release, list(self.survey.columns)):
+            return inside, outside
+        # Under this rule the sample's matches are the row's own group: the others went to earlier
+        # groups, and are taken to carry off a like share of the population's matches.
+        return rows.size, outside * (rows.size / inside)[:, None]
 
     def _key(self, release: Release, name: str) -> _Key:
         original = truth = self.survey.columns[name]
@@ -149,47 +179,56 @@ class Intruder:
             matrix_of = np.maximum(matrix_of, step.transition_of(release.table))
         return _Key(merged, true, shown, reach, matrices, matrix_of)
 
-    def _profiles(self, keys: Sequence[_Key], draw: Outsiders) -> list[Floats]:
+    def _profiles(
+        self, keys: Sequence[_Key], draw: Outsiders, reach: Sequence[Flags] | None = None
+    ) -> list[Floats]:
         """Each key's class profiles over its recoded levels, with a last row for a blank."""
         profiles = []
-        for key, start in zip(keys, level_starts(self.survey.levels), strict=False):
+        starts = level_starts(self.survey.levels)
+        for j, key in enumerate(keys):
             merged = np.zeros((key.reach.size + 1, draw.by_class.size))
-            np.add.at(merged, key.merged, draw.profiles[start : start + key.merged.size])
-            merged[-1] = merged[:-1][key.reach].sum(axis=0)
+            np.add.at(merged, key.merged, draw.profiles[starts[j] : starts[j + 1]])
+            merged[-1] = merged[:-1].sum(axis=0) if reach is None else reach[j] @ merged[:-1]
             profiles.append(merged)
         return profiles
 
-    def _outside(self, keys: Sequence[_Key], rows: Codes) -> Floats:
-        """For each published row and draw, the mean number of outsiders who could be it."""
+    def _masses(
+        self, keys: Sequence[_Key], rows: Codes, reach: Sequence[Flags] | None = None
+    ) -> Floats:
+        """For each published row and draw, the mean number of outsiders whose keys fit it."""
         draws = [draw for chain in self.chains for draw in chain]
         if not draws:
             return np.zeros((len(rows), 1))
         sizes = [key.reach.size + 1 for key in keys]
         levels = np.add(rows % np.array(sizes), level_starts(sizes)[:-1], dtype=np.int32, order="C")
-        outside = np.empty((len(rows), len(draws)))
+        masses = np.empty((len(rows), len(draws)))
         for i, draw in enumerate(draws):
             checkpoint()
-            outside[:, i] = cell_masses(levels, draw.by_class, np.vstack(self._profiles(keys, draw)))
-        blank = (rows == ANY).any(axis=1)
-        if blank.any():  # a cell with a complete record is never blanked, so it is ruled out
-            reach = [key.reach for key in keys]
-            outside[blank] -= sum_matches(rows[blank], rows[~blank], outside[~blank], reach)
-        return np.maximum(outside, 0)
+            profiles = np.vstack(self._profiles(keys, draw, reach))
+            masses[:, i] = cell_masses(levels, draw.by_class, profiles)
+        return masses
 
-    def _unchanged(self, keys: Sequence[_Key], rows: Cells, strata: Sequence[Ints]) -> Floats | float:
+    def _unchanged(
+        self, keys: Sequence[_Key], rows: Cells, strata: Sequence[Ints]
+    ) -> Floats | float:
         """The intruder's chance that PRAM left a record's keys alone, given what is published."""
         if all(key.matrices is None for key in keys):
             return 1.0
         width = len(keys)
         kinds = find_cells(np.hstack([rows.codes[rows.of_record], side_by_side(strata)]))
         draws = [draw for chain in self.chains for draw in chain] or [self._independence()]
-        blocks = [(key.reach.size + 1, 1 if key.matrices is None else len(key.matrices)) for key in keys]
+        blocks = [
+            (key.reach.size + 1, 1 if key.matrices is None else len(key.matrices)) for key in keys
+        ]
         size, count = np.array(blocks).T
         place = kinds.codes[:, :width] % size + kinds.codes[:, width:] * size
         levels = np.add(place, level_starts(list(size * count))[:-1], dtype=np.int32, order="C")
         stayed, seen = np.zeros(len(levels)), np.zeros(len(levels))
         for draw in draws:
-            parts = [_after_pram(k.matrices, p) for k, p in zip(keys, self._profiles(keys, draw), strict=True)]
+            parts = [
+                _after_pram(k.matrices, p)
+                for k, p in zip(keys, self._profiles(keys, draw), strict=True)
+            ]
             for total, profiles in zip((stayed, seen), zip(*parts, strict=True), strict=True):
                 total += cell_masses(levels, draw.by_class, np.vstack(profiles))
         return (stayed / np.maximum(seen, 1e-300))[kinds.of_record]
@@ -204,18 +243,31 @@ def _run_chain(model: Model, rng: Generator) -> list[Outsiders]:
     return list(model.draws(rng))
 
 
-def _sample_matches(keys: Sequence[_Key], cells: Cells, rows: Cells, cell_of_record: Ints) -> Ints:
-    """For each published row, the original records that could be it."""
+def _matches(
+    cells: Cells, rows: Cells, home: Ints, masses: Floats, reach: Sequence[Flags] | None
+) -> tuple[Ints, Floats]:
+    """For each published row, the original records and the mean outsiders who could be it.
+
+    `home` is each record's cell. A cell with a complete record is never blanked, so it is ruled
+    out for the rows that have a blank.
+    """
     cell = np.empty(len(rows.size), np.int64)
-    cell[rows.of_record] = cell_of_record
+    cell[rows.of_record] = home
     inside, blank = cells.size[cell], (rows.codes == ANY).any(axis=1)
-    if blank.any():
-        open_ = np.ones(len(cells.size), np.bool_)
-        open_[cell[~blank]] = False
-        sizes = cells.size[open_, None].astype(np.float64)
-        found = sum_matches(rows.codes[blank], cells.codes[open_], sizes, [k.reach for k in keys])
-        inside[blank] = np.maximum(found[:, 0], 1)
-    return inside
+    if not blank.any():
+        return inside, masses
+    unseen = np.ones(len(cells.size), np.bool_)
+    unseen[cell[~blank]] = False
+    queries, sizes = rows.codes[blank], cells.size[unseen, None].astype(np.float64)
+    inside[blank] = np.maximum(sum_matches(queries, cells.codes[unseen], sizes, reach)[:, 0], 1)
+    outside = masses.copy()
+    outside[blank] -= sum_matches(queries, rows.codes[~blank], masses[~blank], reach)
+    return inside, np.maximum(outside, 0)
+
+
+def _chances(inside: Ints, outside: Floats) -> Floats:
+    """The chance that a match is right, as (draw, row)."""
+    return np.array([mean_inverse(inside, draw.copy()) for draw in outside.T])
 
 
 def _is_pooled(release: Release, keys: Sequence[str]) -> bool:

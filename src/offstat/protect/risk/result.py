@@ -18,7 +18,13 @@ from offstat.results.posterior import Posterior, estimates, exact, tails
 from offstat.results.result import Result
 
 DEFAULT_METHOD = "latent-class"
-RISK_CLASSES = {"under 1%": 0, "1% to 5%": 0.01, "5% to 20%": 0.05, "20% to 50%": 0.2, "50% or more": 0.5}
+RISK_CLASSES = {
+    "under 1%": 0,
+    "1% to 5%": 0.01,
+    "5% to 20%": 0.05,
+    "20% to 50%": 0.2,
+    "50% or more": 0.5,
+}
 MEANINGS = {
     "sample_uniques": "records alone in their cell of the keys",
     "tau1": "sample uniques that are also unique in the population",
@@ -68,13 +74,19 @@ class RiskAssessment(Result):
         mean = totals(size, fit.p_unique, fit.risk)
         if fit.posterior is not None:
             model = fit.posterior.summary(level).assign(estimate=mean)
-            model = model.assign(lower=np.minimum(model["lower"], mean), upper=np.maximum(model["upper"], mean))
+            model = model.assign(
+                lower=np.minimum(model["lower"], mean), upper=np.maximum(model["upper"], mean)
+            )
         else:
             sd = np.sqrt(np.zeros(3) if fit.variances is None else fit.variances)
             ends = mean + special.ndtri(tails(level))[:, None] * sd
             most = totals(size, np.ones(size.size), 1 / size)
             model = estimates(TOTALS, mean, sd, *np.clip(ends, 0, most))
-        parts = [exact({"sample_uniques": (size == 1).sum()}), model, exact({"if_sample_known": size.size})]
+        parts = [
+            exact({"sample_uniques": (size == 1).sum()}),
+            model,
+            exact({"if_sample_known": size.size}),
+        ]
         if "household_risk" in self.records:
             # It moves with the persons' total, whose relative uncertainty it takes.
             scaled = model.iloc[[-1]] * (self.records["household_risk"].sum() / mean[-1])
@@ -86,7 +98,9 @@ class RiskAssessment(Result):
 
     def finding(self) -> str:
         summary = self.summary()
-        uniques, tau1, right = (summary.loc[name] for name in ("sample_uniques", "tau1", TOTALS[-1]))
+        uniques, tau1, right = (
+            summary.loc[name] for name in ("sample_uniques", "tau1", TOTALS[-1])
+        )
         return (
             f"Of {counted(len(self.records), 'record')}, {uniques['estimate']:,.0f} are unique in "
             f"the file and about {tau1['estimate']:,.0f} in the population (95% interval "

@@ -43,7 +43,9 @@ def bayesian_updating(survey: Survey, settings: Settings) -> Estimate:
     order = settings.rng.permutation(survey.cells.of_record)
     sizes = np.round(np.append(FRACTIONS, 1) * survey.records).astype(np.int64)
     cells = np.array([np.unique(order[:size]).size for size in sizes])
-    beta, delta = (x.reshape(-1, 1) for x in np.meshgrid(np.linspace(0.05, 1, 12), np.linspace(-6, 6, 81)))
+    beta, delta = (
+        x.reshape(-1, 1) for x in np.meshgrid(np.linspace(0.05, 1, 12), np.linspace(-6, 6, 81))
+    )
     exponent = _exponent(np.minimum(sizes / survey.population, 1), beta, delta)
     relative = exponent / exponent[:, -1:]
 
@@ -111,4 +113,6 @@ def _trials(cell: Ints, rng: Generator) -> Floats:
 
 def _require_records(count: int) -> None:
     if count < LEAST_RECORDS:
-        raise InputError(f"This method needs {LEAST_RECORDS} records to subsample. Use the default.")
+        raise InputError(
+            f"This method needs {LEAST_RECORDS} records to subsample. Use the default."
+        )

@@ -75,7 +75,9 @@ def pitman_yor(survey: Survey, settings: Settings) -> Estimate:
     def cost(x: Floats) -> float:
         theta, discount = math.exp(x[0]), x[1]
         opened = np.log(theta + discount * earlier).sum() + special.betaln(theta + 1, max(n - 1, 1))
-        return -float(opened + cells @ (special.gammaln(size - discount) - math.lgamma(1 - discount)))
+        return -float(
+            opened + cells @ (special.gammaln(size - discount) - math.lgamma(1 - discount))
+        )
 
     start = [math.log(fitted_theta(n, int(cells.sum()))) - 1, 0.3]
     options = {"xatol": 1e-6, "fatol": 1e-6}
@@ -94,7 +96,9 @@ def loglinear_urn(survey: Survey, settings: Settings) -> Estimate:
 
     def cost(log_theta: float) -> float:
         theta = math.exp(log_theta)
-        return float(special.betaln(theta * independent, cells.size).sum() - special.betaln(theta, n))
+        return float(
+            special.betaln(theta * independent, cells.size).sum() - special.betaln(theta, n)
+        )
 
     theta = math.exp(optimize.minimize_scalar(cost, bounds=_log_range(n), method="bounded").x)
     return averaged(survey, [Urn(theta, survey.population, theta * independent)], {"theta": theta})

@@ -215,7 +215,9 @@ def _followers(
 ) -> dict[str, tuple[str, ...]]:
     if not isinstance(linked, Mapping | None):
         raise InputError("linked must map a key to the list of columns that are blanked with it.")
-    followers = {key: tuple(require_names("linked", names)) for key, names in (linked or {}).items()}
+    followers = {
+        key: tuple(require_names("linked", names)) for key, names in (linked or {}).items()
+    }
     if both := [name for names in followers.values() for name in names if name in keys]:
         raise InputError(f"Column {both[0]!r} is both a key and linked. Make it one or the other.")
     return followers

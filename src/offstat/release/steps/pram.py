@@ -79,7 +79,8 @@ class Pram(ColumnStep, frozen=True, kw_only=True, tag="pram"):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {
-            f"PRAM of {self.column}" + (f" in {part.stratum}" if part.stratum else ""): pd.DataFrame(
+            f"PRAM of {self.column}"
+            + (f" in {part.stratum}" if part.stratum else ""): pd.DataFrame(
                 part.matrix, pd.Index(part.levels, name="true level"), list(part.levels)
             )
             for part in self.transitions

@@ -46,7 +46,9 @@ class Bands(Recoding, frozen=True, kw_only=True, tag="bands"):
         """Each value's band; NaN for a value that has none."""
         if self.width is not None:
             # Rounding keeps 0.3 in the band that starts at 0.3, though 0.3 / 0.1 is under 3.
-            steps, place = np.unique(np.floor(np.round(values / self.width, 9)), return_inverse=True)
+            steps, place = np.unique(
+                np.floor(np.round(values / self.width, 9)), return_inverse=True
+            )
             lower, upper = (tidy(edge * self.width)[place] for edge in (steps, steps + 1))
         else:
             ends = np.array([self.bottom, *self.breaks, self.top], np.float64)
@@ -153,7 +155,9 @@ def read_groups(groups: GroupMap) -> dict[str, tuple[str, ...]]:
     """Each group's levels as text, from `{new: [old, ...]}` or from `{old: new}`."""
     if not isinstance(groups, Mapping) or not groups:
         raise InputError("groups must map each new category to a list of the old ones.")
-    lists = [old for old in groups.values() if isinstance(old, Iterable) and not isinstance(old, str)]
+    lists = [
+        old for old in groups.values() if isinstance(old, Iterable) and not isinstance(old, str)
+    ]
     if len(lists) == len(groups):
         pairs = [(new, level) for new, old in zip(groups, lists, strict=True) for level in old]
     elif not lists:

@@ -1,0 +1,154 @@
+"""Turns a public function into a command, by rewriting its signature."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+import cyclopts
+import docstring_parser
+import pandas as pd
+
+import offstat
+from offstat.cli import terminal
+from offstat.cli.options import Option, alternatives, option_for
+from offstat.core.chains import Sampling
+from offstat.core.errors import InputError, UnsafeError
+from offstat.io.files import read_table, write_table
+from offstat.io.folders import require_free
+from offstat.io.table import Table
+from offstat.release.package import package_of
+from offstat.release.release import Release
+from offstat.results.records import Records
+from offstat.results.result import Result
+
+_PYTHON_ONLY = ("self", "executor", "sampling")
+
+
+class _Parameter(NamedTuple):
+    name: str
+    option: Option
+    help: str
+    default: Any = None
+    positional: bool = False
+
+
+def as_command(name: str) -> Callable[..., None]:
+    """The command for `offstat.NAME`: its arguments, and those for reading and for saving."""
+    function = getattr(offstat, name)
+    hints = get_type_hints(function)
+    own = _parameters(function)
+    tables = [p.name for p in own if Table in alternatives(hints[p.name])]
+    reading = _parameters(read_table)[1:] if tables else []
+    sampling = _parameters(Sampling) if "sampling" in hints else []
+    protects = hints["return"] is Release and bool(tables)
+    saving = _parameters(Release.save)[1:] if protects else []
+    writes = "out" in hints
+    shown = {p.name: p for p in (*own, *sampling, *_output(writes), *reversed(saving), *reading)}
+    shown |= {p.name: p for p in own}
+
+    def command(*positional: Any, **given: Any) -> None:
+        given |= dict(zip(shown, positional, strict=False))
+        values = {key: shown[key].option.read(x) for key, x in given.items() if x is not None}
+
+        def taken(parameters: list[_Parameter]) -> dict[str, Any]:
+            return {p.name: values[p.name] for p in parameters if p.name in values}
+
+        arguments, force = taken(own), values.get("force", False)
+        out = None if writes else values.get("out")
+        inputs = tuple(
+            x.resolve() for key, x in arguments.items() if isinstance(x, Path) and key != "out"
+        )
+        if out is not None and out.suffix != ".csv":
+            require_free(out, force=force, inputs=inputs)
+        with terminal.showing_progress():
+            for table in tables if taken(reading) else ():
+                arguments[table] = _read(arguments[table], taken(reading))
+            if taken(sampling):
+                arguments["sampling"] = Sampling(**taken(sampling))
+            answer = function(**arguments)
+            if protects:  # what is printed is then what would be saved
+                answer = answer.cleared_for_public(
+                    **{
+                        k: x
+                        for k, x in taken(saving).items()
+                        if k not in ("secret", "force", *arguments)
+                    }
+                )
+            if out is not None:
+                _save(answer, out, force=force, inputs=inputs, secret=values.get("secret"))
+        written = values.get("out", shown["out"].default) if writes else out
+        terminal.show(answer, written and Path(written), as_json=values.get("json", False))
+        if isinstance(answer, Result) and answer.refusal:
+            raise UnsafeError(answer.refusal)
+
+    command.__doc__ = docstring_parser.parse(inspect.getdoc(function) or "").description
+    command.__signature__ = inspect.Signature(map(_declared, shown.values()))  # type: ignore[attr-defined]
+    return command
+
+
+def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
+    hints = get_type_hints(function)
+    described = {
+        name.strip(): " ".join((entry.description or "").split())
+        for entry in docstring_parser.parse(inspect.getdoc(function) or "").params
+        for name in entry.arg_name.split(",")
+    }
+    return [
+        _Parameter(
+            name,
+            option_for(name, hints[name]),
+            described[name],
+            p.default,
+            p.kind != p.KEYWORD_ONLY,
+        )
+        for name, p in inspect.signature(function).parameters.items()
+        if name not in _PYTHON_ONLY
+    ]
+
+
+def _output(writes: bool) -> list[_Parameter]:
+    as_json = _Parameter("json", Option(bool), "Print JSON in place of a table.")
+    if writes:
+        return [as_json]
+    return [
+        _Parameter(
+            "out", Option(Path), "The folder to save in; for a plain table, also a .csv file."
+        ),
+        _Parameter("force", Option(bool), "Replace an earlier output."),
+        as_json,
+    ]
+
+
+def _declared(parameter: _Parameter) -> inspect.Parameter:
+    """For the parser. Every default is None, which leaves the function's own in force."""
+    name, option, text, default, positional = parameter
+    required = default is inspect.Parameter.empty
+    words = [text, option.hint] + [f"Default: {default}."] * bool(default and not required)
+    details = cyclopts.Parameter(help=" ".join(words).strip().replace("`", ""), show_default=False)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.POSITIONAL_ONLY if positional else inspect.Parameter.KEYWORD_ONLY,
+        default=default if required else None,
+        annotation=Annotated[option.type if required else option.type | None, details],
+    )
+
+
+def _read(path: Path, options: dict[str, Any]) -> Table:
+    if package_of(path):
+        raise InputError("A release says how it is to be read. Leave out the reading options.")
+    return read_table(path, **options)
+
+
+def _save(
+    answer: object, out: Path, *, force: bool, inputs: tuple[Path, ...], secret: str | None
+) -> None:
+    if isinstance(answer, Release):
+        answer.save(out, force=force, secret=secret)
+    elif isinstance(answer, Result):
+        answer.save(out, force=force)
+    elif isinstance(answer, pd.DataFrame) and out.suffix == ".csv":
+        write_table(replace(Table.of(answer), origins=inputs), out, force=force)
+    elif isinstance(answer, pd.DataFrame):
+        Records(origins=inputs, records=answer).save(out, force=force)

@@ -1,0 +1,55 @@
+"""The `offstat` command. Only the command that is asked for is imported."""
+
+import sys
+from collections.abc import Sequence
+
+import cyclopts
+
+from offstat import __version__
+from offstat._catalogue import COMMANDS
+from offstat.core.errors import OffstatError, UnsafeError
+
+FAILED, BAD_INPUT, UNSAFE, INTERRUPTED = 1, 2, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        command, bound, _ = _app(tokens[:1]).parse_args(
+            tokens, print_error=False, exit_on_error=False
+        )
+        command(*bound.args, **bound.kwargs)
+    except cyclopts.CycloptsError as error:
+        return _fail(f"{error} See offstat {' '.join(tokens[:1])} --help.", BAD_INPUT)
+    except UnsafeError as error:
+        return _fail(str(error), UNSAFE)
+    except OffstatError as error:
+        return _fail(str(error), BAD_INPUT if isinstance(error, ValueError) else FAILED)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", INTERRUPTED)
+    return 0
+
+
+def _app(wanted: Sequence[str]) -> cyclopts.App:
+    app = cyclopts.App(
+        name="offstat",
+        version=__version__,
+        help="Measure the risk in confidential microdata, protect them, and analyse the release.",
+        help_format="plaintext",
+        default_parameter=cyclopts.Parameter(negative=()),
+    )
+    for place, (name, (_, summary)) in enumerate(COMMANDS.items()):
+        spelt = name.replace("_", "-")
+        if spelt in wanted:
+            from offstat.cli.adapter import as_command
+
+            app.command(as_command(name), name=spelt)
+        else:
+            app.command(cyclopts.App(name=spelt, help=summary, sort_key=place))
+    return app
+
+
+def _fail(message: str, status: int) -> int:
+    print("offstat:", *message.split(), file=sys.stderr)
+    return status

@@ -1,0 +1,243 @@
+"""Trying one candidate: build it, score its risk, mend or refuse its leaks, score its utility."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from offstat.core.cells import find_cells, side_by_side
+from offstat.core.errors import InputError, UnsafeError, counted, listing
+from offstat.core.parallel import Pool, checkpoint
+from offstat.core.progress import announce
+from offstat.core.secrecy import Secret
+from offstat.protect.averaging import average_weights
+from offstat.protect.risk.intruder import Exposure, Intruder
+from offstat.release.leaks import LeakError
+from offstat.release.release import Release
+from offstat.release.screening import refuse_identifying
+from offstat.release.steps import Suppression
+from offstat.workflow.job import STEPS, Candidate, Limits
+from offstat.workflow.ladder import Rungs
+from offstat.workflow.utility import Utility, Yardstick
+
+
+class Roles(NamedTuple):
+    """What the job says of its columns. `kept` includes the sensitive and the exact ones."""
+
+    keys: list[str]
+    kept: list[str]
+    sensitive: list[str]
+    exact: list[str]
+    strata: str | None
+    cluster: str | None
+    household: str | None
+    design_weight: str | None
+
+
+class Scene(NamedTuple):
+    """All that the candidates have in common."""
+
+    original: Release
+    roles: Roles
+    limits: Limits
+    intruder: Intruder
+    yardstick: Yardstick
+    secret: Secret
+    seed: int
+    pool: Pool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trial:
+    """One candidate's scores. `faults` says, by limit, what it broke; `remedy`, what was mended.
+
+    Only a safe candidate keeps its release.
+    """
+
+    name: str
+    faults: Mapping[str, str]
+    exposure: Exposure | None = None
+    utility: Utility | None = None
+    smallest_group: float = math.nan
+    blanks: float = math.nan
+    remedy: str = ""
+    release: Release | None = None
+
+
+def climb(scene: Scene, rungs: Rungs) -> list[Trial]:
+    """Raise k until the limits are met. Only that rung's utility is worth the time to score."""
+    trials = []
+    for candidate in rungs.candidates(scene.limits.least_group, len(scene.original.table)):
+        trial = _judge(scene, candidate.name, candidate.steps)
+        trials.append(
+            _with_utility(scene, trial) if not trial.faults else replace(trial, release=None)
+        )
+        if not trial.faults.keys() & {"correct", "claims"}:
+            break
+    return trials
+
+
+def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> list[Trial]:
+    """Score a user's candidate in full, safe or not."""
+    name, candidate = given
+    trial = _judge(scene, name, candidate if isinstance(candidate, Release) else candidate.steps)
+    trial = _with_utility(scene, trial)
+    return [replace(trial, release=None) if trial.faults else trial]
+
+
+def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str] = ()) -> Release:
+    """Apply a candidate's steps. A suppression takes the job's keys unless it names its own."""
+    release = scene.original
+    for step in steps:
+        checkpoint()
+        arguments = {name: value for name, value in step.items() if name != "step"}
+        if step["step"] == "pram":
+            arguments["secret"] = scene.secret.text
+        if step["step"] == "suppress":
+            keys = arguments.setdefault("keys", scene.roles.keys)
+            named = set(np.hstack(keys)) if keys and isinstance(keys, list) else set()
+            own = arguments.get("locked", [])
+            extra = [
+                key for key in (*locked, scene.roles.strata) if key in named and key not in own
+            ]
+            arguments["locked"] = [*([own] if isinstance(own, str) else own), *dict.fromkeys(extra)]
+        release = STEPS[step["step"]](release, **arguments)
+    return release
+
+
+def _judge(scene: Scene, name: str, recipe: Sequence[Mapping[str, Any]] | Release) -> Trial:
+    announce(f"Trying {name}")
+    trial = Trial(name=name, faults={})
+    try:
+        release = recipe if isinstance(recipe, Release) else build(scene, recipe)
+        trial = _with_risk(scene, trial, release)
+        if trial.faults:
+            return trial
+        cleared, locked = _cleared(scene, release, None if isinstance(recipe, Release) else recipe)
+    except UnsafeError as error:
+        return replace(trial, faults={"columns": str(error)})
+    if locked:
+        remedy = f"{listing(locked)} locked, because another column would restore the blanks"
+        return _with_risk(scene, replace(trial, remedy=remedy), cleared)
+    return replace(trial, release=cleared)
+
+
+def _with_risk(scene: Scene, trial: Trial, release: Release) -> Trial:
+    limits, records = scene.limits, len(release.table)
+    exposure = scene.intruder.exposure(release)
+    rows = find_cells(
+        side_by_side([release.table.categories(key).codes for key in scene.roles.keys])
+    )
+    faults = {}
+    if (short := int(rows.size[rows.size < limits.least_group].sum())) > 0:
+        faults["k"] = f"k: {counted(short, 'record')} in groups of under {limits.least_group}"
+    # Written so that a risk which is not a number breaks the limit.
+    if limits.correct is not None and not exposure.bound <= limits.correct * records * (1 + 1e-12):
+        faults["correct"] = (
+            f"correct: up to {exposure.bound:,.1f}, limit {limits.correct * records:,.1f}"
+        )
+    if limits.claims is not None and not exposure.claims <= limits.claims * records * (1 + 1e-12):
+        faults["claims"] = f"claims: {exposure.claims:,}, limit {limits.claims * records:,.1f}"
+    blanks = sum(sum(s.blanks.values()) for s in release.mechanism if isinstance(s, Suppression))
+    return replace(
+        trial,
+        faults=faults,
+        exposure=exposure,
+        smallest_group=int(rows.size.min()),
+        blanks=blanks,
+        release=release,
+    )
+
+
+def _with_utility(scene: Scene, trial: Trial) -> Trial:
+    if trial.release is None:
+        return trial
+    announce(f"Scoring the utility of {trial.name}")
+    try:  # every candidate gets the same draws, which steadies their differences
+        utility = scene.yardstick.score(
+            trial.release, np.random.default_rng(scene.seed), scene.pool
+        )
+    except InputError as error:
+        return replace(trial, faults={**trial.faults, "analysis": str(error)}, release=None)
+    return replace(trial, utility=utility)
+
+
+def _cleared(
+    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None
+) -> tuple[Release, list[str]]:
+    """Pass the tests of columns: by locking the keys that leak, else by averaging the weight."""
+    try:
+        return _cleared_by_locks(scene, release, steps, average=False)
+    except LeakError as error:
+        if all(leak.source != scene.original.design.weight for leak in error.leaks):
+            raise
+    return _cleared_by_locks(scene, release, steps, average=True)
+
+
+def _cleared_by_locks(
+    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None, *, average: bool
+) -> tuple[Release, list[str]]:
+    weight, locked, seen = scene.original.design.weight, list[str](), []
+    while True:
+        try:
+            return _tested(scene, release), locked
+        except LeakError as error:
+            seen += error.leaks
+            rest = [leak for leak in error.leaks if not (average and leak.source == weight)]
+            if not rest:
+                mended = average_weights(
+                    release, error.leaks, scene.roles.keys, scene.roles.design_weight
+                )
+                _require_unbiased(scene, mended)
+                return _tested(scene, mended), locked
+            more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
+            if steps is None or not more or any(leak.by != "suppression" for leak in rest):
+                raise LeakError(seen) from None
+            locked += more
+        try:
+            release = build(scene, steps, locked)
+        except UnsafeError:
+            raise LeakError(seen) from None
+
+
+def _tested(scene: Scene, release: Release) -> Release:
+    roles, table = scene.roles, release.table
+    # A top code or PRAM does not excuse a kept column from the test that it would otherwise fail.
+    changed = {name for step in release.mechanism for name in step.changes}
+    homes = None if roles.household is None else table.groups(roles.household).codes
+    refuse_identifying(
+        table, sorted(changed - {*roles.keys, *roles.exact, release.design.weight}), homes
+    )
+    return release.cleared_for_public(
+        columns=roles.kept,
+        exact=[*roles.exact, *roles.keys],
+        weight=scene.original.design.weight,
+        strata=roles.strata,
+        cluster=roles.cluster,
+        household=roles.household,
+    )
+
+
+def _require_unbiased(scene: Scene, release: Release) -> None:
+    """Refuse averaged weights that move a kept column's estimates by over a standard error."""
+    weight = scene.original.design.weight
+    before, after = (
+        w / w.sum() for w in (scene.original.table.weights(weight), release.table.weights(weight))
+    )
+    for name in scene.roles.kept:
+        codes = release.table.categories(name).codes
+        if release.table.variable(name).kind == "number":  # in tenths, which amounts can fill
+            codes = np.searchsorted(np.quantile(codes, np.arange(1, 10) / 10), codes).astype(
+                np.int32
+            )
+        share, moved = np.bincount(codes, before), np.bincount(codes, after - before)
+        variance = (
+            np.bincount(codes, before**2) * (1 - 2 * share) + share**2 * np.square(before).sum()
+        )
+        if np.square(moved).sum() > max(variance.sum(), 1e-18):
+            raise UnsafeError(
+                f"The weight {weight} gives keys away, and averaging it would bias {name}. "
+                "Give design_weight, so that only the adjustment to it is averaged."
+            )
