@@ -104,7 +104,7 @@ def _labels(column: Column) -> list[Any]:
     if not (published.is_numeric and len(published.values)):
         return [own.get(level, level) for level in column.levels]
     labels = [
-        own[level] if level in own else pd.to_numeric(level).item() for level in column.levels
+        own[level] if level in own else pd.to_numeric([level]).item() for level in column.levels
     ]
     for step in column.recodings:
         if isinstance(step, TailCodes):
@@ -187,4 +187,4 @@ def _by_members(
     )
     room = np.bincount(place, ~np.append(listed, False)[level], len(classes.groups)) > 0
     entries = (1 / held[level[found]], (level[found], place[found]))
-    return sparse.csr_array(entries, shape=(len(values), room.size)), room * 1.0
+    return sparse.csr_array(entries, shape=(len(values), room.size)), room.astype(np.float64)

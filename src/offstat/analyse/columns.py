@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from offstat.core.arrays import Codes, Flags, Floats, Ints
+from offstat.core.arrays import Codes, Flags, Ints
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.codebook import BLANKS, Blank
@@ -40,7 +40,7 @@ class Column:
     name: str
     levels: list[str]
     published: Categories
-    recodings: list[Recoding]
+    recodings: Sequence[Recoding]
     codes: Codes
     pool: Ints
     listed: Flags | None
@@ -131,7 +131,7 @@ def _totals(name: str, history: Sequence[Step]) -> dict[str, float] | None:
     return dict(zip(totals.index, totals.tolist(), strict=True))
 
 
-def _in_order(published: Categories, named: list[str], recodings: list[Recoding]) -> list[str]:
+def _in_order(published: Categories, named: list[str], recodings: Sequence[Recoding]) -> list[str]:
     levels = dict.fromkeys([*published.levels, *named])
     values = [level for level in levels if level not in BLANKS]
     last = recodings[-1] if recodings else None
@@ -172,7 +172,7 @@ def _unmixing(
     afterwards = np.eye(len(levels))
     for step in later:
         afterwards = afterwards @ step.transitions[0].over(levels)
-    inverses: list[Floats] = [np.linalg.inv(p.over(levels) @ afterwards) for p in first.transitions]
+    inverses = [np.linalg.inv(p.over(levels) @ afterwards) for p in first.transitions]
     stratum = first.transition_of(table)
     if (stratum < 0).any():
         raise InputError(f"The PRAM of {first.column!r} has no matrix for some of its strata.")

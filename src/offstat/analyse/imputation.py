@@ -86,7 +86,7 @@ class _Bars(NamedTuple):
         marks = np.zeros(mixture.starts[-1], np.int64)
         hashes = np.zeros(len(mixture.levels), np.int64)
         complete = np.full(hashes.size, deciding.any())
-        for j in np.flatnonzero(deciding):
+        for j in np.flatnonzero(deciding).tolist():
             start, stop = mixture.starts[j : j + 2]
             marks[start:stop] = mixture.rng.integers(1, 2**62, stop - start)
             hashes ^= marks[mixture.levels[:, j]]

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from offstat.analyse.classes import Axis, Classes, axis_of
@@ -132,7 +133,7 @@ def _product(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
 def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
     weights = task.sample.weights
     copies = [{}] if task.imputer is None else task.imputer.copies(task.copies, rng)
-    found: list[list[tuple[Floats, ...]]] = [[] for _ in task.plans]
+    found: list[list[tuple[ArrayLike, ...]]] = [[] for _ in task.plans]
     for completed in copies:
         for plan, rows in zip(task.plans, found, strict=True):
             checkpoint()
@@ -219,5 +220,5 @@ def _division_variance(axes: Sequence[Axis], levels: Floats, one_record: float) 
 def _along(table: Floats, axis: int, matrix: sparse.csr_array) -> Floats:
     """Multiply one axis of a table by a matrix."""
     rows = np.moveaxis(table, axis, -1)
-    product = rows.reshape(-1, rows.shape[-1]) @ matrix
+    product: Floats = rows.reshape(-1, rows.shape[-1]) @ matrix
     return np.moveaxis(product.reshape(*rows.shape[:-1], -1), -1, axis)

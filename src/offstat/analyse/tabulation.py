@@ -71,7 +71,8 @@ class Tabulation(Result):
         estimate, _, lower, upper = summary.iloc[place]
         return (
             f"By {listing(self.by)}, the largest cell is {self._names([place])[0]}, with "
-            f"{percent(estimate)} of the population (95% interval {percent(lower)} to {percent(upper)})."
+            f"{percent(estimate)} of the population "
+            f"(95% interval {percent(lower)} to {percent(upper)})."
         )
 
     def frames(self) -> Mapping[str, pd.DataFrame]:

@@ -84,7 +84,7 @@ def as_command(name: str) -> Callable[..., None]:
             raise UnsafeError(answer.refusal)
 
     command.__doc__ = docstring_parser.parse(inspect.getdoc(function) or "").description
-    command.__signature__ = inspect.Signature(map(_declared, shown.values()))  # type: ignore[attr-defined]
+    command.__signature__ = inspect.Signature([_declared(p) for p in shown.values()])  # type: ignore[attr-defined]
     return command
 
 

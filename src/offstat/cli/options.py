@@ -11,7 +11,7 @@ from offstat.core.errors import InputError
 
 
 class Option(NamedTuple):
-    """The type that the parser sees, how its value becomes the argument, and a hint for the help."""
+    """The type that the parser sees, how its value becomes the argument, and a hint."""
 
     type: Any
     read: Callable[[Any], Any] = lambda value: value

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offstat.core.arrays import Codes, Flags, Floats, Ints
+from offstat.core.arrays import Codes, Flags, Floats, Ints, for_kernel
 from offstat.core.kernel import kernel
 
 ANY = -1
@@ -31,7 +31,7 @@ def side_by_side(columns: Sequence[Codes | Ints]) -> Codes:
 
 def find_cells(codes: Codes) -> Cells:
     """Group identical rows."""
-    codes = np.require(codes, np.int32, "CW")
+    codes = for_kernel(codes, np.int32)
     cell, first = number_rows(codes, np.arange(len(codes)), np.arange(codes.shape[1]))
     return Cells(codes[first], np.bincount(cell, minlength=len(first)), cell)
 
@@ -81,10 +81,10 @@ def sum_matches(
     columns = np.argsort((queries == ANY).sum(axis=0), kind="stable")
     order = np.lexsort(rows[:, columns].T[::-1])
     return _sum_sorted_matches(
-        np.require(queries[:, columns], np.int32, "CW"),
-        np.require(rows[order][:, columns].T, np.int32, "CW"),
-        np.require(values[order], np.float64, "CW"),
-        np.require(allowed[columns], np.bool_, "CW"),
+        for_kernel(queries[:, columns], np.int32),
+        for_kernel(rows[order][:, columns].T, np.int32),
+        for_kernel(values[order], np.float64),
+        for_kernel(allowed[columns], np.bool_),
     )
 
 

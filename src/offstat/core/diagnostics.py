@@ -4,6 +4,8 @@ Every function takes draws shaped (chain, draw, quantity). A constant quantity h
 converge to: its R-hat is 1, and every draw counts.
 """
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -76,6 +78,6 @@ def _ess(draws: Floats) -> Floats:
     positive = np.logical_and.accumulate(even + odd > 0)
     last = np.minimum(positive.sum(axis=0), count - 1)
     pairs = np.minimum.accumulate(even + odd) * (np.arange(count)[:, None] < last)
-    time = 2 * pairs.sum(axis=0) - 1 + np.maximum(even[last, np.arange(last.size)], 0)
+    time: Floats = 2 * pairs.sum(axis=0) - 1 + np.maximum(even[last, np.arange(last.size)], 0)
     total = chains * length
-    return np.where(varies, total / np.maximum(time, 1 / np.log10(total)), total)
+    return np.where(varies, total / np.maximum(time, 1 / math.log10(total)), float(total))

@@ -19,8 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(function: Function) -> Function:
     """Compile `function` on first use: cached on disk, free of the GIL, exact in its arithmetic.
 
-    A kernel takes only arrays, scalars and a `Generator`. Arrays must be writable and
-    C-contiguous, or Numba compiles a second copy.
+    A kernel takes only arrays, scalars and a `Generator`. Pass arrays from elsewhere through
+    `for_kernel`.
     """
     compiler = functools.partial(numba.njit, nogil=True, error_model="numpy")
     previous = numba.config.CACHE_DIR
@@ -31,6 +31,11 @@ def kernel(function: Function) -> Function:
         return cast(Function, compiler()(function))
     finally:
         numba.config.CACHE_DIR = previous
+
+
+def inlined(function: Function) -> Function:
+    """A piece of a kernel's innermost loop, compiled into its callers to save passing arrays."""
+    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
 
 
 @functools.cache

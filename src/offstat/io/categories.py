@@ -106,7 +106,7 @@ class Categories:
         if not self.blanks:
             return self.values.array.take(self.codes)
         nullable = self.values.dtype.kind in "iub"
-        values = pd.array(self.values) if nullable else self.values.array
+        values = pd.Series(self.values).convert_dtypes().array if nullable else self.values.array
         return values.take(np.where(self.has_value, self.codes, -1), allow_fill=True)
 
 

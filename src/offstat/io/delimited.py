@@ -14,7 +14,7 @@ from typing import NamedTuple, TextIO
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Ints
+from offstat.core.arrays import Codes, Ints
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 class TextColumn(NamedTuple):
     """A column before it is typed: each record's place among the distinct texts."""
 
-    codes: Ints
+    codes: Codes
     texts: list[str]
 
 
@@ -90,7 +90,7 @@ def read_columns(
         _require_even_rows(path, layout, encoding, len(header))
     if cells.shape[1] != len(header):
         raise InputError(f"{path.name} cannot be split into rows. Look for an unclosed quote.")
-    columns = [_distinct_texts(cells.pop(i)) for i in range(len(header))]
+    columns = [_distinct_texts(cells.pop(place)) for place in list(cells.columns)]
     if skip_empty_rows:
         columns = _without_empty_rows(columns)
     named: dict[str, TextColumn] = {}
@@ -131,7 +131,8 @@ def _unescape(text: str) -> str:
 
 def _distinct_texts(cells: "pd.Series[str]") -> TextColumn:
     codes, texts = pd.factorize(cells)
-    return TextColumn(codes, [_unescape(text.strip()) for text in texts.tolist()])
+    stripped = map(str.strip, texts.tolist())
+    return TextColumn(codes.astype(np.int32), [_unescape(t) if "'" in t else t for t in stripped])
 
 
 def _without_empty_rows(columns: Sequence[TextColumn]) -> list[TextColumn]:

@@ -101,7 +101,7 @@ def typed(column: TextColumn, mark: Mark | None) -> Categories:
     """A column of numbers with decimal mark `mark`, or of text if that is None."""
     blank = {reason.value: reason for reason in BLANKS}
     if mark is not None:
-        blank |= {t: Blank.NOT_ANSWERED for t in column.texts if t.upper() in numerals.NO_NUMBER}
+        blank |= dict.fromkeys(numerals.NO_NUMBER, Blank.NOT_ANSWERED)
     given = np.array([text not in blank for text in column.texts], np.bool_)
     texts = [text for text in column.texts if text not in blank]
     values = np.array(texts, object) if mark is None else numerals.parse_numbers(texts, mark)
@@ -131,9 +131,9 @@ def _decimal_marks(
     columns: Mapping[str, TextColumn], separator: str, decimal: Mark | None
 ) -> dict[str, Mark | None]:
     """Each column's decimal mark; None for text, and for numbers that can be read in two ways."""
+    absent = numerals.NO_NUMBER.union(BLANKS)
     numbers = {
-        name: [t for t in column.texts if t not in BLANKS and t.upper() not in numerals.NO_NUMBER]
-        for name, column in columns.items()
+        name: [t for t in column.texts if t not in absent] for name, column in columns.items()
     }
     options = {name: numerals.possible_marks(texts) for name, texts in numbers.items() if texts}
     shown = {marks[0] for marks in options.values() if len(marks) == 1}

@@ -11,7 +11,7 @@ from offstat.core.arrays import Floats
 Mark: TypeAlias = Literal[".", ","]
 MARKS: tuple[Mark, Mark] = (".", ",")
 
-NO_NUMBER = frozenset({"NA", "N/A", "#N/A", "NAN", "NULL", "."})
+NO_NUMBER = frozenset({"NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "."})
 """How statistical programs write a missing number. Among words, `NA` may be Namibia."""
 
 _SPACES = " '\u00a0\u202f\u2019"
@@ -34,18 +34,22 @@ _PATTERNS = {mark: _pattern(mark) for mark in MARKS}
 
 def possible_marks(texts: Sequence[str]) -> list[Mark]:
     """The decimal marks under which every text is a number: none, one, or both."""
-    return [mark for mark in MARKS if all(map(_PATTERNS[mark].fullmatch, texts))]
+    marks = [mark for mark in MARKS[:1] if all(map(_PATTERNS[mark].fullmatch, texts))]
+    if marks and not depends_on_mark(texts):
+        return list(MARKS)
+    return marks + [mark for mark in MARKS[1:] if all(map(_PATTERNS[mark].fullmatch, texts))]
 
 
 def depends_on_mark(texts: Sequence[str]) -> bool:
     """Whether numbers that either mark can read would differ between the two, as 1.234 does."""
-    return any("." in text or "," in text for text in texts)
+    joined = "".join(texts)
+    return "." in joined or "," in joined
 
 
 def parse_numbers(texts: Sequence[str], mark: Mark) -> Floats:
     """Read texts that `possible_marks` has accepted for `mark`."""
     plain = str.maketrans(mark, ".", _SPACES + _other(mark))
-    return np.array([text.translate(plain) for text in texts], dtype=np.float64)
+    return np.array("\n".join(texts).translate(plain).split(), dtype=np.float64)
 
 
 def are_dotted_codes(texts: Sequence[str], mark: Mark) -> bool:

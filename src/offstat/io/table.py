@@ -179,6 +179,11 @@ class Table:
             self, frame=frame, codebook={**self.codebook, name: variable}, reasons=reasons
         )
 
+    def compacted(self, names: Iterable[str]) -> Self:
+        """A copy with these text columns as categoricals, which are far quicker to encode."""
+        texts = [name for name in names if self.frame[name].dtype == "str"]
+        return replace(self, frame=self.frame.astype(dict.fromkeys(texts, "category")))
+
     def with_case_kept(self) -> Self:
         """A copy in which categories that differ only in letter case are meant to differ."""
         codebook = {name: replace(v, case_matters=True) for name, v in self.codebook.items()}

@@ -44,7 +44,7 @@ class _Field(msgspec.Struct, omit_defaults=True, rename={"labels": "offstat:labe
     name: str
     type: Literal["string", "integer", "number", "boolean"]
     title: str = ""
-    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    labels: dict[str, str] = {}
 
 
 class _Schema(msgspec.Struct, rename="camel"):

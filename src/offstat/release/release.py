@@ -13,13 +13,14 @@ from offstat.core.arrays import Codes
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.secrecy import Secret, SecretLike
+from offstat.io.codebook import Blank
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
 from offstat.io.table import Table
 from offstat.release import guide, leaks, package, screening, weights
 from offstat.release.design import Design, measure_clustering
 from offstat.release.leaks import Hidden, LeakError
-from offstat.release.steps import AnyStep, ColumnStep, RoundedWeights, Suppression
+from offstat.release.steps import AnyStep, ColumnStep, MeanWeights, RoundedWeights, Suppression
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -108,8 +109,8 @@ class Release:
         exempt = {*self.cleared, *meant, release.design.weight, *self._protected()}
         screening.refuse_identifying(self.table, [n for n in names if n not in exempt], homes)
         release = release._tested(names, homes)
-        if (group := cluster or household) is not None:
-            release = release._with_clustering(names, self.table.groups(find(group)).codes)
+        if (units := cluster or household) is not None:
+            release = release._with_clustering(names, self.table.groups(find(units)).codes)
         return replace(release, cleared=tuple(names))
 
     def save(
@@ -185,26 +186,22 @@ class Release:
         found = leaks.table_leaks(self.table, [n for n in names if n != weight], self.hidden)
         release = self
         if weight is not None:
-            if weight not in self.cleared:
-                release = self._with_households_unmarked(weight, households)
+            averaged = np.zeros(len(self.table), np.bool_)  # these say no more than their keys do
+            for step in self.mechanism:
+                if isinstance(step, MeanWeights):
+                    averaged |= step.rows(self.table)
+            values = self.table.positives(weight)
+            homes = None if households is None else households[~averaged]
+            if weight not in self.cleared and weights.marks_households(values[~averaged], homes):
+                rounded = self.table.with_numbers(weight, weights.rounded(values))
+                release = self.then(RoundedWeights(column=weight), rounded)
             # Without household numbers, the groups that a weight marks may be cells of the keys.
             tested = (self if households is None else release).table.quantities(weight)
+            tested = tested.blanked(averaged, Blank.SUPPRESSED)
             found += leaks.find_leaks(weight, tested, self.hidden, is_weight=True)
         if found:
             raise LeakError(found)
         return release
-
-    def _with_households_unmarked(self, weight: str, households: Codes | None) -> Self:
-        values = self.table.positives(weight)
-        own = np.ones(len(values), np.bool_)  # weights that have not been averaged already
-        for hidden in self.hidden:
-            own &= ~hidden.where | (weight not in hidden.peers)
-        if not weights.marks_households(
-            values[own], None if households is None else households[own]
-        ):
-            return self
-        table = self.table.with_numbers(weight, weights.rounded(values))
-        return self.then(RoundedWeights(column=weight), table)
 
     def _with_clustering(self, names: Sequence[str], clusters: Codes) -> Self:
         design, table = self.design, self.table

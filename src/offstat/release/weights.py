@@ -35,4 +35,5 @@ def rounded(weights: Floats) -> Floats:
             band, held = band + 1, 0
         band_of_step[step], held, left = band, held + size, left - size
     bands = band_of_step[steps]
-    return (np.bincount(bands, weights) / np.maximum(np.bincount(bands), 1))[bands]
+    means: Floats = np.bincount(bands, weights) / np.maximum(np.bincount(bands), 1)
+    return means[bands]

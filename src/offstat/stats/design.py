@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 
-from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.arrays import Codes, Floats, Ints, for_kernel
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.kernel import kernel
 
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         shares = np.bincount(cell, self.weights, spread.shape[0]) @ spread
         variances = _variances(
             *self,
-            np.require(cell, np.int64, "CW"),
+            for_kernel(cell, np.int64),
             spread.indptr.astype(np.int64),
             spread.indices.astype(np.int64),
             spread.data,

@@ -20,7 +20,7 @@ from numpy.random import Generator
 
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.draws import dirichlet, log_beta, occupied_tables
-from offstat.core.kernel import kernel
+from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
 
 CLASSES = 64
@@ -28,7 +28,7 @@ PRIOR_RATE = 0.1
 HELD_SWEEPS = 10
 """Sweeps before the priors are learnt: until classes have formed, they would learn to have none."""
 LANES = 8
-"""Classes are summed this many at a time, which compiles to vector instructions."""
+"""Classes are summed in this many independent runs, which the processor overlaps."""
 WEIGHT_BANDS = 10
 
 
@@ -65,7 +65,7 @@ class Mixture:
 
     def codes(self, variable: int) -> Codes:
         """One variable's present codes."""
-        return np.subtract(self.levels[:, variable], self.starts[variable], dtype=np.int32)
+        return self.levels[:, variable] - int(self.starts[variable])
 
     def run(self, sweeps: int) -> None:
         """Make several sweeps."""
@@ -109,7 +109,7 @@ class Mixture:
     def draw(self) -> Parameters:
         """Draw the shares and profiles given the seating."""
         sizes = self.class_sizes
-        shares = dirichlet(sizes + self.alpha / sizes.size, self.rng)
+        shares = dirichlet(sizes.astype(np.float64) + self.alpha / sizes.size, self.rng)
         return Parameters(shares, _draw_profiles(self.counts, self.prior, self.starts, self.rng))
 
 
@@ -134,22 +134,31 @@ def cell_masses(levels: Codes, class_mass: Floats, profiles: Floats) -> Floats:
     masses = np.empty(len(levels))
     product, lanes = np.empty(class_mass.size), np.empty(LANES)
     for row in range(len(levels)):
-        masses[row] = _weigh_classes(levels, row, class_mass, profiles, product, lanes)
+        _multiply_out(levels, row, class_mass, profiles, product)
+        masses[row] = _sum_in_lanes(product, lanes)
     return masses
 
 
-@kernel
-def _weigh_classes(
-    levels: Codes, row: int, base: Floats, factors: Floats, product: Floats, lanes: Floats
-) -> float:
-    """Fill `product` by class and `lanes` with the sums of every `LANES`-th; return the total."""
-    level = levels[row, 0]
-    for c in range(product.size):
-        product[c] = base[c] * factors[level, c]
-    for j in range(1, levels.shape[1]):
-        level = levels[row, j]
+@inlined
+def _multiply_out(levels: Codes, row: int, base: Floats, factors: Floats, product: Floats) -> None:
+    """Multiply `base` by the row's factors, two variables to a pass over the classes."""
+    width, first = levels.shape[1], np.uint32(levels[row, 0])
+    if width % 2:
         for c in range(product.size):
-            product[c] *= factors[level, c]
+            product[c] = base[c] * factors[first, c]
+    else:
+        second = np.uint32(levels[row, 1])
+        for c in range(product.size):
+            product[c] = base[c] * factors[first, c] * factors[second, c]
+    for j in range(2 - width % 2, width, 2):
+        first, second = np.uint32(levels[row, j]), np.uint32(levels[row, j + 1])
+        for c in range(product.size):
+            product[c] *= factors[first, c] * factors[second, c]
+
+
+@inlined
+def _sum_in_lanes(product: Floats, lanes: Floats) -> float:
+    """Fill `lanes` with the sums of every `LANES`-th entry, and return the total."""
     total = 0.0
     for lane in range(LANES):
         part = 0.0
@@ -158,6 +167,21 @@ def _weigh_classes(
         lanes[lane] = part
         total += part
     return total
+
+
+@inlined
+def _pick(product: Floats, lanes: Floats, target: float) -> int:
+    """The class at which the running sum passes `target`, found without branches."""
+    lane, reached, below = 0, 0.0, 0.0
+    for i in range(LANES - 1):
+        reached += lanes[i]
+        lane += reached <= target
+        below = reached if reached <= target else below
+    block = 0
+    for i in range(product.size // LANES - 1):
+        below += product[np.uint32(lane + LANES * i)]
+        block += below <= target
+    return lane + LANES * block
 
 
 @kernel
@@ -181,30 +205,33 @@ def _reseat(
     beta: Floats,
     uniforms: Floats,
 ) -> None:
-    classes = sizes.size
-    base, product, lanes = np.empty(classes), np.empty(classes), np.empty(LANES)
+    """One sweep. `smoothed` is `counts` plus `prior`; a record with class -1 is not yet seated."""
+    classes, each = sizes.size, alpha / sizes.size
+    base, base_without = np.empty(classes), np.empty(classes)
+    product, lanes = np.empty(classes), np.empty(LANES)
     for c in range(classes):
-        base[c] = _seat_factor(sizes[c], alpha / classes, beta)
+        base[c] = _seat_factor(sizes[c], each, beta)
+        base_without[c] = _seat_factor(sizes[c] - 1, each, beta)
     for row in range(len(levels)):
-        c = member[row]
-        for change in (-1, 1):
-            if change > 0:
-                target = uniforms[row] * _weigh_classes(levels, row, base, smoothed, product, lanes)
-                c = 0
-                while c < LANES - 1 and target >= lanes[c]:
-                    target -= lanes[c]
-                    c += 1
-                while c + LANES < classes and target >= product[c]:
-                    target -= product[c]
-                    c += LANES
-                member[row] = c
-            if c >= 0:
-                for j in range(levels.shape[1]):
-                    level = levels[row, j]
-                    counts[level, c] += change
-                    smoothed[level, c] = counts[level, c] + prior[level]
-                sizes[c] += change
-                base[c] = _seat_factor(sizes[c], alpha / classes, beta)
+        own = member[row]
+        _multiply_out(levels, row, base, smoothed, product)
+        if own >= 0:  # most records stay, so leave this one out here rather than in the counts
+            product[own] = base_without[own]
+            for j in range(levels.shape[1]):
+                level = np.uint32(levels[row, j])
+                product[own] *= counts[level, own] - 1 + prior[level]
+        member[row] = new = _pick(product, lanes, uniforms[row] * _sum_in_lanes(product, lanes))
+        if new != own:
+            for change in (-1, 1):
+                c = new if change > 0 else own
+                if c >= 0:
+                    for j in range(levels.shape[1]):
+                        level = np.uint32(levels[row, j])
+                        counts[level, c] += change
+                        smoothed[level, c] = counts[level, c] + prior[level]
+                    sizes[c] += change
+                    base[c] = _seat_factor(sizes[c], each, beta)
+                    base_without[c] = _seat_factor(sizes[c] - 1, each, beta)
 
 
 @kernel

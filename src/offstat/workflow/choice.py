@@ -1,4 +1,4 @@
-"""The answer of `choose_release` on microdata: the table of candidates and the confidential report."""
+"""The answer of `choose_release` on microdata, and its confidential report."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ TIE = 0.005
 
 
 def best_of(trials: Sequence[Trial]) -> Trial | None:
-    """The safe candidate with the least distance; among ties, the fewest blanks, then least risk."""
+    """The safe candidate of least distance; among ties, of fewest blanks, then least risk."""
     safe = [
         (t, t.utility.distance, t.exposure.correct)
         for t in trials
@@ -103,7 +103,7 @@ class Choice(Result):
     def finding(self) -> str:
         records = len(self.before.risk)
         if self.best is None or self.best.exposure is None:
-            return f"None of the {counted(len(self.trials), 'candidate')} is safe, so nothing is released."
+            return "No candidate is safe, so nothing is released."
         after = self.best.exposure.correct
         text = (
             f"The most useful safe candidate is “{self.best.name}”. An intruder who knows "
@@ -114,7 +114,8 @@ class Choice(Result):
         if self.if_kept_known is not None:
             text += (
                 f" That takes {listing(self.scene.roles.kept)} to be unknown; an intruder who knew "
-                f"them too would get {number(self.if_kept_known)} ({percent(self.if_kept_known / records)})."
+                f"them too would get {number(self.if_kept_known)} "
+                f"({percent(self.if_kept_known / records)})."
             )
         return text
 
@@ -144,7 +145,7 @@ class Choice(Result):
     def page(self) -> Page:
         survey, exposures = self.scene.intruder.survey, self._exposures()
         risks = {when: exposure.risk for when, exposure in exposures.items()}
-        levels = [
+        levels: list[Part] = [
             "The levels whose records carry the most risk:",
             riskiest_levels(survey, self.before.risk),
         ]
@@ -198,6 +199,8 @@ class Choice(Result):
             return _faults(trial)
         if trial is self.best:
             return "Chosen."
+        if trial.is_estimated:
+            return "Safe, but less useful even before its blanks, which the distance leaves out."
         if (
             trial.utility
             and self.best

@@ -25,7 +25,7 @@ from offstat.release.screening import MOST_VALUES, refuse_identifying
 from offstat.workflow.choice import Choice, best_of
 from offstat.workflow.job import Candidate, Estimand, Limits, parse
 from offstat.workflow.ladder import ladder
-from offstat.workflow.trials import Roles, Scene, climb, try_given
+from offstat.workflow.trials import Roles, Scene, try_given, try_ladder
 from offstat.workflow.trottini import NormalChoice, choose_by_posteriors
 from offstat.workflow.utility import Yardstick
 
@@ -114,6 +114,7 @@ def choose_release(
     )
     original = original.with_design(weight=weight, strata=strata)
     given = _candidates(candidates, original)
+    original = replace(original, table=original.table.compacted([*roles.keys, *roles.kept]))
     survey = read_survey(original, keys=roles.keys, weight=weight, population=population)
     if survey.records < policy.least_group:
         raise InputError(
@@ -130,11 +131,10 @@ def choose_release(
         original, roles, policy, intruder, yardstick, key, int(rng.integers(2**63)), Pool(workers)
     )
     if given:
-        outcomes = pool.map(try_given, given.items(), shared=scene)
+        trials = pool.map(try_given, given.items(), shared=scene)
     else:
         free = {name: column for name, column in survey.columns.items() if name != strata}
-        outcomes = pool.map(climb, ladder(survey.table, free), shared=scene)
-    trials = [trial for outcome in outcomes for trial in outcome]
+        trials = try_ladder(scene, ladder(survey.table, free), pool)
     best, if_kept_known = best_of(trials), None
     if best is not None and best.release is not None and roles.kept:
         announce("Estimating the risk if the kept columns are known")
@@ -212,7 +212,7 @@ def _screen(table: Table, roles: Roles, given: Mapping[str, Candidate | Release]
         if isinstance(candidate, Release):
             treated.update(candidate.named)
         else:
-            treated.update(step.get("column") for step in candidate.steps)
+            treated.update(step.get("column", "") for step in candidate.steps)
     homes = None if roles.household is None else table.groups(roles.household).codes
     refuse_identifying(table, [name for name in roles.kept if name not in treated], homes)
 

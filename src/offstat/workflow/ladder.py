@@ -61,8 +61,7 @@ def is_quantity(table: Table, name: str, column: Categories) -> bool:
     pairs, gaps = counts[1:] + counts[:-1], np.abs(np.diff(counts))
     beyond_chance = np.maximum(gaps - np.sqrt(pairs), 0)
     return bool(
-        column.values.dtype.kind == "f"
-        and np.any(column.values % 1)
+        (column.values.dtype.kind == "f" and np.any(column.values % 1))
         or np.median(counts) < 3
         or beyond_chance.sum() < 0.2 * pairs.sum()
     )

@@ -114,7 +114,8 @@ def _require_estimands_published(job: Job) -> None:
         for name in require_names("by", parse(estimand, Estimand, "an [[estimand]]").by):
             if name not in published:
                 raise InputError(
-                    f"An estimand uses {name!r}, which is not published. Check its spelling, or add it to keep."
+                    f"An estimand uses {name!r}, which is not published. "
+                    "Check its spelling, or add it to keep."
                 )
 
 

@@ -12,7 +12,9 @@ from offstat.io.numerals import Mark
 from offstat.io.table import Table
 from offstat.release.screening import identifying
 
-_KEY_WORDS = "age|sex|gender|female|region|state|district|marital|race|ethnic|education|occupation|birth|citizen"
+_KEY_WORDS = (
+    "age|sex|gender|female|region|state|district|marital|race|ethnic|educ|occup|birth|citizen"
+)
 _LIKELY_KEY = re.compile(rf"(?<![a-z])({_KEY_WORDS})", re.IGNORECASE)
 _LIKELY_WEIGHT = re.compile(r"weight|wgt|^(w|wt|pw)$", re.IGNORECASE)
 

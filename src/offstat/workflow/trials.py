@@ -14,13 +14,15 @@ from offstat.core.progress import announce
 from offstat.core.secrecy import Secret
 from offstat.protect.averaging import average_weights
 from offstat.protect.risk.intruder import Exposure, Intruder
-from offstat.release.leaks import LeakError
+from offstat.release.leaks import Leak, LeakError
 from offstat.release.release import Release
 from offstat.release.screening import refuse_identifying
 from offstat.release.steps import Suppression
 from offstat.workflow.job import STEPS, Candidate, Limits
 from offstat.workflow.ladder import Rungs
 from offstat.workflow.utility import Utility, Yardstick
+
+CLEAR_LOSS = 1.25
 
 
 class Roles(NamedTuple):
@@ -63,28 +65,45 @@ class Trial:
     smallest_group: float = math.nan
     blanks: float = math.nan
     remedy: str = ""
+    is_estimated: bool = False
+    """Whether the utility is that of the recoding alone, which already loses."""
     release: Release | None = None
 
 
 def climb(scene: Scene, rungs: Rungs) -> list[Trial]:
-    """Raise k until the limits are met. Only that rung's utility is worth the time to score."""
+    """Raise k until the limits are met."""
     trials = []
     for candidate in rungs.candidates(scene.limits.least_group, len(scene.original.table)):
         trial = _judge(scene, candidate.name, candidate.steps)
-        trials.append(
-            _with_utility(scene, trial) if not trial.faults else replace(trial, release=None)
-        )
+        trials.append(replace(trial, release=None) if trial.faults else trial)
         if not trial.faults.keys() & {"correct", "claims"}:
             break
     return trials
 
 
-def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> list[Trial]:
+def try_ladder(scene: Scene, ladder: Sequence[Rungs], pool: Pool) -> list[Trial]:
+    """Climb each recoding, and score the utility of its first safe rung."""
+    trials, best = list[Trial](), math.inf
+    for rungs, climbed in zip(ladder, pool.map(climb, ladder, shared=scene), strict=True):
+        *lower, top = climbed
+        if not top.faults and best < math.inf:
+            # Blanks only add variance, so bands that lose badly by themselves need no imputation.
+            alone = _with_utility(scene, replace(top, release=build(scene, rungs.steps))).utility
+            if alone is not None and -alone.pdu > CLEAR_LOSS * best:
+                top = replace(top, utility=alone, is_estimated=True, release=None)
+        top = _with_utility(scene, top)
+        if top.utility is not None:
+            best = min(best, top.utility.distance)
+        trials += [*lower, top]
+    return trials
+
+
+def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:
     """Score a user's candidate in full, safe or not."""
     name, candidate = given
     trial = _judge(scene, name, candidate if isinstance(candidate, Release) else candidate.steps)
     trial = _with_utility(scene, trial)
-    return [replace(trial, release=None) if trial.faults else trial]
+    return replace(trial, release=None) if trial.faults else trial
 
 
 def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str] = ()) -> Release:
@@ -179,7 +198,7 @@ def _cleared(
 def _cleared_by_locks(
     scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None, *, average: bool
 ) -> tuple[Release, list[str]]:
-    weight, locked, seen = scene.original.design.weight, list[str](), []
+    weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
     while True:
         try:
             return _tested(scene, release), locked

@@ -123,7 +123,7 @@ def choose_by_posteriors(table: Table, limits: object) -> NormalChoice:
     frame["risk_region"] = [risk_region(*row) for row in harms.tolist()]
     high = (thresholds.sek, thresholds.pdu)
     frame["utility_region"] = [
-        utility_region(*row, *high) for row in frame[["sek", "pdu"]].to_numpy().tolist()
+        utility_region(sek, pdu, *high) for sek, pdu in frame[["sek", "pdu"]].to_numpy().tolist()
     ]
     frame["safe"] = frame["risk_region"] == "D"
     best = frame[frame["safe"]].sort_values(["distance", "iek"], kind="stable").index[:1]

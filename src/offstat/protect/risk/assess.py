@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from offstat.protect.frequencies import diversity
 from offstat.protect.risk.result import DEFAULT_METHOD, RiskAssessment
 from offstat.protect.risk.survey import Estimate, Settings, Survey, read_survey
 from offstat.release.inputs import DataLike
+
+Estimator: TypeAlias = Callable[[Survey, Settings], Estimate]
 
 METHODS = {
     DEFAULT_METHOD: "latent.latent_class",
@@ -109,8 +112,6 @@ def assess_risk(
         return assessment(_estimator(method)(survey, settings))
 
 
-def _estimator(method: str) -> Callable[[Survey, Settings], Estimate]:
+def _estimator(method: str) -> Estimator:
     module, name = METHODS[method].split(".")
-    estimator: Callable[[Survey, Settings], Estimate]
-    estimator = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    return estimator
+    return cast(Estimator, getattr(importlib.import_module(f"{__package__}.{module}"), name))

@@ -108,7 +108,6 @@ class Intruder:
             return Exposure(0.0, 0.0, 0, 0.0, risk)
         cells = find_cells(side_by_side([key.truth for key in keys]))
         rows = find_cells(side_by_side([key.shown[intact] for key in keys]))
-        strata = [key.matrix_of[intact] for key in keys]
         masses, home = self._masses(keys, rows.codes), cells.of_record[intact]
         inside, outside = _matches(cells, rows, home, masses, None)
         plain = informed = _chances(inside, outside)
@@ -116,7 +115,7 @@ class Intruder:
             inside, outside = self._informed(release, keys, cells, rows, home, masses)
             informed = _chances(inside, outside)
         risk[intact] = plain.mean(axis=0)[rows.of_record]
-        belief = informed.mean(axis=0)[rows.of_record] * self._unchanged(keys, rows, strata)
+        belief = informed.mean(axis=0)[rows.of_record] * self._unchanged(keys, rows, intact)
         totals = informed @ rows.size
         correct, error = float(risk.sum()), 0.0
         bound = max(float(totals.mean()), correct)
@@ -208,13 +207,11 @@ class Intruder:
             masses[:, i] = cell_masses(levels, draw.by_class, profiles)
         return masses
 
-    def _unchanged(
-        self, keys: Sequence[_Key], rows: Cells, strata: Sequence[Ints]
-    ) -> Floats | float:
+    def _unchanged(self, keys: Sequence[_Key], rows: Cells, intact: Flags) -> Floats | float:
         """The intruder's chance that PRAM left a record's keys alone, given what is published."""
         if all(key.matrices is None for key in keys):
             return 1.0
-        width = len(keys)
+        width, strata = len(keys), [key.matrix_of[intact] for key in keys]
         kinds = find_cells(np.hstack([rows.codes[rows.of_record], side_by_side(strata)]))
         draws = [draw for chain in self.chains for draw in chain] or [self._independence()]
         blocks = [

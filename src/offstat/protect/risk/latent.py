@@ -110,7 +110,7 @@ def latent_class(survey: Survey, settings: Settings) -> Estimate:
 
 def model_error(fraction: float) -> Floats:
     """The empirical allowance at a sampling fraction. It vanishes in a census."""
-    sparse = np.clip(math.log2(0.01 / fraction), 0, 1)
+    sparse = min(max(math.log2(0.01 / fraction), 0), 1)
     return (MODEL_ERROR + sparse * (SPARSE_MODEL_ERROR - MODEL_ERROR)) * min(2 - 2 * fraction, 1)
 
 

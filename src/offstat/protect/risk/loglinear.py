@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def _rank(bias: float) -> float:
     return bias if bias > -CRITICAL else -bias
 
 
-def _fit(observed: Floats, terms: list[tuple[int, ...]], start: Floats) -> Floats:
+def _fit(observed: Floats, terms: Sequence[tuple[int, ...]], start: Floats) -> Floats:
     """Iterative proportional fitting."""
     others = [tuple(set(range(observed.ndim)) - set(term)) for term in terms]
     targets = [observed.sum(axis=axes, keepdims=True) for axes in others]

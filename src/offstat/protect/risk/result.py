@@ -105,7 +105,7 @@ class RiskAssessment(Result):
             f"Of {counted(len(self.records), 'record')}, {uniques['estimate']:,.0f} are unique in "
             f"the file and about {tau1['estimate']:,.0f} in the population (95% interval "
             f"{tau1['lower']:,.0f} to {tau1['upper']:,.0f}). An intruder who knows "
-            f"{listing(self.survey.columns)} can expect {number(right['estimate'])} right matches."
+            f"{listing(self.survey.columns)} can expect {number(right.to_numpy()[0])} right matches."
         )
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
@@ -116,7 +116,11 @@ class RiskAssessment(Result):
         other = "records whose matches have under two different values of this column"
         summary["meaning"] = [MEANINGS.get(name, other) for name in summary.index]
         risk = self.records["risk"].to_numpy()
-        drivers = [driver_chart(self.survey), _LEVELS, riskiest_levels(self.survey, risk)]
+        drivers: list[Part] = [
+            driver_chart(self.survey),
+            _LEVELS,
+            riskiest_levels(self.survey, risk),
+        ]
         return Page(
             title="Re-identification risk",
             finding=self.finding(),

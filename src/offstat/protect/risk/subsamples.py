@@ -107,7 +107,7 @@ def _trials(cell: Ints, rng: Generator) -> Floats:
         size = round(fraction * cell.size)
         part = np.bincount(rng.choice(cell, size, replace=False), minlength=whole.size)
         stayed = (np.count_nonzero(whole[part == 1] == 1) + 0.5) / (np.count_nonzero(part == 1) + 1)
-        trials.append([size / cell.size, urns.fitted_theta(size, np.count_nonzero(part)), stayed])
+        trials.append([size / cell.size, urns.fitted_theta(size, int(np.sum(part > 0))), stayed])
     return np.array(trials)
 
 

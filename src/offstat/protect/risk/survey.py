@@ -112,7 +112,7 @@ def read_survey(
     keys = require_names("keys", keys)
     if len(keys) > MOST_KEYS:
         raise InputError(f"At most {MOST_KEYS} keys can be used. Keep those an intruder may know.")
-    allowed = [Recoding, MeanWeights, RoundedWeights]
+    allowed = (Recoding, MeanWeights, RoundedWeights)
     release = as_input(data, columns=[*keys, weight], allows=allowed)
     table = release.table.spelt_as(name for name in others if name is not None)
     weight, count = weight or release.design.weight, len(table)

@@ -52,7 +52,7 @@ def mixture_prior(survey: Survey, settings: Settings) -> Estimate:
 def samuels(survey: Survey, settings: Settings) -> Estimate:
     """Samuels's urn (6), with theta and M set to give the sample's cells and uniques on average."""
     n, cells = survey.records, len(survey.cells.size)
-    uniques = max(np.count_nonzero(survey.cells.size == 1), 1)
+    uniques = max(int(np.sum(survey.cells.size == 1)), 1)
 
     def excess(log_total: float) -> float:
         total = math.exp(log_total)

@@ -1,6 +1,11 @@
 """Records of changes that stop a survey weight from undoing the other steps."""
 
+import numpy as np
+
+from offstat.core.arrays import Flags
 from offstat.core.errors import listing
+from offstat.io.codebook import Blank
+from offstat.io.table import Table
 from offstat.release.steps.base import ColumnStep
 
 
@@ -20,6 +25,13 @@ class MeanWeights(ColumnStep, frozen=True, kw_only=True, tag="mean_weights"):
     def names(self) -> tuple[str, ...]:
         return (self.column, *self.keys)
 
+    def rows(self, table: Table) -> Flags:
+        """The records whose weight is averaged."""
+        averaged = np.full(len(table), self.everywhere)
+        for key in self.hides:
+            averaged |= table.categories(key).is_blank(Blank.SUPPRESSED)
+        return averaged
+
     def describe(self) -> str:
         rows = "rows" if self.everywhere else "the affected rows"
         what = "its adjustment to the design weight" if self.adjustment_only else "it"
@@ -29,7 +41,7 @@ class MeanWeights(ColumnStep, frozen=True, kw_only=True, tag="mean_weights"):
         )
 
     def advice(self) -> str:
-        return f"Use {self.column} as the weight. Its total for each published row of keys is kept."
+        return f"Use {self.column} as the weight. Its total is kept."
 
 
 class RoundedWeights(ColumnStep, frozen=True, kw_only=True, tag="rounded_weights"):
