@@ -1,4 +1,4 @@
-"""Accuracy of the risk estimators on 60 samples of two known populations. About 5 minutes."""
+"""Accuracy of the risk estimators on 60 samples of two known populations. About 4 minutes."""
 
 import pandas as pd
 from common import population, shared_folder, show

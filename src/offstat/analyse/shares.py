@@ -99,13 +99,14 @@ def estimate_shares(
     """Estimate several tables, each given as its columns and their classes, in one imputation."""
     table, design = release.table, release.design
     weights = table.weights(design.weight)
-    strata = None if design.strata is None else table.categories(design.strata).codes
+    clustering = design.clustering if cluster is None else None  # its effects cover the strata too
+    strata = table.categories(design.strata).codes if design.strata and not clustering else None
     clusters = None if cluster is None else table.groups(cluster).codes
     names = dict.fromkeys(name for classes in tables for name in classes)
     columns = {name: Column.of(release, name) for name in names}
     plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
     sample = Sample.of(weights, strata, clusters)
-    task = _Task(plans, sample, design.clustering if cluster is None else None, None, 1)
+    task = _Task(plans, sample, clustering, None, 1)
     incomplete = [plan for plan in plans if plan.blank.size]
     if not incomplete:
         return _pooled(task, [_run_chain(task, rng)])
@@ -166,9 +167,8 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
         within = within + (effect - 1) * unit * np.maximum(binomial, 0)
         unit = np.minimum(unit * effect, within / np.maximum(binomial, 1e-300))
     else:
-        within = within * effect
-        np.divide(within, binomial * effect, out=unit, where=binomial > 1e-12)
-        unit *= effect
+        np.divide(within, binomial, out=unit, where=binomial > 1e-12)
+        within, unit = within * effect, unit * effect
     variance = within + _division_variance(axes, published @ plan.unmix, sample.unit_variance)
     imputed = np.maximum(imputed @ plan.spread, 0)
     if plan.blank.size:

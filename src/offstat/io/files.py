@@ -159,8 +159,11 @@ def _declare(table: Table, name: str, codes: Sequence[str | float], blank: Blank
     table = table.with_column(name, column.blanked(declared[column.codes], blank))
     rest = table.categories(name)
     texts = rest.value_levels
-    if not rest.is_numeric and texts and numerals.possible_marks(texts) == ["."]:
-        table = table.with_column(name, table.quantities(name))
+    marks = numerals.possible_marks(texts) if texts and not rest.is_numeric else []
+    if len(marks) == 1 or (
+        marks and not numerals.depends_on_mark(texts)
+    ):  # only the codes were text
+        table = table.with_column(name, typed(TextColumn(rest.codes, rest.levels), marks[0]))
     return table
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
@@ -11,17 +11,21 @@ from offstat.core.arrays import Codes, Floats
 from offstat.io.categories import Categories
 from offstat.stats.design import Sample, identity
 
+Effect: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
+
 MOST_LEVELS = 1000
 
 
 class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How much the unpublished clusters multiply variances.
+    """How much the design multiplies the variances that the weights alone would give.
 
-    `effects` is by column, and `size` is the effect on a column that is constant within clusters.
+    `effects` is by column, for the strata and the unpublished clusters together. `unstratified`
+    is for the clusters alone, and `size` is that effect on a column constant within clusters.
     """
 
     size: Annotated[float, msgspec.Meta(ge=1)]
-    effects: dict[str, Annotated[float, msgspec.Meta(ge=0)]]
+    effects: dict[str, Effect]
+    unstratified: dict[str, Effect]
 
     def effect(self, shares: Mapping[str, Floats]) -> float:
         """The effect on a table of these columns, given each one's one-way shares.
@@ -29,18 +33,19 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         An effect says how often two members of a cluster agree on the column. They share a cell
         only if they agree on every column, which is taken to happen independently.
         """
+        if len(shares) == 1:
+            return self.effects.get(next(iter(shares)), self.size)
         if self.size <= 1:
             return 1.0
         agree = by_chance = 1.0
         for name, column in shares.items():
-            correlation = (self.effects.get(name, self.size) - 1) / (self.size - 1)
+            correlation = (self.unstratified.get(name, self.size) - 1) / (self.size - 1)
             chance = float(np.square(column).sum())
             agree *= max(chance + correlation * (1 - chance), 0)
             by_chance *= chance
         if math.isclose(by_chance, 1):
             return 1.0
-        effect = 1 + (self.size - 1) * (agree - by_chance) / (1 - by_chance)
-        return effect if len(shares) == 1 else max(effect, 1.0)
+        return 1 + (self.size - 1) * max(agree - by_chance, 0) / (1 - by_chance)
 
 
 class Design(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -59,13 +64,16 @@ class Design(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 def measure_clustering(
     columns: Mapping[str, Categories], weights: Floats, strata: Codes | None, clusters: Codes
 ) -> Clustering:
-    """Compare each column's variances with and without the clusters."""
-    with_clusters, without = Sample.of(weights, strata, clusters), Sample.of(weights, strata)
-    effects = {}
+    """Compare each column's variances under the design with those under the weights alone."""
+    designs = [Sample.of(weights), Sample.of(weights, None, clusters)]
+    designs += [] if strata is None else [Sample.of(weights, strata, clusters)]
+    effects, unstratified = {}, {}
     for name, column in columns.items():
-        if column.size <= MOST_LEVELS:
+        if 1 < np.count_nonzero(column.counts) <= MOST_LEVELS:
             cell, spread = column.codes.astype(np.int64), identity(column.size)
-            full, plain = (s.shares(cell, spread)[1].sum() for s in (with_clusters, without))
-            effects[name] = round(float(full / plain), 2) if plain > 1e-9 / len(cell) else 1.0
+            plain, *others = (float(design.shares(cell, spread)[1].sum()) for design in designs)
+            unstratified[name], effects[name] = (round(others[i] / plain, 2) for i in (0, -1))
     size = np.square(np.bincount(clusters, weights)).sum() / np.square(weights).sum()
-    return Clustering(size=max(round(float(size), 2), 1.0), effects=effects)
+    return Clustering(
+        size=max(round(float(size), 2), 1.0), effects=effects, unstratified=unstratified
+    )

@@ -76,14 +76,15 @@ def _advice(contents: Contents) -> list[Part]:
     design = contents.design
     points = list(dict.fromkeys(step.advice() for step in contents.mechanism if step.changes))
     if design.weight:
-        points.append(f"The survey weight is {design.weight}. tabulate uses it without being told.")
+        points.append(f"Weight by the column {design.weight}, as tabulate does without being told.")
     if design.strata:
         points.append(f"The sample is stratified by {design.strata}.")
     if design.clustering:
         effects = [f"{name} {effect:g}" for name, effect in design.clustering.effects.items()]
         points.append(
             "Households or clusters are not shown. tabulate allows for them; in other programs, "
-            f"multiply a variance by its column's design effect: {listing(effects, 50)}."
+            f"multiply a variance from the weights alone by "
+            f"its column's design effect: {listing(effects, 50)}."
         )
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])

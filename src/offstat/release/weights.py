@@ -35,5 +35,5 @@ def rounded(weights: Floats) -> Floats:
             band, held = band + 1, 0
         band_of_step[step], held, left = band, held + size, left - size
     bands = band_of_step[steps]
-    means: Floats = np.bincount(bands, weights) / np.maximum(np.bincount(bands), 1)
-    return means[bands]
+    means = np.bincount(bands, weights) / np.maximum(np.bincount(bands), 1)
+    return np.take(means, bands)

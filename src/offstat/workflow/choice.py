@@ -70,7 +70,7 @@ class Choice(Result):
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
-        """By name: risk in records, utility, the paper's regions, and the verdict with its reason."""
+        """By name: risk in records, utility, the paper's regions, the verdict and its reason."""
         return pd.DataFrame([self._row(trial) for trial in self.trials]).set_index("name")
 
     @cached_property

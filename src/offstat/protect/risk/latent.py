@@ -111,7 +111,8 @@ def latent_class(survey: Survey, settings: Settings) -> Estimate:
 def model_error(fraction: float) -> Floats:
     """The empirical allowance at a sampling fraction. It vanishes in a census."""
     sparse = min(max(math.log2(0.01 / fraction), 0), 1)
-    return (MODEL_ERROR + sparse * (SPARSE_MODEL_ERROR - MODEL_ERROR)) * min(2 - 2 * fraction, 1)
+    error: Floats = MODEL_ERROR + sparse * (SPARSE_MODEL_ERROR - MODEL_ERROR)
+    return error * min(2 - 2 * fraction, 1.0)
 
 
 def _run_chain(task: _Task, rng: Generator) -> _Chain:

@@ -98,14 +98,13 @@ class RiskAssessment(Result):
 
     def finding(self) -> str:
         summary = self.summary()
-        uniques, tau1, right = (
-            summary.loc[name] for name in ("sample_uniques", "tau1", TOTALS[-1])
-        )
+        uniques, tau1, _, right = summary["estimate"].iloc[:4]
+        lower, upper = (summary[end]["tau1"] for end in ("lower", "upper"))
         return (
-            f"Of {counted(len(self.records), 'record')}, {uniques['estimate']:,.0f} are unique in "
-            f"the file and about {tau1['estimate']:,.0f} in the population (95% interval "
-            f"{tau1['lower']:,.0f} to {tau1['upper']:,.0f}). An intruder who knows "
-            f"{listing(self.survey.columns)} can expect {number(right.to_numpy()[0])} right matches."
+            f"Of {counted(len(self.records), 'record')}, {uniques:,.0f} are unique in "
+            f"the file and about {tau1:,.0f} in the population (95% interval "
+            f"{lower:,.0f} to {upper:,.0f}). An intruder who knows "
+            f"{listing(self.survey.columns)} can expect {number(right)} right matches."
         )
 
     def frames(self) -> Mapping[str, pd.DataFrame]:

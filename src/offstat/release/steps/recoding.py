@@ -26,8 +26,8 @@ class Recoding(ColumnStep, frozen=True, kw_only=True):
 
     def advice(self) -> str:
         return (
-            f"Tables of {self.column} as it is coded need no correction. For a class that "
-            "divides one of its codes, give tabulate the cuts or groups: the interval widens."
+            f"The recoding of {self.column} biases no table of its codes. For a class that "
+            "divides one of them, give tabulate the cuts or groups: the interval widens."
         )
 
 

@@ -1,0 +1,98 @@
+"""What is timed. A case is a call from Python or a whole command, with its peer's arguments."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+import offstat
+
+CPS = "data/risk/cps_population.csv.gz"
+CPS5 = ["age", "sex", "race", "marital", "education"]
+CPS8 = [*CPS5, "occupation", "industry", "birth_country"]
+POPULATION = 299_285
+LIMITS = "[limits]\ncorrect = 0.01\nclaims = 0.001\n"
+
+
+@dataclass(frozen=True)
+class Case:
+    """`prepare(shared, scratch)` returns a function to call, or the arguments of a command."""
+
+    name: str
+    prepare: Callable
+    peer: tuple[str, ...] = ()
+    is_large: bool = False
+
+
+def on_cps(function, rows, keys, **options):
+    def prepare(shared, scratch):
+        frame = pd.read_csv(shared / CPS, nrows=rows)
+        return functools.partial(getattr(offstat, function), frame, keys=keys, **options)
+
+    return prepare
+
+
+def sdcmicro(task, rows, keys):
+    return ("peers/uniqueness.R", CPS, task, ",".join(keys), f"n={rows}")
+
+
+def tabulate_suppressed(shared, scratch):
+    release = on_cps("suppress", 14_964, CPS5)(shared, scratch)()
+    return functools.partial(offstat.tabulate, release, by=["age", "marital"])
+
+
+def publish(scratch, frame, job):
+    offstat.write_table(frame, scratch / "survey.csv", force=True)
+    (scratch / "job.toml").write_text(f"data = 'survey.csv'\n{job}\n{LIMITS}")
+    return ["publish", "job.toml", "--out", "out", "--force"]
+
+
+def publish_cps(shared, scratch):
+    frame = pd.read_csv(shared / CPS, nrows=14_964)
+    return publish(scratch, frame, f"keys = {CPS5}\npopulation = {POPULATION}")
+
+
+def publish_generated(records):
+    keys = ["age", "sex", "region", "marital", "education", "occupation", "birth_country"]
+    job = (
+        f"keys = {[*keys, 'household_size']}\nkeep = ['tenure', 'health']\n"
+        "weight = 'weight'\nhousehold = 'household'"
+    )
+    return lambda _, scratch: publish(
+        scratch, offstat.generate_survey(records=records, seed=11), job
+    )
+
+
+CASES = [
+    Case(
+        "key_frequencies, 100,000 x 8",
+        on_cps("key_frequencies", 100_000, CPS8),
+        sdcmicro("freq", 100_000, CPS8),
+    ),
+    Case(
+        "individual risk, 100,000 x 8",
+        on_cps("assess_risk", 100_000, CPS8, population=POPULATION, method="individual"),
+        sdcmicro("risk", 100_000, CPS8),
+    ),
+    Case(
+        "special_uniques, 100,000 x 8",
+        on_cps("special_uniques", 100_000, CPS8),
+        sdcmicro("suda", 100_000, CPS8),
+    ),
+    *(
+        Case(
+            f"suppress {method}, 10,000 x 5",
+            on_cps("suppress", 10_000, CPS5, method=method),
+            sdcmicro("kanon", 10_000, CPS5),
+        )
+        for method in ("pooled", "source", "wildcard")
+    ),
+    Case("assess_risk, 14,964 x 5", on_cps("assess_risk", 14_964, CPS5, population=POPULATION)),
+    Case("tabulate after suppression, 14,964", tabulate_suppressed),
+    Case("offstat --help", lambda *_: ["--help"]),
+    Case("offstat demo", lambda *_: ["demo", "--out", "out", "--force"]),
+    Case("offstat publish, 14,964 x 5", publish_cps, sdcmicro("kanon", 14_964, CPS5)),
+    Case("offstat publish, 100,000 x 8", publish_generated(100_000), is_large=True),
+    Case("offstat publish, 1,000,000 x 8", publish_generated(1_000_000), is_large=True),
+]

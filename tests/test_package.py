@@ -1,0 +1,26 @@
+import ast
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import offstat
+
+
+def test_every_public_name_loads_and_is_in_the_stub():
+    stub = ast.parse(Path(offstat.__file__).with_suffix(".pyi").read_text())
+    listed = {n.names[0].name: n.module for n in stub.body if isinstance(n, ast.ImportFrom)}
+    assert listed == {name: getattr(offstat, name).__module__ for name in offstat.__all__}
+
+
+def test_no_public_name_is_a_subpackage():
+    assert not {module.name for module in pkgutil.iter_modules(offstat.__path__)} & {
+        *offstat.__all__
+    }
+
+
+def test_help_imports_no_numerical_library():
+    code = "import sys; from offstat.cli.main import main; main(['--help']); print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "publish" in run.stdout
+    assert not {"numpy", "pandas", "numba"} & set(run.stdout.split())
