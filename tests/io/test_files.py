@@ -81,6 +81,8 @@ def test_a_key_in_two_letter_cases_asks_for_the_option(read):
         ("a,b\n", "no records"),
         ("a,b\n,\n", "no records"),
         ("a,a\n1,2\n", "Two columns"),
+        (CLEAN + "Total,,105,2196.5\n", "a total or a note"),
+        (CLEAN + "Source: labour survey,,,\n", "a total or a note"),
         (CLEAN + "01003,DE\n", "Line 5"),
         (CLEAN + "01003,DE,1,2,3\n", "Line 5"),
         (CLEAN + '"01003,DE,1,2\n', "quote"),

@@ -180,14 +180,13 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
 
 
 def _chain_error(task: _Task, chains: Sequence[Sequence[_Tally]]) -> float:
-    """The root mean square, over the cells of the worst table."""
-    worst = 0.0
+    """The root mean square over all the cells."""
+    squares = []
     for table, tallies in zip(_pooled(task, chains), zip(*chains, strict=True), strict=True):
         error = between_chain_error(np.stack([tally.shares for tally in tallies]))
         live = table.variance > 1e-20
-        if live.any():
-            worst = max(worst, math.sqrt(np.mean(error[live] ** 2 / table.variance[live])))
-    return worst
+        squares += list(error[live] ** 2 / table.variance[live])
+    return math.sqrt(np.mean(squares or 0.0))
 
 
 def _margins(axes: Sequence[Axis], share: Floats) -> dict[str, Floats]:

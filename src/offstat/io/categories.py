@@ -1,5 +1,6 @@
 """A column as category codes, in which each kind of blank is a level of its own."""
 
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -19,7 +20,7 @@ def spell(value: object) -> str:
     if isinstance(value, float | np.floating):
         number = float(value)
         return str(int(number)) if number.is_integer() and abs(number) < 1e15 else repr(number)
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,8 @@ def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.In
     distinct = [text for text in dict.fromkeys(texts) if text not in _REASONS]
     if values.dtype == object and len(distinct) == len(texts):
         values = values.infer_objects()
-    if values.dtype == object or len(distinct) < len(texts):
+    respelt = values.dtype == "str" and texts != values.tolist()
+    if values.dtype == object or len(distinct) < len(texts) or respelt:
         values = pd.Index(sorted(distinct), dtype="str")
         place = {text: code for code, text in enumerate(values)}
         place |= {text: -1 - reason for text, reason in _REASONS.items()}

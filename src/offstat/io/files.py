@@ -24,6 +24,7 @@ TableLike: TypeAlias = pd.DataFrame | Table | PathLike
 Case: TypeAlias = Literal["fold", "keep"]
 BlankCodes: TypeAlias = Mapping[str, Sequence[str | float]]
 
+_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"}
 _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".sav", ".dta", ".sas7bdat", ".parquet", ".zip"}
 
 
@@ -122,9 +123,24 @@ def _read_file(path: Path, encoding: str, decimal: Mark | None) -> Table:
         require_choice("decimal mark", decimal, numerals.MARKS)
     layout = delimited.find_layout(path, encoding)
     columns = delimited.read_columns(path, layout, encoding)
+    _refuse_footer(path, list(columns.values()))
     marks = _decimal_marks(columns, layout.separator, decimal)
     table = Table.from_categories({name: typed(columns[name], marks[name]) for name in columns})
     return replace(table, origins=(path.resolve(),))
+
+
+def _refuse_footer(path: Path, columns: Sequence[TextColumn]) -> None:
+    """A row of totals or a note, padded to the table's width, would pass for a record."""
+    if not columns or len(columns[0].codes) < 2:
+        return
+    last = [column.texts[column.codes[-1]] for column in columns]
+    filled = [place for place, text in enumerate(last) if text]
+    codes, text = columns[filled[0]].codes, last[filled[0]]
+    is_note = len(last) > 2 and filled == [0] and (":" in text or len(text.split()) > 3)
+    if (is_note or text.casefold().rstrip(":") in _TOTALS) and np.sum(codes == codes[-1]) == 1:
+        raise InputError(
+            f"The last row of {path.name} is a total or a note, not a record. Remove it."
+        )
 
 
 def _decimal_marks(

@@ -1,7 +1,7 @@
 """Trying one candidate: build it, score its risk, mend or refuse its leaks, score its utility."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from offstat.workflow.ladder import Rungs
 from offstat.workflow.utility import Utility, Yardstick
 
 CLEAR_LOSS = 1.25
+MOST_RECORDS_AT_ONCE = 250_000
+"""A larger file's recodings are tried one at a time, to save memory."""
 
 
 class Roles(NamedTuple):
@@ -84,7 +86,10 @@ def climb(scene: Scene, rungs: Rungs) -> list[Trial]:
 def try_ladder(scene: Scene, ladder: Sequence[Rungs], pool: Pool) -> list[Trial]:
     """Climb each recoding, and score the utility of its first safe rung."""
     trials, best = list[Trial](), math.inf
-    for rungs, climbed in zip(ladder, pool.map(climb, ladder, shared=scene), strict=True):
+    climbs: Iterable[list[Trial]] = (climb(scene, rungs) for rungs in ladder)
+    if len(scene.original.table) <= MOST_RECORDS_AT_ONCE:
+        climbs = pool.map(climb, ladder, shared=scene)
+    for rungs, climbed in zip(ladder, climbs, strict=True):
         *lower, top = climbed
         if not top.faults and best < math.inf:
             # Blanks only add variance, so bands that lose badly by themselves need no imputation.
