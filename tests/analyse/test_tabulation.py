@@ -118,6 +118,33 @@ def test_rare_ages_fall_in_the_class_that_has_room_for_them(sample, keys):
     assert found.to_numpy() == pytest.approx(estimates(sample, ["age"], cuts=cuts).to_numpy())
 
 
+def test_rare_levels_beyond_the_listed_ones_have_room(secret):
+    data = pd.DataFrame({"age": np.repeat(np.r_[20:50, 60:80], [30] * 30 + [5] * 20)})
+    found = estimates(offstat.pram(data, column="age", secret=secret), ["age"], cuts={"age": [60]})
+    assert found["lower"].iloc[1] < 0.1 < found["upper"].iloc[1]
+
+
+def test_a_level_that_is_rare_only_in_one_stratum_is_not_lost(sample, secret):
+    release = offstat.pram(sample, column="age", strata="region", keep=0.9, secret=secret)
+    found, truth = (
+        estimates(data, ["age"], cuts={"age": [18, 65, 80]}) for data in (release, sample)
+    )
+    assert (np.abs(found["estimate"] - truth["estimate"]) < 2 * found["sd"]).all()
+
+
+def test_withheld_counts_leave_room_for_a_level_that_is_not_visible():
+    data = pd.DataFrame({"b": [0] * 900 + list(range(1, 101)), "c": ["u"] * 900 + ["v"] * 100})
+    found = estimates(offstat.suppress(data, keys=["b"], linked={"b": ["c"]}), ["c"]).loc["u"]
+    assert found["lower"] < 0.9 < found["upper"]
+
+
+def test_groups_that_divide_a_top_code_get_a_wide_interval():
+    release = offstat.recode(pd.DataFrame({"x": np.repeat(range(6), 100)}), column="x", top=3)
+    found = estimates(release, ["x"], groups={"x": {"low": [0, 1, 2, 3], "high": [4, 5]}})
+    assert found["estimate"].tolist() == pytest.approx([2 / 3, 1 / 3])
+    assert (found["sd"] > 0.1).all()
+
+
 def test_a_top_code_is_shown_as_one(sample):
     assert (
         estimates(offstat.recode(sample, column="age", top=80), ["age"]).index[-1] == "80 or more"

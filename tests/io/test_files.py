@@ -80,6 +80,8 @@ def test_a_key_in_two_letter_cases_asks_for_the_option(read):
         ("", "no records"),
         ("a,b\n", "no records"),
         ("a,b\n,\n", "no records"),
+        ("a,,,d\n1,2,3,4\n5,6,7,8\n", "unnamed"),
+        ("a,b\nr1,2,3\nr2,6,7\n", "unnamed"),
         ("a,a\n1,2\n", "Two columns"),
         (CLEAN + "Total,,105,2196.5\n", "a total or a note"),
         (CLEAN + "Source: labour survey,,,\n", "a total or a note"),
@@ -115,6 +117,11 @@ def test_text_survives_a_file_and_no_spreadsheet_runs_it(tmp_path_factory, texts
         "=text": texts,
     }
     assert not pd.read_csv(path)["'=text"].str.match("[=+@-]").any()
+
+
+def test_declaring_a_blank_merges_no_codes(read):
+    table = read("nace,x\n10.1,a\n10.10,a\n99,a\n", not_answered={"nace": 99})
+    assert table.frame["nace"].nunique() == 2
 
 
 def test_an_input_is_never_replaced(read, tmp_path):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import offstat
 from offstat import InputError
 from offstat.io.folders import FILES_PROPERTY, new_folder, require_free
 
@@ -34,6 +35,19 @@ def test_force_spares_inputs_and_other_files(out):
     with pytest.raises(InputError, match="did not write"):
         write(out, "second")
     assert (out / "a.csv").read_text() == "first"
+
+
+def test_force_replaces_only_the_same_kind_of_output(sample, out):
+    with pytest.raises(InputError, match="another kind"):
+        offstat.recode(sample, column="age", width=5).save(out, force=True)
+
+
+def test_nothing_confidential_goes_inside_a_release(sample, tmp_path):
+    offstat.recode(sample, column="age", width=5).save(tmp_path / "public")
+    with pytest.raises(InputError, match="is public"):
+        write(tmp_path / "public" / "risk", "confidential")
+    with pytest.raises(InputError, match="is public"):
+        offstat.write_table(sample, tmp_path / "public" / "all.csv")
 
 
 def test_a_failure_keeps_the_earlier_output(out):

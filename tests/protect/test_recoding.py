@@ -31,6 +31,12 @@ def test_bands_are_closed_on_the_left():
     assert recoded(pd.DataFrame({"x": [0.3, -0.05]}), width=0.1) == ["[0.3, 0.4)", "[-0.1, 0)"]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "category"])
+def test_other_types_of_number_are_banded_alike(dtype):
+    data = pd.DataFrame({"x": [0.9, None, 0.7]})
+    assert recoded(data.astype(dtype), width=0.1) == ["[0.9, 1)", "[0.7, 0.8)"]
+
+
 def test_bands_after_a_top_code_stay_open():
     assert recoded(offstat.recode(AGES, column="x", top=83), width=10)[-2:] == ["[80, inf)"] * 2
 

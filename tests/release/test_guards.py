@@ -81,6 +81,52 @@ def test_a_weight_that_marks_households_is_rounded(survey, household):
     assert np.abs(release.data["weight"] / survey["weight"] - 1).max() < 0.1
 
 
+@pytest.mark.parametrize("cuts", [[16, 25, 35, 45, 55, 65], [40]])
+def test_a_weight_that_only_narrows_a_key_down_is_refused(sample, keys, cuts):
+    oversampling = np.where(sample["person"] % 3, 1, 2.1)
+    release = offstat.suppress(
+        sample.assign(w=(20 + np.digitize(sample["age"], cuts)) * oversampling, plain=oversampling),
+        keys=keys,
+    )
+    with pytest.raises(UnsafeError, match="of age hidden by suppression"):
+        release.cleared_for_public(weight="w")
+    assert release.cleared_for_public(weight="plain").design.weight == "plain"
+
+
+def test_a_weight_that_splits_one_band_is_refused(people):
+    release = offstat.recode(people.assign(w=20 + (people["age"] >= 18)), column="age", width=5)
+    with pytest.raises(UnsafeError, match="hidden by recoding"):
+        release.cleared_for_public(weight="w")
+
+
+@pytest.mark.filterwarnings("ignore::offstat.OffstatWarning")
+def test_a_key_of_another_set_is_tested_too(survey, keys):
+    release = offstat.suppress(survey, keys=[keys, ["stratum", "tenure"]], importance=["age"])
+    with pytest.raises(UnsafeError, match="stratum restores"):
+        release.cleared_for_public()
+
+
+@pytest.mark.filterwarnings("ignore::offstat.OffstatWarning")
+def test_a_step_does_not_excuse_numbers_of_people_or_households(survey):
+    survey["pooled"] = survey.groupby("household")["income"].transform("sum")
+    for release in (
+        offstat.recode(survey, column="person", bottom=0),
+        offstat.recode(survey, column="pooled", top=90_000),
+        offstat.suppress(survey, keys=["household"]),
+        offstat.suppress(survey, keys=["person"], k=1),
+    ):
+        with pytest.raises(UnsafeError, match="each mark out"):
+            release.cleared_for_public()
+    assert offstat.recode(survey, column="income", top=90_000).cleared_for_public().named == [
+        "income"
+    ]
+
+
+def test_household_amounts_are_found_without_household_numbers(extras):
+    with pytest.raises(UnsafeError, match="large_rent"):
+        offstat.recode(extras, column="age", width=5).cleared_for_public(columns=["large_rent"])
+
+
 def test_a_method_refuses_a_step_that_it_cannot_allow_for(sample, keys):
     with pytest.raises(offstat.InputError, match="went through suppression"):
         offstat.assess_risk(offstat.suppress(sample, keys=keys), keys=keys, population=10**5)

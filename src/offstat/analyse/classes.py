@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from offstat.analyse.columns import Column, recoded
+from offstat.analyse.columns import Column
 from offstat.core.arrays import Floats
 from offstat.core.errors import InputError
 from offstat.io.categories import spell
 from offstat.io.codebook import BLANKS, Blank
-from offstat.release.steps import Bands, Groups, TailCodes
-from offstat.release.steps.recoding import band_edges, band_label
+from offstat.release.steps import Bands, Groups, Recoding, TailCodes
+from offstat.release.steps.recoding import band_label
 from offstat.stats.design import identity
 
 LEAST_SPREAD, MOST_SPREAD = 0.01, 0.5
@@ -65,7 +65,7 @@ class Axis:
         spread = np.broadcast_to(1 / (pieces[:, None] / 2 + 1), shares.shape).copy()
         if not (self.column.recodings and isinstance(self.column.recodings[-1], Bands)):
             return spread
-        lower, upper = _extents(self.column)
+        lower, upper = self.column.extents
         closed = np.flatnonzero(np.isfinite(upper - lower))
         density = np.log(
             (np.maximum(shares[closed], 0) + one_record / 2).T / (upper - lower)[closed]
@@ -101,7 +101,7 @@ def _labels(column: Column) -> list[Any]:
     published = column.published
     own: dict[str, Any] = dict(zip(published.value_levels, published.values.tolist(), strict=True))
     own |= {blank.value: blank.label for blank in Blank}
-    if not (published.is_numeric and len(published.values)):
+    if not published.is_numeric:
         return [own.get(level, level) for level in column.levels]
     labels = [
         own[level] if level in own else pd.to_numeric([level]).item() for level in column.levels
@@ -118,27 +118,9 @@ def _labels(column: Column) -> list[Any]:
     return labels
 
 
-def _extents(column: Column) -> tuple[Floats, Floats]:
-    """The numbers that each level stands for, closed on the left. A plain value has no width."""
-    values = [level for level in column.levels if level not in BLANKS]
-    if column.recodings and isinstance(column.recodings[-1], Bands):
-        lower, upper = np.array([band_edges(level) for level in values]).reshape(-1, 2).T
-        return lower, upper
-    if not column.published.is_numeric or any(isinstance(s, Groups) for s in column.recodings):
-        raise InputError(f"Column {column.name!r} is not published as numbers. Use groups.")
-    lower, upper = (np.array(values, np.float64) for _ in range(2))
-    for step in column.recodings:
-        if isinstance(step, TailCodes) and step.top is not None:
-            upper[lower >= step.top], lower[lower >= step.top] = np.inf, step.top
-        if isinstance(step, TailCodes) and step.bottom is not None:
-            low = upper <= step.bottom
-            lower[low], upper[low] = -np.inf, np.nextafter(step.bottom, np.inf)
-    return lower, upper
-
-
 def _by_cuts(column: Column, cuts: Cuts, count: int) -> tuple[sparse.csr_array, Floats]:
     """The levels' parts, and which classes have room for a level that is not listed."""
-    lower, upper = _extents(column)
+    lower, upper = column.extents
     ends = np.array([-np.inf, *cuts.points, np.inf])
     first = np.searchsorted(ends, lower, side="right") - 1
     pieces = np.maximum(np.searchsorted(ends, upper) - first, 1)
@@ -149,16 +131,19 @@ def _by_cuts(column: Column, cuts: Cuts, count: int) -> tuple[sparse.csr_array, 
     part = np.divide(
         stop - start, width, out=1 / pieces[level], where=(width > 0) & (width < np.inf)
     )
-    room = np.ones(ends.size - 1)
-    if column.listed is not None and count:
-        finite = np.concatenate([lower, upper])[np.isfinite(np.concatenate([lower, upper]))]
-        low, high = (0 if finite.min() >= 0 else finite.min() - 1), finite.max() + 2
-        stop = np.where((width == 0) & (lower == np.round(lower)).all(), start + 1, stop)
-        taken = (np.clip(stop, low, high) - np.clip(start, low, high)) * column.listed[level]
-        room *= np.bincount(place, taken, room.size) < np.diff(np.clip(ends, low, high)) * (
-            1 - 1e-9
-        )
-    return sparse.csr_array((part, (level, place)), shape=(count, room.size)), room
+    parts = sparse.csr_array((part, (level, place)), shape=(count, ends.size - 1))
+    return parts, _room(column, ends)
+
+
+def _room(column: Column, ends: Floats) -> Floats:
+    """Whether each class has a stretch that no listed level covers."""
+    lower, upper = (side[column.listed[: side.size]] for side in column.extents)
+    if (lower == np.round(lower)).all():  # a whole number covers the stretch up to the next
+        upper = np.maximum(upper, lower + 1)
+    floor = 0 if lower.min(initial=0) >= 0 else -np.inf  # with none negative, none is expected
+    gaps = np.stack([np.append(floor, upper), np.append(lower, np.inf)])[:, :, None]
+    overlap = np.minimum(gaps[1], ends[1:]) > np.maximum(gaps[0], ends[:-1])
+    return np.asarray(overlap.any(axis=0), np.float64)
 
 
 def _by_members(
@@ -166,14 +151,8 @@ def _by_members(
 ) -> tuple[sparse.csr_array, Floats]:
     members = [level for levels in classes.groups.values() for level in levels]
     place = np.repeat(np.arange(len(classes.groups)), [len(x) for x in classes.groups.values()])
-    last = column.recodings[-1] if column.recodings else None
-    declared = None
-    if isinstance(last, Groups) and last.other is None:
-        declared = {level for levels in last.groups.values() for level in levels}
-    if classes.exhaustive:
-        members = recoded(members, column.recodings)
-    elif last is not None and declared is not None and declared == set(members):
-        members = recoded(members, [last])
+    for step in column.recodings if classes.exhaustive else _divided(column, members):
+        members = step.of_levels(members)
     level = pd.Index(values, dtype="str").get_indexer(pd.Index(members))
     found = level >= 0
     held = np.bincount(level[found], minlength=len(values))
@@ -182,9 +161,17 @@ def _by_members(
             f"The groups of {column.name!r} leave out some of its levels. List all the published "
             "levels, or all those that its recoding merged."
         )
-    listed = (
-        np.zeros(len(values), np.bool_) if column.listed is None else column.listed[: len(values)]
-    )
+    listed = column.listed[: len(values)]
     room = np.bincount(place, ~np.append(listed, False)[level], len(classes.groups)) > 0
     entries = (1 / held[level[found]], (level[found], place[found]))
     return sparse.csr_array(entries, shape=(len(values), room.size)), room.astype(np.float64)
+
+
+def _divided(column: Column, members: Sequence[str]) -> Sequence[Recoding]:
+    """The last recoding, if the members are levels from before it rather than published ones."""
+    last = column.recodings[-1] if column.recodings else None
+    if isinstance(last, Groups):
+        declared = {level for levels in last.groups.values() for level in levels}
+        are_published = set(members) <= {*last.groups, last.other}
+        return [last] if declared <= set(members) and not are_published else []
+    return [last] if isinstance(last, TailCodes) else []

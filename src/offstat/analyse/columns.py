@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from offstat.core.arrays import Codes, Flags, Ints
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.codebook import BLANKS, Blank
 from offstat.io.table import Table
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups, Pram, Recoding, Step, Suppression
+from offstat.release.steps import Bands, Groups, Pram, Recoding, Step, Suppression, TailCodes
 from offstat.release.steps.pram import is_invertible
 from offstat.release.steps.recoding import band_edges
 from offstat.stats.design import identity
@@ -32,7 +33,9 @@ class Column:
         How many suppressed values have each level. The last entry counts those whose level the
         mechanism does not list.
     listed
-        The levels that 10 records are known to hold. None if the counts were withheld.
+        The levels that the mechanism names, and which are therefore not rare.
+    is_withheld
+        Whether the counts are withheld, as they are when all blanks hide one level.
     unmix
         Undoes PRAM: row `offsets[record] + code` spreads a record over the true levels.
     """
@@ -43,7 +46,8 @@ class Column:
     recodings: Sequence[Recoding]
     codes: Codes
     pool: Ints
-    listed: Flags | None
+    listed: Flags
+    is_withheld: bool
     offsets: Ints | int
     unmix: sparse.csr_array
     is_randomised: bool
@@ -58,10 +62,9 @@ class Column:
         totals = _totals(name, history)
         named = [*(totals or ()), *(level for step in prams for level in step.levels)]
         visible = ~published.is_blank(Blank.SUPPRESSED)
-        has_rare = totals is not None and sum(totals.values()) < len(visible) - 0.5
+        has_rare = not visible.all() and sum((totals or {}).values()) < len(visible) - 0.5
         levels = _in_order(published, [*named, *[Blank.RARE.value] * has_rare], recodings)
         codes = pd.Index(levels).get_indexer(pd.Index(published.levels))[published.codes]
-        known = totals if totals is not None else named if visible.all() else None
         offsets, unmix = _unmixing(release.table, prams, levels)
         return cls(
             name=name,
@@ -70,11 +73,23 @@ class Column:
             recodings=recodings,
             codes=codes.astype(np.int32),
             pool=_pool(levels, codes, totals),
-            listed=None if known is None else pd.Index(levels).isin(list(known)),
+            listed=pd.Index(levels).isin(named if visible.all() else list(totals or ())),
+            is_withheld=totals is None,
             offsets=offsets,
             unmix=unmix,
             is_randomised=bool(prams),
         )
+
+    @cached_property
+    def extents(self) -> tuple[Floats, Floats]:
+        """The numbers that each level but the blanks stands for. A plain value has no width."""
+        values = [level for level in self.levels if level not in BLANKS]
+        if self.recodings and isinstance(self.recodings[-1], Bands):
+            lower, upper = np.array([band_edges(level) for level in values]).reshape(-1, 2).T
+            return lower, upper
+        if not self.published.is_numeric or any(isinstance(s, Groups) for s in self.recodings):
+            raise InputError(f"Column {self.name!r} is published as categories, not numbers.")
+        return coded_extents(np.array(values, np.float64), self.recodings)
 
     @property
     def has_blanks(self) -> bool:
@@ -82,12 +97,17 @@ class Column:
         return bool(self.pool.any())
 
 
-def recoded(levels: Sequence[str], recodings: Sequence[Recoding]) -> list[str]:
-    """What each of these levels would be published as."""
-    for step in recodings:
-        column = step.apply(Table.of(pd.DataFrame({step.column: list(levels)})).with_case_kept())
-        levels = [column.levels[code] for code in column.codes]
-    return list(levels)
+def coded_extents(values: Floats, steps: Sequence[Step]) -> tuple[Floats, Floats]:
+    """Each number's range, closed on the left: itself, unless it stands for a coded tail."""
+    lower, upper = values.copy(), values.copy()
+    for step in steps:
+        if isinstance(step, TailCodes) and step.top is not None:
+            high = lower >= step.top
+            lower[high], upper[high] = step.top, np.inf
+        if isinstance(step, TailCodes) and step.bottom is not None:
+            low = upper <= step.bottom
+            lower[low], upper[low] = -np.inf, np.nextafter(step.bottom, np.inf)
+    return lower, upper
 
 
 def _correctable_prams(release: Release, name: str, history: Sequence[Step]) -> list[Pram]:
@@ -115,14 +135,14 @@ def _correctable_prams(release: Release, name: str, history: Sequence[Step]) -> 
 
 def _totals(name: str, history: Sequence[Step]) -> dict[str, float] | None:
     """The counts from before suppression, carried through any later steps."""
-    first = next((i for i, step in enumerate(history) if isinstance(step, Suppression)), None)
-    step = None if first is None else history[first]
-    if first is None or not isinstance(step, Suppression) or name not in step.counts:
+    counts = [step.counts.get(name) if isinstance(step, Suppression) else None for step in history]
+    first = next((i for i, listed in enumerate(counts) if listed is not None), None)
+    if first is None:
         return None
-    totals = pd.Series(step.counts[name], dtype=np.float64)
+    totals = pd.Series(counts[first], dtype=np.float64)
     for step in history[first + 1 :]:
         if isinstance(step, Recoding) and len(totals):
-            totals = totals.groupby(recoded(list(totals.index), [step])).sum()
+            totals = totals.groupby(step.of_levels(list(totals.index))).sum()
         elif isinstance(step, Pram):
             # Blanks are imputed as if they too had been randomised, and then undone with the rest.
             levels = list(dict.fromkeys([*totals.index, *step.levels]))
@@ -140,7 +160,7 @@ def _in_order(published: Categories, named: list[str], recodings: Sequence[Recod
             values.sort(key=band_edges)
         elif isinstance(last, Groups):
             values.sort(key=[*last.groups, last.other].index)
-        elif published.is_numeric and len(published.values):
+        elif published.is_numeric:
             values.sort(key=float)
         elif not isinstance(published.values, pd.CategoricalIndex):
             values.sort()

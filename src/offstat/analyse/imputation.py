@@ -111,7 +111,7 @@ def _name_unlisted(column: Column, codes: Codes, rng: Generator) -> Codes:
     if not column.pool[-1]:
         return codes
     rows = np.flatnonzero(codes == len(column.levels))
-    if column.listed is None:  # the counts were withheld because all blanks hide the same level
+    if column.is_withheld:  # all blanks hide the same level, which may not be a visible one
         codes[rows] = rng.integers(len(column.levels))
         return codes
     # An unlisted level that is visible has room for a few more records. The rest stay unnamed.

@@ -106,6 +106,8 @@ def estimate_shares(
     columns = {name: Column.of(release, name) for name in names}
     plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
     sample = Sample.of(weights, strata, clusters)
+    if cluster is not None and len(sample.cluster_starts) < 3:
+        raise InputError(f"Column {cluster!r} has one cluster, which gives no variance.")
     task = _Task(plans, sample, clustering, None, 1)
     incomplete = [plan for plan in plans if plan.blank.size]
     if not incomplete:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from offstat.results import charts
 from offstat.results.display import percent
 from offstat.results.page import Page, Points, Section
 from offstat.results.posterior import estimates, tails
-from offstat.results.result import Result
+from offstat.results.result import Result, json_rows
 from offstat.stats.design import share_interval
 
 ALLOWS = (steps.Recoding, steps.Suppression, steps.Pram, steps.MeanWeights, steps.RoundedWeights)
@@ -74,6 +75,13 @@ class Tabulation(Result):
             f"{percent(estimate)} of the population "
             f"(95% interval {percent(lower)} to {percent(upper)})."
         )
+
+    def overview(self) -> pd.DataFrame:
+        table = self.table.set_index(self.by)
+        return table if table["imputed"].any() else self.summary()
+
+    def as_json(self) -> dict[str, Any]:
+        return {**super().as_json(), "summary": json_rows(self.table)}
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         return {"table": self.table}

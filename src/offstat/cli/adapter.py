@@ -21,7 +21,7 @@ from offstat.io.table import Table
 from offstat.release.package import package_of
 from offstat.release.release import Release
 from offstat.results.records import Records
-from offstat.results.result import Result
+from offstat.results.result import Result, with_index
 
 _PYTHON_ONLY = ("self", "executor", "sampling")
 
@@ -45,8 +45,9 @@ def as_command(name: str) -> Callable[..., None]:
     protects = hints["return"] is Release and bool(tables)
     saving = _parameters(Release.save)[1:] if protects else []
     writes = "out" in hints
-    shown = {p.name: p for p in (*own, *sampling, *_output(writes), *reversed(saving), *reading)}
-    shown |= {p.name: p for p in own}
+    shown: dict[str, _Parameter] = {}
+    for parameter in (*own, *sampling, *_output(writes), *saving, *reading):
+        shown.setdefault(parameter.name, parameter)  # a shared name keeps its first meaning
 
     def command(*positional: Any, **given: Any) -> None:
         given |= dict(zip(shown, positional, strict=False))
@@ -60,6 +61,8 @@ def as_command(name: str) -> Callable[..., None]:
         inputs = tuple(
             x.resolve() for key, x in arguments.items() if isinstance(x, Path) and key != "out"
         )
+        if out is not None and protects and out.suffix == ".csv":
+            raise InputError("A release is a folder with its mechanism. Give --out a folder.")
         if out is not None and out.suffix != ".csv":
             require_free(out, force=force, inputs=inputs)
         with terminal.showing_progress():
@@ -114,7 +117,7 @@ def _output(writes: bool) -> list[_Parameter]:
         return [as_json]
     return [
         _Parameter(
-            "out", Option(Path), "The folder to save in; for a plain table, also a .csv file."
+            "out", Option(Path), "The folder to save in, or a .csv file for just the table."
         ),
         _Parameter("force", Option(bool), "Replace an earlier output."),
         as_json,
@@ -126,7 +129,11 @@ def _declared(parameter: _Parameter) -> inspect.Parameter:
     name, option, text, default, positional = parameter
     required = default is inspect.Parameter.empty
     words = [text, option.hint] + [f"Default: {default}."] * bool(default and not required)
-    details = cyclopts.Parameter(help=" ".join(words).strip().replace("`", ""), show_default=False)
+    details = cyclopts.Parameter(
+        help=" ".join(words).strip().replace("`", ""),
+        show_default=False,
+        allow_leading_hyphen=bool(option.hint),
+    )
     return inspect.Parameter(
         name,
         inspect.Parameter.POSITIONAL_ONLY if positional else inspect.Parameter.KEYWORD_ONLY,
@@ -142,13 +149,19 @@ def _read(path: Path, options: dict[str, Any]) -> Table:
 
 
 def _save(
-    answer: object, out: Path, *, force: bool, inputs: tuple[Path, ...], secret: str | None
+    answer: Release | Result | pd.DataFrame,
+    out: Path,
+    *,
+    force: bool,
+    inputs: tuple[Path, ...],
+    secret: str | None,
 ) -> None:
     if isinstance(answer, Release):
         answer.save(out, force=force, secret=secret)
+    elif out.suffix == ".csv":
+        frame = with_index(answer.overview()) if isinstance(answer, Result) else answer
+        write_table(replace(Table.of(frame), origins=inputs), out, force=force)
     elif isinstance(answer, Result):
         answer.save(out, force=force)
-    elif isinstance(answer, pd.DataFrame) and out.suffix == ".csv":
-        write_table(replace(Table.of(answer), origins=inputs), out, force=force)
-    elif isinstance(answer, pd.DataFrame):
+    else:
         Records(origins=inputs, records=answer).save(out, force=force)

@@ -1,9 +1,10 @@
 """Checks of arguments, which may come from a job file as well as from Python."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,13 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a `value` that is not among `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise unknown(name, value, choices)
+
+
+def require_list(name: str, value: object) -> list[Any]:
+    """Return the items of a list, a tuple or an array."""
+    if not isinstance(value, Iterable) or isinstance(value, str | Mapping):
+        raise InputError(f"{name} must be a list, not {value!r}.")
+    return list(value)
 
 
 def require_names(name: str, value: object, *, least: int = 1) -> list[str]:

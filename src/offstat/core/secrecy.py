@@ -40,7 +40,7 @@ class Secret:
         """Draw `size` numbers in [0, 1), the same each time for the same purpose."""
         key = hashlib.sha256(self.text.encode()).digest()
         stream = hashlib.shake_256(key + purpose.encode()).digest(8 * size)
-        return (np.frombuffer(stream, dtype="<u8") >> 11).astype(np.float64) / 2.0**53
+        return np.asarray((np.frombuffer(stream, dtype="<u8") >> 11) / 2.0**53, np.float64)
 
     def seed(self, purpose: str) -> int:
         """A seed for a sampler whose draws need to be repeatable but are never published."""

@@ -35,6 +35,10 @@ class Categories:
     def of(cls, column: "pd.Series[Any]", reasons: NDArray[np.int8] | None = None) -> Self:
         """Encode a column. `reasons` holds, for each NA, its place in `BLANKS`."""
         codes, values = pd.factorize(column, sort=column.dtype != object)
+        if isinstance(values, pd.CategoricalIndex) and values.categories.dtype.kind in "iuf":
+            return cls.of(pd.Series(np.asarray(values)).convert_dtypes().reindex(codes), reasons)
+        if str(values.dtype).lower() == "float32":  # 0.7 must not become 0.69999
+            values = pd.Index(np.asarray(values, np.float32).astype(str).astype(np.float64))
         if not pd.api.types.is_numeric_dtype(values.dtype):
             codes, values = _merge_spellings(codes, values)
         if reasons is not None:

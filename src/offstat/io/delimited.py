@@ -17,6 +17,7 @@ import pandas as pd
 from offstat.core.arrays import Codes, Ints
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
+from offstat.io.numerals import possible_marks
 
 SEPARATORS = ",;\t|"
 ROWS_TO_LOOK_AT = 200
@@ -48,7 +49,21 @@ def find_layout(path: Path, encoding: str) -> Layout:
                 f"{path.name} is not {encoding} text. Save it as CSV, or set encoding."
             )
         options = [_fit(list(csv.reader(lines, delimiter=sep)), sep) for sep in SEPARATORS]
-    return max(options, key=lambda option: option[0])[1]
+    layout = max(options, key=lambda option: option[0])[1]
+    rows = list(csv.reader(lines, delimiter=layout.separator))[: layout.rows_above + 1]
+    if _is_short_header(*[[], [], *rows][-2:]):
+        raise InputError(
+            f"Row {layout.rows_above} of {path.name} looks like a header that leaves columns "
+            "unnamed. Give every column a name."
+        )
+    return layout
+
+
+def _is_short_header(above: list[str], header: list[str]) -> bool:
+    """Whether the supposed header is really the first record, under a header with gaps."""
+    names = sum(bool(cell.strip()) for cell in above)
+    has_numbers = any(possible_marks([cell.strip()]) for cell in header)
+    return names >= 2 and (has_numbers or names == len(above) == len(header) - 1 > 2)
 
 
 def _fit(rows: list[list[str]], separator: str) -> tuple[tuple[bool, int, int], Layout]:

@@ -73,7 +73,7 @@ def read_table(
         (Blank.NOT_ANSWERED, not_answered),
     ):
         for name, codes in (declared or {}).items():
-            table = _declare(table, table.find(name), codes, blank)
+            table = _declare(table, table.find(name), codes, blank, decimal)
     return table if case is None else _settle_case(table, case)
 
 
@@ -168,18 +168,17 @@ def _decimal_marks(
     return chosen
 
 
-def _declare(table: Table, name: str, codes: Sequence[str | float], blank: Blank) -> Table:
+def _declare(
+    table: Table, name: str, codes: Sequence[str | float], blank: Blank, decimal: Mark | None
+) -> Table:
     column = table.categories(name)
-    wanted = {spell(code) for code in ([codes] if isinstance(codes, str | int | float) else codes)}
+    wanted = {spell(code) for code in (codes if pd.api.types.is_list_like(codes) else [codes])}
     declared = np.array([level in wanted for level in column.levels])
     table = table.with_column(name, column.blanked(declared[column.codes], blank))
     rest = table.categories(name)
-    texts = rest.value_levels
-    marks = numerals.possible_marks(texts) if texts and not rest.is_numeric else []
-    if len(marks) == 1 or (
-        marks and not numerals.depends_on_mark(texts)
-    ):  # only the codes were text
-        table = table.with_column(name, typed(TextColumn(rest.codes, rest.levels), marks[0]))
+    texts = TextColumn(rest.codes, rest.levels)
+    if not rest.is_numeric and (mark := _decimal_marks({name: texts}, ";", decimal)[name]):
+        table = table.with_column(name, typed(texts, mark))  # only the codes were text
     return table
 
 

@@ -13,7 +13,7 @@ from offstat.core.errors import InputError
 FILES_PROPERTY = "offstat:files"
 """In a folder's descriptor: the files that offstat wrote, and so may replace."""
 DESCRIPTORS = ("datapackage.json", "summary.json")
-PUBLIC, CONFIDENTIAL = "public", "confidential"
+PUBLIC, CONFIDENTIAL, SECRET = "public", "confidential", "secret.txt"
 
 
 @contextmanager
@@ -23,6 +23,8 @@ def new_folder(
     """Yield an empty folder, which becomes `target` if the block ends without an error."""
     target, inputs = target.resolve(), tuple(inputs)
     require_free(target, force=force, inputs=inputs)
+    if private:
+        _require_outside_releases(target)
     with _draft(target) as draft:
         draft.mkdir(mode=0o700 if private else 0o777)
         yield draft
@@ -30,6 +32,8 @@ def new_folder(
             for file in draft.iterdir():
                 file.chmod(0o600)
         require_free(target, force=force, inputs=inputs)
+        if _kind(target) not in (None, _kind(draft)):
+            raise InputError(f"{target.name} holds another kind of output. Choose another folder.")
         aside = _aside(target)
         if target.exists():
             target.rename(aside)
@@ -45,6 +49,8 @@ def new_file(
     target = target.resolve()
     if target in inputs:
         raise InputError(f"{target.name} is an input, and is never replaced. Choose another name.")
+    if private:
+        _require_outside_releases(target)
     if target.exists() and not force:
         raise InputError(f"{target.name} exists. Choose another name, or use force to replace it.")
     with _draft(target) as draft:
@@ -76,6 +82,24 @@ def require_free(target: Path, *, force: bool, inputs: Iterable[Path] = ()) -> N
         raise InputError(
             f"{target.name} exists. Choose another folder, or use force to replace it."
         )
+
+
+def _require_outside_releases(target: Path) -> None:
+    for folder in target.parents:
+        if holds_release(folder):
+            raise InputError(f"{folder.name} is public, and this output is not. Put it elsewhere.")
+
+
+def holds_release(folder: Path) -> bool:
+    """Whether a folder has the descriptor of a release."""
+    descriptor = folder / DESCRIPTORS[0]
+    return descriptor.is_file() and b'"offstat:' in descriptor.read_bytes()
+
+
+def _kind(folder: Path) -> str | None:
+    """What tells one of our folders from another: a whole run, its secret, a release, a result."""
+    marks = (CONFIDENTIAL, PUBLIC, SECRET, *DESCRIPTORS)
+    return next((mark for mark in marks if (folder / mark).exists()), None)
 
 
 def _is_ours(folder: Path) -> bool:

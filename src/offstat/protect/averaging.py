@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from offstat.core.cells import find_cells, side_by_side
-from offstat.release.leaks import Leak, LeakError, find_leaks
+from offstat.release.leaks import Leak, LeakError, weight_leaks
 from offstat.release.release import Release
 from offstat.release.steps import MeanWeights, Suppression
 
@@ -30,10 +30,10 @@ def average_weights(
     # A mean hides a level only among rows that differ on it, which the pooled rule ensures.
     mixed = all(s.rule == "pooled" for s in release.mechanism if isinstance(s, Suppression))
     if not mixed or not set(step.hides) <= set(keys) or cells.size[cells.of_record[rows]].min() < 2:
-        raise LeakError(leaks)
+        raise LeakError(leaks, can_lock=False)
     if design_weight is not None:
         base = table.quantities(design_weight)
-        if still := find_leaks(design_weight, base, release.hidden, is_weight=True):
+        if still := weight_leaks(design_weight, base, release.hidden, table):
             raise LeakError(still)
     weights, shares = table.positives(weight), table.weights(design_weight)
     ratio = (cells.total(weights) / cells.total(shares))[cells.of_record]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Floats, Ints
-from offstat.core.checks import require_number, which_rows
+from offstat.core.checks import require_list, require_number, which_rows
 from offstat.core.errors import InputError
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.categories import Categories, spell
@@ -78,22 +78,25 @@ def pram(
     uniforms = Secret.of(secret).uniforms(f"pram {earlier} {column}", len(place))
     codes = np.where(before.has_value, place, -1 - before.reasons())
     rare_code = -1 - BLANKS.index(Blank.RARE)
+    if declared is None:
+        codes[before.has_value & (before.counts < LEAST_HOLDERS)[before.codes]] = rare_code
     transitions = []
     for number, name in enumerate(names):
         rows = np.flatnonzero((stratum == number) & ((codes >= 0) | (codes == rare_code)))
-        held = np.bincount(codes[rows][codes[rows] >= 0], minlength=len(named))
-        listed = np.flatnonzero((held >= LEAST_HOLDERS) | (declared is not None and not strata))
-        if chances is not None:
-            listed = np.arange(len(named))
-        row_of = np.append(np.full(len(named), listed.size), [listed.size] * len(BLANKS))
-        row_of[listed] = np.arange(listed.size)
-        source = row_of[codes[rows]]
-        has_rare = bool((source == listed.size).any())
-        labels = [named[code] for code in listed] + [Blank.RARE.value] * has_rare
+        listed = np.unique(codes[rows])
+        if chances is not None or (declared is not None and strata is None):
+            listed = np.union1d(listed, np.arange(len(named)))
+        listed = np.roll(listed, -int(rare_code in listed))  # the rare level goes last
+        labels = [named[code] if code >= 0 else Blank.RARE.value for code in listed]
         transition = _transition(column, name, labels, chances, stay, banned)
-        drawn = _draw(np.array(transition.matrix), source, uniforms[rows])
-        codes[rows] = np.append(listed, rare_code)[drawn]
+        source = pd.Index(listed).get_indexer(pd.Index(codes[rows]))
+        codes[rows] = listed[_draw(np.array(transition.matrix), source, uniforms[rows])]
         transitions.append(transition)
+    if stay < 1 and all(len(part.levels) < 2 for part in transitions):
+        raise InputError(
+            f"Column {column!r} has no two common levels to exchange. "
+            "Declare its levels, or use wider strata."
+        )
     after = Categories.with_blanks(codes, values)
     changed = before.has_value & (codes != place)
     step = Pram(column=column, strata=strata, transitions=tuple(transitions))
@@ -105,7 +108,7 @@ def _declared(
     before: Categories, column: str, matrix: Matrix | None, levels: Sequence[str] | None
 ) -> tuple[list[str] | None, Floats | None]:
     """The levels that the user made public, and their own matrix among them."""
-    declared = None if levels is None else [spell(level) for level in levels]
+    declared = None if levels is None else list(map(spell, require_list("levels", levels)))
     chances = None
     try:
         if isinstance(matrix, pd.DataFrame | Mapping):
@@ -141,7 +144,9 @@ def _values_of(column: Categories, levels: list[str]) -> "pd.Index[Any]":
 
 
 def _pairs(zeros: Sequence[Sequence[str]], levels: Sequence[str]) -> set[tuple[str, ...]]:
-    pairs = {tuple(map(spell, pair)) if isinstance(pair, Sequence) else () for pair in zeros}
+    pairs = {
+        tuple(map(spell, require_list("zeros", pair))) for pair in require_list("zeros", zeros)
+    }
     if any(len(pair) != 2 or pair[0] == pair[1] or not set(pair) <= set(levels) for pair in pairs):
         raise InputError("zeros must be pairs of two different levels of the column.")
     return pairs

@@ -15,7 +15,15 @@ from offstat.io.codebook import BLANKS
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Bands, Groups, Step, TailCodes
+from offstat.release.steps import (
+    LEAST_HOLDERS,
+    Bands,
+    Groups,
+    Recoding,
+    Step,
+    Suppression,
+    TailCodes,
+)
 from offstat.release.steps.recoding import GroupMap, read_groups, tidy
 
 Tail: TypeAlias = Literal["limit", "mean"]
@@ -86,6 +94,7 @@ def recode(
         step = _tail_codes(release, column, top, bottom, tail)
     before = (release.table.categories if groups is not None else release.table.quantities)(column)
     after = step.apply(release.table)
+    _require_counted_levels(release, step)
     table = release.table.with_column(column, after, relabel=not isinstance(step, TailCodes))
     merged = np.bincount(after.codes, 1 / before.counts[before.codes]) > 1.5
     return release.then(
@@ -100,6 +109,19 @@ def round_limit(near: float, taken: Floats, direction: int) -> float:
     while (tidy(np.array([limit])) == taken).any():
         limit, unit = limit + direction * unit / 2, unit / 10
     return float(tidy(np.array([limit]))[0])
+
+
+def _require_counted_levels(release: Release, step: Recoding) -> None:
+    """An earlier suppression may have blanked all of a level, which its counts still list."""
+    history = [earlier for earlier in release.mechanism if step.column in earlier.changes]
+    if history and isinstance(history[-1], Suppression):
+        try:
+            step.of_levels(list(history[-1].counts.get(step.column, ())))
+        except InputError:
+            raise InputError(
+                f"The recoding leaves out a level of {step.column!r} that is wholly suppressed. "
+                "Cover every original level, or recode before suppressing."
+            ) from None
 
 
 def _limit(

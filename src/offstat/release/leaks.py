@@ -4,13 +4,14 @@ A protection is undone when another column gives the hidden value away, as a wei
 region in a sample stratified by region.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from offstat.core.arrays import Codes, Flags
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.errors import UnsafeError, counted, listing
 from offstat.io.categories import Categories
@@ -24,6 +25,8 @@ COLUMN_SKILL, WEIGHT_SKILL = 0.8, 0.3
 describing the record, and is cheap to mend, so it is held to less."""
 LEAST_ERRORS = 8
 NEIGHBOURS = 20
+DEPENDENCE = 0.2
+"""How much less often weights may agree when a key differs, before they are taken to follow it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +34,9 @@ class Hidden:
     """What one step hid. It is confidential, lives only in memory, and serves the test.
 
     `truth` is the column before the step, and `where` flags the records whose value is hidden.
-    A recoding also gives `published`, the codes that replaced it. `peers` are columns that were
-    protected together with this one.
+    A recoding also gives `published`, the codes that replaced it. `partners` are the keys that
+    were suppressed together with this one. They are `peers` if every row of them is k-anonymous
+    by a plain count, and then need no test.
     """
 
     column: str
@@ -40,6 +44,7 @@ class Hidden:
     truth: Categories = field(repr=False)
     where: Flags = field(repr=False)
     published: Codes | None = field(default=None, repr=False)
+    partners: tuple[str, ...] = ()
     peers: tuple[str, ...] = ()
 
 
@@ -59,39 +64,49 @@ class Leak(NamedTuple):
 class LeakError(UnsafeError):
     """A published column would undo a protection."""
 
-    def __init__(self, leaks: Sequence[Leak]) -> None:
-        super().__init__(leaks)
-        self.leaks = tuple(leaks)
+    def __init__(self, leaks: Sequence[Leak], can_lock: bool = True) -> None:
+        super().__init__(leaks, can_lock)
+        self.leaks, self.can_lock = tuple(dict.fromkeys(leaks)), can_lock
 
     def __str__(self) -> str:
         sources = listing(dict.fromkeys(leak.source for leak in self.leaks))
-        return (
-            f"Column {listing(self.leaks, 3)}. Leave out {sources}, make it a key, "
-            "or lock the key that it restores."
-        )
+        lock = ", or lock what it restores" if self.can_lock else "; locking did not mend it"
+        return f"Column {listing(self.leaks, 3)}. Leave out {sources} or make it a key{lock}."
 
 
-def find_leaks(
-    name: str, source: Categories, hidden: Sequence[Hidden], *, is_weight: bool = False
-) -> list[Leak]:
+def find_leaks(name: str, source: Categories, hidden: Sequence[Hidden]) -> list[Leak]:
     """Test one column against all that the steps hid."""
-    targets = [h for h in hidden if name not in (h.column, *h.peers) and h.where.any()]
-    if not targets:
-        return []
-    visible = ~source.is_blank(Blank.SUPPRESSED)
-    clues = list(_clues(source))
-    skill = WEIGHT_SKILL if is_weight else COLUMN_SKILL
-    leaks = []
-    for target in targets:
-        found = np.logical_or.reduce([_guessed(clue, target, skill) for clue in clues])
-        if restored := np.count_nonzero(found & target.where & visible):
-            leaks.append(Leak(name, target.column, target.by, int(restored)))
+    return _leaks(name, source, hidden, lambda clue, h: _guessed(clue, h, COLUMN_SKILL, name))
+
+
+def weight_leaks(
+    name: str, source: Categories, hidden: Sequence[Hidden], table: Table
+) -> list[Leak]:
+    """The stricter test of a weight, which also fails if it only narrows a hidden value down.
+
+    A weight that is calibrated to age groups gives no age, but splits the rows that k counts.
+    """
+    before = {h.column: h.truth.codes for h in reversed(hidden)}
+    partners = {key for h in hidden for key in h.partners} - before.keys()
+    keys = before | {key: table.categories(key).codes for key in partners}
+
+    def found(clue: Codes, target: Hidden) -> Flags:
+        others = [codes for key, codes in keys.items() if key != target.column]
+        return _guessed(clue, target, WEIGHT_SKILL, name) | _follows(clue, target, others)
+
+    return _leaks(name, source, hidden, found)
+
+
+def _leaks(
+    name: str, source: Categories, hidden: Sequence[Hidden], found: Callable[[Codes, Hidden], Flags]
+) -> list[Leak]:
+    visible, leaks = ~source.is_blank(Blank.SUPPRESSED), []
+    for target in hidden:
+        if name not in (target.column, *target.peers) and (target.where & visible).any():
+            told = np.logical_or.reduce([found(clue, target) for clue in _clues(source)])
+            if restored := np.count_nonzero(told & target.where & visible):
+                leaks.append(Leak(name, target.column, target.by, int(restored)))
     return leaks
-
-
-def table_leaks(table: Table, names: Sequence[str], hidden: Sequence[Hidden]) -> list[Leak]:
-    """Test each of the named columns."""
-    return [leak for name in names for leak in find_leaks(name, table.categories(name), hidden)]
 
 
 def _clues(source: Categories) -> Iterator[Codes]:
@@ -103,7 +118,7 @@ def _clues(source: Categories) -> Iterator[Codes]:
         yield run.astype(np.int32)[source.codes]
 
 
-def _guessed(clue: Codes, hidden: Hidden, skill: float) -> Flags:
+def _guessed(clue: Codes, hidden: Hidden, skill: float, name: str) -> Flags:
     """The records whose true level follows from their clue."""
     truth, known = hidden.truth.codes, np.zeros_like(clue)
     if hidden.published is not None:
@@ -122,13 +137,39 @@ def _guessed(clue: Codes, hidden: Hidden, skill: float) -> Flags:
     blind_right = _leads(blind.codes[:, 0], with_level + 0.5, with_level)[blind.of_record]
     errors, blind_errors = (pairs.size[~ok & (with_value > 1)].sum() for ok in (right, blind_right))
     found = right & (blind_errors >= LEAST_ERRORS and errors <= (1 - skill) * blind_errors)
-    if hidden.by == "suppression":  # k-anonymity is a promise to each record, so one value counts
+    if hidden.by == "suppression" and name not in hidden.partners:
+        # k-anonymity is a promise to each record, so one telling value is enough.
         found |= (pairs.size == with_value) & (share ** (pairs.size - 1) < BY_CHANCE)
     guessed: Flags = found[pairs.of_record]
     return guessed
 
 
-def _leads(group: Codes, score: np.ndarray, size: np.ndarray) -> Flags:
+def _follows(clue: Codes, hidden: Hidden, others: Sequence[Codes]) -> Flags:
+    """The records in whose band the clue depends on the hidden level, given the other keys.
+
+    Among pairs of records alike on the other keys, it compares how often the clue agrees when the
+    level does and when it does not.
+    """
+    band = np.zeros_like(clue) if hidden.published is None else hidden.published
+    alike, level = find_cells(side_by_side([band, *others])).of_record, hidden.truth.codes
+
+    def by_band(*columns: Codes) -> tuple[Floats, Floats]:
+        """The pairs that agree on the columns, and how many of those are independent."""
+        cells = find_cells(side_by_side([band, alike, *columns]))
+        home, spare = cells.codes[:, 0], cells.size - 1.0
+        pairs, independent = (np.bincount(home, x) for x in (cells.size * spare / 2, spare))
+        return np.asarray(pairs, np.float64), np.asarray(independent, np.float64)
+
+    (every, _), (same_level, _), (same_clue, _) = by_band(), by_band(level), by_band(clue)
+    both, evidence = by_band(level, clue)
+    if_same = both / np.maximum(same_level, 1)
+    if_not = (same_clue - both) / np.maximum(every - same_level, 1)
+    noise = 3 / np.sqrt(np.maximum(np.minimum(evidence, if_same * (every - same_level)), 1))
+    follows: Flags = if_not < if_same * (1 - DEPENDENCE - noise)
+    return follows[band]
+
+
+def _leads(group: Codes, score: NDArray[np.floating], size: Floats | Ints) -> Flags:
     """Whether each entry's `score` is above the `size` of every other entry in its group."""
     order = np.lexsort((-size, group))
     first = np.r_[True, np.diff(group[order]) != 0]

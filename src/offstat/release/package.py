@@ -1,7 +1,6 @@
 """A release on disk: a Data Package (version 2) of `data.csv` and `datapackage.json`."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,11 +16,11 @@ from offstat.io import delimited
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank, Variable
 from offstat.io.files import typed
-from offstat.io.folders import FILES_PROPERTY
+from offstat.io.folders import FILES_PROPERTY, holds_release
 from offstat.io.table import Table
 from offstat.release.design import Design
-from offstat.release.steps import LEAST_HOLDERS, AnyStep, Bands, Groups, Recoding
-from offstat.release.steps.recoding import band_edges, in_order
+from offstat.release.steps import LEAST_HOLDERS, AnyStep
+from offstat.release.steps.recoding import in_order
 
 FORMAT = 1
 DATA, DESCRIPTOR, REPORT = "data.csv", "datapackage.json", "report.html"
@@ -40,10 +39,15 @@ class _Code(msgspec.Struct):
     label: str
 
 
-class _Field(msgspec.Struct, omit_defaults=True, rename={"labels": "offstat:labels"}):
+class _Field(
+    msgspec.Struct,
+    omit_defaults=True,
+    rename={"labels": "offstat:labels", "order": "offstat:order"},
+):
     name: str
     type: Literal["string", "integer", "number", "boolean"]
     title: str = ""
+    order: tuple[str, ...] = ()
     labels: dict[str, str] = {}
 
 
@@ -94,17 +98,16 @@ def write_package(folder: Path, contents: Contents, order: Ints) -> None:
         design=contents.design,
         mechanism=contents.mechanism,
     )
-    (folder / DESCRIPTOR).write_bytes(msgspec.json.format(msgspec.json.encode(descriptor)) + b"\n")
+    (folder / DESCRIPTOR).write_bytes(
+        msgspec.json.format(msgspec.json.encode(descriptor, enc_hook=str)) + b"\n"
+    )
 
 
 def package_of(path: Path) -> Path | None:
     """The release's folder, if `path` is that folder, its descriptor or its data file."""
     if path.is_dir():
         return path
-    descriptor = path.with_name(DESCRIPTOR)
-    if path.name in (DATA, DESCRIPTOR) and descriptor.is_file():
-        return path.parent if b'"offstat:' in descriptor.read_bytes() else None
-    return None
+    return path.parent if path.name in (DATA, DESCRIPTOR) and holds_release(path.parent) else None
 
 
 def read_package(folder: Path) -> Contents:
@@ -121,7 +124,7 @@ def read_package(folder: Path) -> Contents:
         if len(fields) != len(texts) or not named <= {field.name for field in fields}:
             raise ValueError
         columns = {
-            field.name: _restore(field, text, descriptor.mechanism)
+            field.name: _restore(field, text)
             for field, text in zip(fields, texts.values(), strict=True)
         }
     except ValueError:
@@ -160,7 +163,9 @@ def _field(name: str, column: Categories, variable: Variable) -> _Field:
         for level, count in zip(column.levels, column.counts, strict=True)
         if count >= LEAST_HOLDERS and level in variable.labels
     }
-    field = _Field(name, "string", variable.label, labels)
+    field = _Field(name, "string", variable.label, labels=labels)
+    if isinstance(column.values, pd.CategoricalIndex) and column.values.ordered:
+        field.order = tuple(column.value_levels)
     kind = column.values.dtype.kind
     if kind in "iu" and (np.abs(column.values.to_numpy(np.float64)) < 1e15).all():
         field.type = "integer"
@@ -169,18 +174,14 @@ def _field(name: str, column: Categories, variable: Variable) -> _Field:
     return field
 
 
-def _restore(field: _Field, text: delimited.TextColumn, mechanism: Sequence[AnyStep]) -> Categories:
+def _restore(field: _Field, text: delimited.TextColumn) -> Categories:
     """A column with the type and the order of levels that it had in memory."""
     column = typed(text, "." if field.type in ("integer", "number") else None)
     if field.type == "boolean":
         return replace(column, values=pd.Index([level == "True" for level in column.value_levels]))
-    last = [step for step in mechanism if isinstance(step, Recoding) and step.column == field.name]
-    if last and isinstance(last[-1], Bands):
-        labels = sorted(column.value_levels, key=band_edges)
-    elif last and isinstance(last[-1], Groups):
-        labels = sorted(column.value_levels, key=[*last[-1].groups, last[-1].other].index)
-    else:
+    if not field.order:
         return column
+    labels = sorted(column.value_levels, key=field.order.index)
     return column.mapped(pd.Index(labels).get_indexer(column.values), in_order(labels))
 
 

@@ -20,7 +20,7 @@ from offstat.io.table import Table
 from offstat.release import guide, leaks, package, screening, weights
 from offstat.release.design import Design, measure_clustering
 from offstat.release.leaks import Hidden, LeakError
-from offstat.release.steps import AnyStep, ColumnStep, MeanWeights, RoundedWeights, Suppression
+from offstat.release.steps import AnyStep, MeanWeights, RoundedWeights
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -76,7 +76,7 @@ class Release:
         """Name the columns that hold the survey weight and the stratum, if they are given."""
         design = self.design
         if weight is not None:
-            design = msgspec.structs.replace(design, weight=self.table.find(weight))
+            design = msgspec.structs.replace(design, weight=str(self.table.find(weight)))
             self.table.positives(self.table.find(weight))
         if strata is not None:
             design = msgspec.structs.replace(design, strata=self.table.find(strata))
@@ -106,8 +106,8 @@ class Release:
                     f"Refusing to publish the group numbers in {group!r}. Leave it out."
                 )
         homes = None if household is None else self.table.groups(find(household)).codes
-        exempt = {*self.cleared, *meant, release.design.weight, *self._protected()}
-        screening.refuse_identifying(self.table, [n for n in names if n not in exempt], homes)
+        unscreened = [n for n in names if n not in {*self.cleared, *meant, release.design.weight}]
+        screening.refuse_identifying(self.table, unscreened, homes, self.mechanism)
         release = release._tested(names, homes)
         if (units := cluster or household) is not None:
             release = release._with_clustering(names, self.table.groups(find(units)).codes)
@@ -174,16 +174,13 @@ class Release:
     def _repr_html_(self) -> str:
         return guide.guide(self.contents, confidential=True).framed()
 
-    def _protected(self) -> set[str]:
-        """Columns whose values a step has dealt with."""
-        steps = self.mechanism
-        keys = {key for step in steps if isinstance(step, Suppression) for key in step.keys}
-        return keys | {step.column for step in steps if isinstance(step, ColumnStep)}
-
     def _tested(self, names: Sequence[str], households: Codes | None) -> Self:
         """Test the columns against the steps, and round a weight that marks out households."""
         weight = self.design.weight
-        found = leaks.table_leaks(self.table, [n for n in names if n != weight], self.hidden)
+        others = [name for name in names if name != weight and self.hidden]
+        found = [
+            x for n in others for x in leaks.find_leaks(n, self.table.categories(n), self.hidden)
+        ]
         release = self
         if weight is not None:
             averaged = np.zeros(len(self.table), np.bool_)  # these say no more than their keys do
@@ -198,7 +195,7 @@ class Release:
             # Without household numbers, the groups that a weight marks may be cells of the keys.
             tested = (self if households is None else release).table.quantities(weight)
             tested = tested.blanked(averaged, Blank.SUPPRESSED)
-            found += leaks.find_leaks(weight, tested, self.hidden, is_weight=True)
+            found += leaks.weight_leaks(weight, tested, self.hidden, self.table)
         if found:
             raise LeakError(found)
         return release

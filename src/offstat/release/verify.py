@@ -133,7 +133,6 @@ def _fewest_matches(wanted: list[tuple[str, ...]], rows: Counter[tuple[str, ...]
 
 
 def _are_averaged(step: MeanWeights, columns: Columns) -> bool:
-    hides = [step.keys.index(key) for key in step.hides if key in step.keys]
     rows = set(zip(*(columns[name] for name in (*step.keys, step.column)), strict=True))
-    keys = [r[:-1] for r in rows if step.everywhere or any(r[i] == Blank.SUPPRESSED for i in hides)]
+    keys = [row[:-1] for row in rows if step.everywhere or Blank.SUPPRESSED in row]
     return len(keys) == len(set(keys))

@@ -5,9 +5,8 @@ import pandas as pd
 
 from offstat.core.arrays import Codes, Floats
 from offstat.io.categories import Categories
-from offstat.release.screening import FEW, count_holders
+from offstat.release.screening import FEW, LARGEST_HOUSEHOLD, count_holders
 
-LARGEST_HOUSEHOLD = 9
 MOST_MARKED = 0.05
 """The share of records in groups that a weight may mark out before it is rounded."""
 BAND_RATIO, LEAST_IN_BAND = 1.05, 30
@@ -36,4 +35,4 @@ def rounded(weights: Floats) -> Floats:
         band_of_step[step], held, left = band, held + size, left - size
     bands = band_of_step[steps]
     means = np.bincount(bands, weights) / np.maximum(np.bincount(bands), 1)
-    return np.take(means, bands)
+    return np.asarray(means[bands], np.float64)

@@ -62,7 +62,7 @@ class Result(ABC):
         """As `save`, with more text files by name."""
         with new_folder(folder, force=force, inputs=self.origins, private=True) as draft:
             for name, frame in {"summary": self.summary(), **self.frames()}.items():
-                write_table(_with_index(frame), draft / f"{name}.csv")
+                write_table(with_index(frame), draft / f"{name}.csv")
             for name, text in {"report.html": self.page().html(), **texts}.items():
                 (draft / name).write_text(text, encoding="utf-8")
             files = sorted(["summary.json", *(path.name for path in draft.iterdir())])
@@ -82,7 +82,10 @@ class Result(ABC):
 
 def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """A table's rows as JSON objects, in which a blank is null."""
-    text = _with_index(frame).to_json(orient="records", double_precision=15, date_format="iso")
+    plain = with_index(frame).astype(object)
+    text = plain.to_json(
+        orient="records", double_precision=15, date_format="iso", default_handler=str
+    )
     rows: list[dict[str, Any]] = json.loads(text)
     return rows
 
@@ -96,7 +99,7 @@ def write_page(page: Page, path: Path, *, force: bool, inputs: tuple[Path, ...])
         draft.write_text(page.html(), encoding="utf-8")
 
 
-def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+def with_index(frame: pd.DataFrame) -> pd.DataFrame:
     """A named index as columns, unless the columns already say the same."""
     names = [name for name in frame.index.names if name is not None and name not in frame]
     return frame.reset_index(names) if names else frame

@@ -87,7 +87,10 @@ class Choice(Result):
     def refusal(self) -> str | None:
         if self.best is not None:
             return None
-        broken = [f"[{trial.name}] {_faults(trial)}" for trial in self.trials]
+        names: dict[str, list[str]] = {}
+        for trial in self.trials:
+            names.setdefault(_faults(trial), []).append(trial.name)
+        broken = [f"[{'; '.join(same)}] {fault}" for fault, same in names.items()]
         return f"No candidate is safe, so nothing is released. {' '.join(broken)}"
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:

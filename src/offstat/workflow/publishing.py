@@ -18,7 +18,7 @@ from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.files import PathLike, read_table
-from offstat.io.folders import CONFIDENTIAL, PUBLIC, new_folder, require_free
+from offstat.io.folders import CONFIDENTIAL, PUBLIC, SECRET, new_folder, require_free
 from offstat.release.package import package_of
 from offstat.workflow.choice import Choice
 from offstat.workflow.choosing import choose_release
@@ -96,7 +96,7 @@ def run_job(
             f"{choice.refusal} The earlier run in {out.name} is left as it was.", choice
         )
     announce("Writing the release and the reports")
-    files = {"job.toml": text, "secret.txt": secret.text + "\n", "versions.json": _versions()}
+    files = {"job.toml": text, SECRET: secret.text + "\n", "versions.json": _versions()}
     with new_folder(out, force=force, inputs=inputs, private=False) as draft:
         if choice.release is not None:
             choice.release.save(draft / PUBLIC, secret=secret.text)

@@ -78,6 +78,8 @@ def init(
     force
         Replace an existing job file.
     """
+    if Path(out).suffix != ".toml":
+        raise InputError("A job file's name must end in .toml.")
     table = read_table(data, encoding=encoding or "utf-8-sig", decimal=decimal)
     names, target = list(table.frame.columns), Path(out)
     faults = {name: identifying(table.categories(name)) for name in names}

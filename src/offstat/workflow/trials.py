@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offstat.core.cells import find_cells, side_by_side
+from offstat.core.checks import require_names
 from offstat.core.errors import InputError, UnsafeError, counted, listing
 from offstat.core.parallel import Pool, checkpoint
 from offstat.core.progress import announce
@@ -122,11 +123,9 @@ def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str
         if step["step"] == "suppress":
             keys = arguments.setdefault("keys", scene.roles.keys)
             named = set(np.hstack(keys)) if keys and isinstance(keys, list) else set()
-            own = arguments.get("locked", [])
-            extra = [
-                key for key in (*locked, scene.roles.strata) if key in named and key not in own
-            ]
-            arguments["locked"] = [*([own] if isinstance(own, str) else own), *dict.fromkeys(extra)]
+            own = require_names("locked", arguments.get("locked"), least=0)
+            extra = [key for key in (*locked, scene.roles.strata) if key in named]
+            arguments["locked"] = list(dict.fromkeys([*own, *extra]))
         release = STEPS[step["step"]](release, **arguments)
     return release
 
@@ -218,25 +217,25 @@ def _cleared_by_locks(
                 return _tested(scene, mended), locked
             more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
             if steps is None or not more or any(leak.by != "suppression" for leak in rest):
-                raise LeakError(seen) from None
+                raise LeakError(seen, can_lock=steps is None) from None
             locked += more
         try:
             release = build(scene, steps, locked)
         except UnsafeError:
-            raise LeakError(seen) from None
+            raise LeakError(seen, can_lock=steps is None) from None
 
 
 def _tested(scene: Scene, release: Release) -> Release:
     roles, table = scene.roles, release.table
-    # A top code or PRAM does not excuse a kept column from the test that it would otherwise fail.
-    changed = {name for step in release.mechanism for name in step.changes}
+    # In a job, a step does not excuse a column that is no key from the test for kept ones.
+    touched = {name for step in release.mechanism for name in step.names}
     homes = None if roles.household is None else table.groups(roles.household).codes
     refuse_identifying(
-        table, sorted(changed - {*roles.keys, *roles.exact, release.design.weight}), homes
+        table, sorted(touched - {*roles.keys, *roles.exact, release.design.weight}), homes
     )
     return release.cleared_for_public(
-        columns=roles.kept,
-        exact=[*roles.exact, *roles.keys],
+        columns=[*roles.kept, *roles.keys],
+        exact=roles.exact,
         weight=scene.original.design.weight,
         strata=roles.strata,
         cluster=roles.cluster,

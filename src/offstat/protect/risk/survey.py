@@ -123,7 +123,7 @@ def read_survey(
                 f"The population ({population:,.0f}) is below the sample size ({count:,}). "
                 "Give the number of people that the sample was drawn from."
             )
-        weights = weights * (population / weights.sum())
+        weights = weights * (population / weights.sum()) if population > count else np.ones(count)
     elif weight is None and not optional:
         raise InputError("Risk depends on the population's size. Give weight or population.")
     elif weights.sum() < 1.05 * count and (weights != 1).any():

@@ -133,16 +133,19 @@ def suppressed(
         blank |= {name: blank[key] | blank.get(name, False) for name in columns}
     before |= {name: release.table.categories(name) for name in others}
 
+    counted = {name for s in release.mechanism if isinstance(s, Suppression) for name in s.counts}
     table, hidden, counts, made = release.table, [], {}, {}
     for name, column in before.items():
         new = blank[name] & ~column.is_blank(Blank.SUPPRESSED)
         made[name] = int(new.sum())
         if made[name]:
             table = table.with_column(name, column.blanked(new, Blank.SUPPRESSED))
-            hidden.append(Hidden(name, "suppression", column, new, peers=tuple(names)))
-            if Blank.SUPPRESSED not in column.blanks and np.ptp(column.codes[new]) > 0:
-                held = zip(column.levels, column.counts.tolist(), strict=True)
-                counts[name] = {level: count for level, count in held if count >= LEAST_HOLDERS}
+            sets = [keys for keys in key_sets if name in keys]
+            partners = tuple(key for key in names if sets and all(key in keys for keys in sets))
+            peers = partners if method == "pooled" else ()
+            hidden.append(Hidden(name, "suppression", column, new, None, partners, peers))
+            if name not in counted and np.ptp(column.codes[new]) > 0:
+                counts[name] = _listed_counts(column)
     step = Suppression(
         key_sets=key_sets,
         k=k,
@@ -153,6 +156,11 @@ def suppressed(
         counts=counts,
     )
     return release.then(step, table, *hidden)
+
+
+def _listed_counts(column: Categories) -> dict[str, int]:
+    held = zip(column.levels, column.counts.tolist(), strict=True)
+    return {level: n for level, n in held if n >= LEAST_HOLDERS and level != Blank.SUPPRESSED}
 
 
 def _blanks(

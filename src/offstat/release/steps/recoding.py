@@ -24,6 +24,11 @@ class Recoding(ColumnStep, frozen=True, kw_only=True):
         """The recoded column."""
         raise NotImplementedError
 
+    def of_levels(self, levels: Sequence[str]) -> list[str]:
+        """What each of these levels would be published as."""
+        column = self.apply(Table.of(pd.DataFrame({self.column: list(levels)})).with_case_kept())
+        return [column.levels[code] for code in column.codes]
+
     def advice(self) -> str:
         return (
             f"The recoding of {self.column} biases no table of its codes. For a class that "

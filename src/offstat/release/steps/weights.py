@@ -12,7 +12,7 @@ from offstat.release.steps.base import ColumnStep
 class MeanWeights(ColumnStep, frozen=True, kw_only=True, tag="mean_weights"):
     """Weights averaged among rows with the same published `keys`, so as not to reveal `hides`.
 
-    Unless `everywhere`, only rows in which one of `hides` is suppressed are changed. With
+    Unless `everywhere`, only rows with a suppressed key are changed. With
     `adjustment_only`, what was averaged is the ratio to an unpublished design weight.
     """
 
@@ -28,7 +28,7 @@ class MeanWeights(ColumnStep, frozen=True, kw_only=True, tag="mean_weights"):
     def rows(self, table: Table) -> Flags:
         """The records whose weight is averaged."""
         averaged = np.full(len(table), self.everywhere)
-        for key in self.hides:
+        for key in self.keys:
             averaged |= table.categories(key).is_blank(Blank.SUPPRESSED)
         return averaged
 
