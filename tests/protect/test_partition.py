@@ -70,6 +70,12 @@ def test_groups_have_k_to_2k_minus_1_rows(file, criterion):
         assert k <= sizes.min() <= sizes.max() < 2 * k
 
 
+def test_the_hellinger_search_gains_affinity_on_heavy_tails():
+    values = incomes(200, 8) ** 3
+    found, start = (group(values, method=m, criterion="hellinger") for m in ("search", "mdav"))
+    assert score(values, found, measure=affinity) > score(values, start, measure=affinity) + 0.01
+
+
 @given(awkward_files())
 def test_search_is_never_worse_than_mdav(file):
     values, weights, k = file

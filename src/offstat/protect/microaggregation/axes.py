@@ -45,7 +45,7 @@ class Axes(NamedTuple):
         return self.rotate(values) / np.sqrt(self.variances)
 
 
-# These products avoid BLAS, whose threads gain nothing on narrow matrices and then spin on the cores.
+# These products avoid BLAS, whose threads gain little on narrow matrices and then spin idly.
 
 
 def covariance(points: Floats, weights: Floats) -> Floats:

@@ -19,10 +19,8 @@ def principal_direction(points: Floats) -> Floats:
 
 
 def random_direction(rng: Generator, points: Floats) -> Floats:
-    """The line through two of the points, which tends to follow their longer axes."""
-    first, second = rng.integers(len(points), size=2)
-    direction: Floats = points[first] - points[second]
-    return direction
+    """The principal direction of a sample, small enough to differ from one round to the next."""
+    return principal_direction(points[rng.integers(len(points), size=32)])
 
 
 def cut_blocks(points: Floats, most: int, direction: Direction, multiple: int = 1) -> list[Ints]:

@@ -57,9 +57,10 @@ class Hellinger:
         slopes = (1 - kept) / (kept * (1 + kept))
         gradient = directions * (slopes / slopes.mean()) @ directions.T
         self.metric += RELAXATION * (gradient - self.metric)
-        return transform(self.points, np.linalg.cholesky(self.metric))
+        return transform(self.points, np.linalg.cholesky(self.metric).astype(np.float64))
 
     def _spectrum(self, labels: Ints) -> tuple[Floats, Floats]:
         means = group_means(self.points, self.weights, labels)
-        kept, directions = np.linalg.eigh(covariance(means, np.bincount(labels, self.weights)))
+        mass = np.bincount(labels, self.weights).astype(np.float64, copy=False)
+        kept, directions = np.linalg.eigh(covariance(means, mass))
         return kept.clip(min=NULL), directions

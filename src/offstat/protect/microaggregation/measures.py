@@ -18,7 +18,7 @@ def loss(values: Floats, masked: Floats, weights: Floats) -> float:
 def affinity(values: Floats, masked: Floats, weights: Floats) -> float:
     """The rho* of Kokolakis and Nanopoulos (2001, eq. 14): 1 is best, 0 if a direction is lost."""
     # Whitening makes S1 the identity, so these are the eigenvalues of S1^-1 S2.
-    kept = np.linalg.eigvalsh(covariance(Axes.of(values, weights).whiten(masked), weights))
+    kept, _ = np.linalg.eigh(covariance(Axes.of(values, weights).whiten(masked), weights))
     return 0.0 if (kept < NULL).any() else float(np.exp(log_affinity(kept)))
 
 

@@ -44,7 +44,7 @@ def partition(
     if method == "exact" and columns > 1:
         raise InputError(f"The exact method takes one column, not {columns}. Use the search.")
     if k == 1 or rows < 2 * k or (values == values[0]).all():  # there is nothing to choose
-        return np.arange(rows, dtype=np.int64).clip(max=rows // k * k - 1) // k
+        return np.resize(np.arange(rows // k), rows)
     weights = for_kernel(weights / weights.max(), np.float64)
     axes = Axes.of(values, weights)
     place = axes.whiten if criterion == "hellinger" or method == "hypercube" else axes.rotate

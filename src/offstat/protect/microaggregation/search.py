@@ -3,6 +3,7 @@
 Each round cuts the groups into new blocks, which mends the borders of the round before.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -23,14 +24,13 @@ from offstat.protect.microaggregation.groups import Groups
 from offstat.protect.microaggregation.mdav import blocked_mdav, mdav
 from offstat.protect.microaggregation.moves import dissolve, sweep
 
-START_BLOCK_ROWS = 2048
+START_BLOCK_ROWS = 4096
 BLOCK_GROUPS = 512
 NEIGHBOURS = 16
-SWEEPS_A_ROUND = 5
-FEWEST_ROUNDS, MOST_ROUNDS, MOST_ATTEMPTS = 3, 20, 4
+SWEEPS_A_ROUND = 4
+FEWEST_ROUNDS, MOST_ROUNDS, MOST_ATTEMPTS = 3, 22, 4
 ROW_ROUNDS = 75_000
 """The effort spent on a file, as rows times rounds, within those limits."""
-HOTTEST = 0.9
 WORK_A_CALL = 2_000_000
 """Coordinates of group members between chances for Ctrl-C."""
 
@@ -63,11 +63,11 @@ def search(
         start = best_runs(points[:, 0], weights, k)
         if (weights == weights[0]).all():
             return start
-    rounds = min(ROW_ROUNDS // file_rows, len(points) // 10)  # a few rows settle in a few rounds
-    schedule = _schedule(k, min(max(rounds, FEWEST_ROUNDS), MOST_ROUNDS))
+    attempts, rounds = _effort(len(points), file_rows)
+    schedule = _schedule(k, rounds)
     best, least = start, aim.cost(start)
     # A few outliers carry much of the loss, and where one attempt groups them badly it stays so.
-    for _ in range(min(max(rounds // MOST_ROUNDS, 1), MOST_ATTEMPTS)):
+    for _ in range(attempts):
         labels = start
         for plan in schedule:
             labels = _run_round(aim.space(labels), weights, labels, plan, rng, pool)
@@ -76,12 +76,24 @@ def search(
     return best
 
 
+def _effort(rows: int, file_rows: int) -> tuple[int, int]:
+    """How many attempts to make, and how many rounds in each."""
+    affordable = min(ROW_ROUNDS // file_rows, rows // 10)  # a few rows settle in a few rounds
+    needed = max(FEWEST_ROUNDS, round(math.log10(rows)) - 1)  # more blocks leave more borders
+    attempts = min(max(affordable // MOST_ROUNDS, 1), MOST_ATTEMPTS)
+    return attempts, min(max(affordable, needed), MOST_ROUNDS)
+
+
 def _schedule(k: int, rounds: int) -> list[Round]:
-    """Cool steadily, and spend the last tenth of the sweeps at zero."""
-    falling = np.linspace(HOTTEST, -HOTTEST / 9, rounds * SWEEPS_A_ROUND).clip(min=0)
-    # Groups are dissolved far more easily than they form again, so a short search risks fewer.
-    daring = 0.5 * rounds / MOST_ROUNDS
-    return [Round(k, daring * sweeping[0], sweeping) for sweeping in falling.reshape(rounds, -1)]
+    """Cool steadily, and spend the last tenth of the sweeps at zero.
+
+    A short search has no time to repair much. So it starts cooler, and above all it dissolves
+    fewer groups, which seldom form again.
+    """
+    length = rounds / MOST_ROUNDS
+    hottest = 0.4 + 0.5 * length
+    falling = np.linspace(hottest, -hottest / 9, rounds * SWEEPS_A_ROUND).clip(min=0)
+    return [Round(k, 0.5 * length * part[0], part) for part in falling.reshape(rounds, -1)]
 
 
 def _run_round(
