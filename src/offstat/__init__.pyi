@@ -1,3 +1,6 @@
+from offstat.analyse.completion import complete as complete
+from offstat.analyse.means import mean as mean
+from offstat.analyse.regression import regress as regress
 from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.core.chains import Sampling as Sampling
 from offstat.core.errors import ConvergenceError as ConvergenceError
@@ -11,6 +14,7 @@ from offstat.io.files import read_table as read_table
 from offstat.io.files import write_table as write_table
 from offstat.io.table import Table as Table
 from offstat.protect.frequencies import key_frequencies as key_frequencies
+from offstat.protect.microaggregation.microaggregate import microaggregate as microaggregate
 from offstat.protect.randomising import pram as pram
 from offstat.protect.recoding import recode as recode
 from offstat.protect.risk.assess import assess_risk as assess_risk

@@ -154,7 +154,7 @@ def test_format_1_still_opens():
     assert [step.kind for step in release.mechanism] == [
         s["step"] for s in stored["offstat:mechanism"]
     ]
-    assert release.data.shape == (300, 7)
+    assert release.data.shape == (300, 9)
     assert release.design.weight == "weight"
     assert offstat.tabulate(release, by=["age", "tenure"], seed=1).table[
         "estimate"

@@ -33,7 +33,8 @@ def names(folder):
 def test_the_main_job(job, survey, keys, tmp_path):
     choice = offstat.publish(job, out=tmp_path / "out")
     public, confidential = tmp_path / "out" / "public", tmp_path / "out" / "confidential"
-    assert names(public) == ["data.csv", "datapackage.json", "report.html"]
+    kit = ["analyse.R", "analyse.do", "codebook.csv", *(f"copy_{i}.csv" for i in range(1, 6))]
+    assert names(public) == [*kit, "data.csv", "datapackage.json", "report.html"]
     assert {
         "report.html",
         "records.csv",

@@ -81,7 +81,7 @@ class Axis:
 def axis_of(column: Column, classes: Classes) -> Axis:
     """Relate a column's levels to the classes asked for. Each kind of blank keeps its own class."""
     if classes is None:
-        return Axis(column, _labels(column), identity(len(column.levels)))
+        return Axis(column, labels_of(column), identity(len(column.levels)))
     values = [level for level in column.levels if level not in BLANKS]
     if isinstance(classes, Cuts):
         labels, (parts, room) = classes.labels(), _by_cuts(column, classes, len(values))
@@ -96,7 +96,7 @@ def axis_of(column: Column, classes: Classes) -> Axis:
     return Axis(column, labels + [blank.label for blank in own], sparse.csr_array(parts))
 
 
-def _labels(column: Column) -> list[Any]:
+def labels_of(column: Column) -> list[Any]:
     """Levels in the column's own type, but for blanks and coded tails, which are in words."""
     published = column.published
     own: dict[str, Any] = dict(zip(published.value_levels, published.values.tolist(), strict=True))

@@ -101,12 +101,9 @@ def coded_extents(values: Floats, steps: Sequence[Step]) -> tuple[Floats, Floats
     """Each number's range, closed on the left: itself, unless it stands for a coded tail."""
     lower, upper = values.copy(), values.copy()
     for step in steps:
-        if isinstance(step, TailCodes) and step.top is not None:
-            high = lower >= step.top
-            lower[high], upper[high] = step.top, np.inf
-        if isinstance(step, TailCodes) and step.bottom is not None:
-            low = upper <= step.bottom
-            lower[low], upper[low] = -np.inf, np.nextafter(step.bottom, np.inf)
+        if isinstance(step, TailCodes):
+            ends = step.edges(values)
+            lower, upper = np.where(ends[0] < ends[1], ends, (lower, upper))
     return lower, upper
 
 

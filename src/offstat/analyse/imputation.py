@@ -26,11 +26,14 @@ WARMUP, SPACING, PASSES = 30, 10, 3
 
 
 class Imputer(NamedTuple):
-    """The columns that the model covers. `deciding` flags those that decided what was blanked."""
+    """The columns that the model covers. `deciding` flags those that decided the blanks.
+
+    `extras` are further variables, which have no blanks.
+    """
 
     columns: Sequence[Column]
     deciding: Flags
-    band: Codes | None
+    extras: Sequence[Codes]
     learns: bool
 
     @classmethod
@@ -48,8 +51,8 @@ class Imputer(NamedTuple):
             name for s in steps[first:] if not isinstance(s, Suppression) for name in s.changes
         }
         deciding = np.array([name in keys and later.isdisjoint(keys) for name in columns])
-        band = weight_bands(weights) if np.ptp(weights) > 0 else None
-        return cls(list(columns.values()), deciding, band, learns)
+        extras = [weight_bands(weights)] if np.ptp(weights) > 0 else []
+        return cls(list(columns.values()), deciding, extras, learns)
 
     def copies(self, count: int, rng: Generator) -> Iterator[dict[str, Codes]]:
         """Run one chain, and yield `count` completed sets of columns."""
@@ -58,9 +61,8 @@ class Imputer(NamedTuple):
         for column, codes, rows in zip(self.columns, dealt, blanks, strict=True):
             codes[rows] = rng.permutation(np.repeat(np.arange(column.pool.size), column.pool))
         sizes = [column.pool.size for column in self.columns]
-        if self.band is not None:
-            dealt, sizes = [*dealt, self.band], [*sizes, int(self.band.max()) + 1]
-        mixture = Mixture(side_by_side(dealt), sizes, rng)
+        sizes += [int(codes.max()) + 1 for codes in self.extras]
+        mixture = Mixture(side_by_side([*dealt, *self.extras]), sizes, rng)
         bars = _Bars.of(mixture, self.deciding, blanks)
         for copy in range(count):
             for _ in range((SPACING + WARMUP * (copy == 0)) * self.learns):

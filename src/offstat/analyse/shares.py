@@ -13,18 +13,21 @@ from scipy import sparse
 from offstat.analyse.classes import Axis, Classes, axis_of
 from offstat.analyse.columns import Column
 from offstat.analyse.imputation import Imputer
+from offstat.analyse.pooling import (
+    COPIES,
+    IMPUTATION_ERROR,
+    between_copies,
+    design_of,
+    relative_chain_error,
+)
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.chains import Sampling, run_ensemble
-from offstat.core.diagnostics import between_chain_error
 from offstat.core.errors import InputError, listing
 from offstat.core.parallel import Pool, checkpoint
 from offstat.release.design import Clustering
 from offstat.release.release import Release
 from offstat.stats.design import Sample
 
-COPIES = 6
-IMPUTATION_ERROR = 0.3
-"""The model's error in the imputed part of a cell, as a share of that part. It is empirical."""
 MOST_CELLS, MOST_TERMS = 1_000_000, 30_000_000
 
 
@@ -97,24 +100,18 @@ def estimate_shares(
     pool: Pool,
 ) -> list[Shares]:
     """Estimate several tables, each given as its columns and their classes, in one imputation."""
-    table, design = release.table, release.design
-    weights = table.weights(design.weight)
-    clustering = design.clustering if cluster is None else None  # its effects cover the strata too
-    strata = table.categories(design.strata).codes if design.strata and not clustering else None
-    clusters = None if cluster is None else table.groups(cluster).codes
+    sample, clustering = design_of(release, cluster)
+    weights = sample.weights
     names = dict.fromkeys(name for classes in tables for name in classes)
     columns = {name: Column.of(release, name) for name in names}
     plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
-    sample = Sample.of(weights, strata, clusters)
-    if cluster is not None and len(sample.cluster_starts) < 3:
-        raise InputError(f"Column {cluster!r} has one cluster, which gives no variance.")
     task = _Task(plans, sample, clustering, None, 1)
     incomplete = [plan for plan in plans if plan.blank.size]
     if not incomplete:
         return _pooled(task, [_run_chain(task, rng)])
     wanted = {axis.column.name: axis.column for plan in incomplete for axis in plan.axes}
     # With equal weights and no design, the published counts settle a one-way table by themselves.
-    plain = strata is None and clusters is None and np.ptp(weights) == 0
+    plain = sample.freedom == weights.size - 1 and np.ptp(weights) == 0
     learns = not plain or any(len(plan.axes) > 1 for plan in incomplete)
     imputer = Imputer.of(release, list(wanted.values()), weights, learns=learns)
     task = task._replace(imputer=imputer, copies=sampling.draws or COPIES)
@@ -174,7 +171,7 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
     variance = within + _division_variance(axes, published @ plan.unmix, sample.unit_variance)
     imputed = np.maximum(imputed @ plan.spread, 0)
     if plan.blank.size:
-        variance += draws.var(axis=(0, 1), ddof=1) + between_chain_error(draws) ** 2
+        variance += between_copies(draws)
         # In a one-way table the imputed counts are known, and only their weights are in doubt.
         unevenness = math.sqrt(max(sample.unit_variance * len(sample.weights) - 1, 0))
         variance += (IMPUTATION_ERROR * imputed * (1 if len(axes) > 1 else min(unevenness, 1))) ** 2
@@ -182,13 +179,8 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
 
 
 def _chain_error(task: _Task, chains: Sequence[Sequence[_Tally]]) -> float:
-    """The root mean square over all the cells."""
-    squares = []
-    for table, tallies in zip(_pooled(task, chains), zip(*chains, strict=True), strict=True):
-        error = between_chain_error(np.stack([tally.shares for tally in tallies]))
-        live = table.variance > 1e-20
-        squares += list(error[live] ** 2 / table.variance[live])
-    return math.sqrt(np.mean(squares or 0.0))
+    draws = [np.stack([tally.shares for tally in tallies]) for tallies in zip(*chains, strict=True)]
+    return relative_chain_error(draws, [table.variance for table in _pooled(task, chains)])
 
 
 def _margins(axes: Sequence[Axis], share: Floats) -> dict[str, Floats]:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from offstat.analyse.classes import Classes, Cuts, Members
+from offstat.analyse.domains import combined
+from offstat.analyse.estimates import LEVEL_STEPS, opened
 from offstat.analyse.shares import Shares, estimate_shares
 from offstat.core.arrays import Floats
 from offstat.core.chains import Sampling
@@ -18,7 +20,6 @@ from offstat.core.errors import ConvergenceError, InputError, listing, unknown
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.io.categories import spell
-from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.release.steps.recoding import GroupMap, read_groups
@@ -29,7 +30,6 @@ from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result, json_rows
 from offstat.stats.design import share_interval
 
-ALLOWS = (steps.Recoding, steps.Suppression, steps.Pram, steps.MeanWeights, steps.RoundedWeights)
 RESERVED = ("estimate", "sd", "lower", "upper", "imputed")
 
 
@@ -61,7 +61,7 @@ class Tabulation(Result):
         axes, share, variance, unit_variance, _, freedom = self.shares
         lower, upper = share_interval(share, variance, unit_variance, freedom, tails(level)[1])
         sides = [pd.Index(axis.labels, name=axis.column.name) for axis in axes]
-        cells = pd.MultiIndex.from_product(sides) if len(sides) > 1 else sides[0]
+        cells = combined(sides)
         return estimates(
             cells, np.clip(_on_simplex(share), lower, upper), np.sqrt(variance), lower, upper
         )
@@ -161,9 +161,8 @@ def tabulate(
     classes = read_classes(by, cuts, groups)
     if clash := [name for name in classes if name in RESERVED]:
         raise InputError(f"The result has a column named {clash[0]!r}. Rename that of the data.")
-    release = as_input(data, columns=[*classes, weight, strata, cluster], allows=ALLOWS)
-    release = release.with_design(weight=weight, strata=strata)
-    as_input(release, columns=[release.design.weight], allows=ALLOWS[-2:])
+    release = opened(data, list(classes), weight, strata, cluster)
+    as_input(release, columns=classes, allows=LEVEL_STEPS)
     announce("Estimating the table")
 
     def tabulation(tables: Sequence[Shares]) -> Tabulation:
@@ -182,9 +181,11 @@ def read_classes(
     by: Sequence[str],
     cuts: Mapping[str, Sequence[float]] | None,
     groups: Mapping[str, GroupMap] | None,
+    *,
+    least: int = 1,
 ) -> dict[str, Classes]:
     """Check a table's columns and the classes asked for in each."""
-    classes: dict[str, Classes] = dict.fromkeys(require_names("by", by))
+    classes: dict[str, Classes] = dict.fromkeys(require_names("by", by, least=least))
     if not isinstance(cuts, Mapping | None) or not isinstance(groups, Mapping | None):
         raise InputError("cuts and groups must map a column of the table to its classes.")
     for name in (*(cuts or ()), *(groups or ())):

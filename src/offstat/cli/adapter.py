@@ -11,6 +11,7 @@ import docstring_parser
 import pandas as pd
 
 import offstat
+from offstat.analyse.completion import Copies
 from offstat.cli import terminal
 from offstat.cli.options import Option, alternatives, option_for
 from offstat.core.chains import Sampling
@@ -44,9 +45,17 @@ def as_command(name: str) -> Callable[..., None]:
     sampling = _parameters(Sampling) if "sampling" in hints else []
     protects = hints["return"] is Release and bool(tables)
     saving = _parameters(Release.save)[1:] if protects else []
+    # A step that has its own `columns` takes those of `save` as --keep.
+    spelt = {"columns": "keep"} if "columns" in hints else {}
     writes = "out" in hints
     shown: dict[str, _Parameter] = {}
-    for parameter in (*own, *sampling, *_output(writes), *saving, *reading):
+    for parameter in (
+        *own,
+        *sampling,
+        *_output(writes),
+        *(p._replace(name=spelt.get(p.name, p.name)) for p in saving),
+        *reading,
+    ):
         shown.setdefault(parameter.name, parameter)  # a shared name keeps its first meaning
 
     def command(*positional: Any, **given: Any) -> None:
@@ -72,12 +81,12 @@ def as_command(name: str) -> Callable[..., None]:
                 arguments["sampling"] = Sampling(**taken(sampling))
             answer = function(**arguments)
             if protects:  # what is printed is then what would be saved
+                names = {p.name: spelt.get(p.name, p.name) for p in saving}
+                unused = (
+                    values.keys() - {"secret", "force", *arguments} | {"household"} & values.keys()
+                )
                 answer = answer.cleared_for_public(
-                    **{
-                        k: x
-                        for k, x in taken(saving).items()
-                        if k not in ("secret", "force", *arguments)
-                    }
+                    **{k: values[x] for k, x in names.items() if x in unused}
                 )
             if out is not None:
                 _save(answer, out, force=force, inputs=inputs, secret=values.get("secret"))
@@ -149,7 +158,7 @@ def _read(path: Path, options: dict[str, Any]) -> Table:
 
 
 def _save(
-    answer: Release | Result | pd.DataFrame,
+    answer: Release | Result | Copies | pd.DataFrame,
     out: Path,
     *,
     force: bool,
@@ -158,6 +167,8 @@ def _save(
 ) -> None:
     if isinstance(answer, Release):
         answer.save(out, force=force, secret=secret)
+    elif isinstance(answer, Copies):
+        answer.save(out, force=force)
     elif out.suffix == ".csv":
         frame = with_index(answer.overview()) if isinstance(answer, Result) else answer
         write_table(replace(Table.of(frame), origins=inputs), out, force=force)

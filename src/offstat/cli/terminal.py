@@ -22,7 +22,7 @@ from offstat.core.progress import LOGGER
 from offstat.io.folders import CONFIDENTIAL, PUBLIC
 from offstat.release import guide
 from offstat.release.release import Release
-from offstat.results.display import printable, shown
+from offstat.results.display import number, printable, shown
 from offstat.results.records import Records
 from offstat.results.result import Result, json_rows
 
@@ -60,18 +60,31 @@ def showing_progress() -> Iterator[None]:
 
 
 def show(
-    answer: Result | Release | pd.DataFrame | Path, out: Path | None, *, as_json: bool
+    answer: Result | Release | list[pd.DataFrame] | pd.DataFrame | Path,
+    out: Path | None,
+    *,
+    as_json: bool,
 ) -> None:
     """Print a function's answer, and where it was written."""
     content: dict[str, Any]
     if isinstance(answer, Path):
         lines, table = [f"Wrote {answer}. Check it, set its limits, and run offstat publish."], None
         content, out = {"path": str(answer)}, None
+    elif isinstance(answer, list):
+        lines, table = [f"Drew {len(answer)} completed copies of {len(answer[0]):,} records."], None
+        content = {"finding": lines[0]}
     elif isinstance(answer, Release):
         lines = [guide.headline(answer.contents), *(step.describe() for step in answer.mechanism)]
+        if answer.measures:
+            lines.append("; ".join(f"{name}: {number(x)}" for name, x in answer.measures.items()))
         table = guide.column_summary(answer.contents)
         mechanism = msgspec.to_builtins(answer.mechanism)
-        content = {"finding": lines[0], "summary": json_rows(table), "mechanism": mechanism}
+        content = {
+            "finding": lines[0],
+            "summary": json_rows(table),
+            "mechanism": mechanism,
+            **answer.measures,
+        }
     else:
         result = Records(records=answer) if isinstance(answer, pd.DataFrame) else answer
         lines, table, content = [result.finding()], result.overview(), result.as_json()

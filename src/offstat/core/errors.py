@@ -1,8 +1,10 @@
 """Errors and warnings. A message names the column, the rows and the remedy, and quotes no value."""
 
 import difflib
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -38,6 +40,25 @@ class ConvergenceError(OffstatError):
 
 class OffstatWarning(UserWarning):
     """The result is right, but a different request would serve better."""
+
+
+_is_quiet = ContextVar("is_quiet", default=False)
+
+
+def advise(message: str) -> None:
+    """Warn the caller of a public function, unless this is inside `quietly`."""
+    if not _is_quiet.get():
+        warnings.warn(message, OffstatWarning, stacklevel=3)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back advice in this thread, as for a candidate that is only being tried."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

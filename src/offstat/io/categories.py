@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from offstat.core.arrays import Codes, Flags, Ints
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.io.codebook import BLANKS, Blank
 
 _REASONS = {blank.value: reason for reason, blank in enumerate(BLANKS)}
@@ -84,6 +84,10 @@ class Categories:
     def has_value(self) -> Flags:
         """Which records are not blank."""
         return self.codes < len(self.values)
+
+    def as_numbers(self) -> Floats:
+        """Each record's number, or NaN for a blank."""
+        return np.append(self.values.to_numpy(np.float64), [np.nan] * len(self.blanks))[self.codes]
 
     def is_blank(self, blank: Blank) -> Flags:
         """Which records have this kind of blank."""

@@ -124,6 +124,8 @@ class Table:
     def quantities(self, name: str) -> Categories:
         """A column as codes of finite numbers in increasing order. Blanks are allowed."""
         categories = self.categories(name)
+        if categories.values.dtype.kind == "b":
+            categories = replace(categories, values=categories.values.astype(np.int64))
         if not categories.is_numeric:
             numbers = _read_numbers(name, categories)
             values, place = np.unique(numbers, return_inverse=True)
@@ -134,13 +136,17 @@ class Table:
             raise InputError(f"Column {name!r} is infinite in {rows}. Correct or blank them.")
         return categories
 
+    def amounts(self, name: str) -> Floats:
+        """A column of finite numbers, with NaN for a blank."""
+        return self.quantities(name).as_numbers()
+
     def numbers(self, name: str) -> Floats:
         """A column of finite numbers with no blanks."""
         categories = self.quantities(name)
         if categories.blanks:
             rows = which_rows(~categories.has_value)
             raise InputError(f"Column {name!r} is blank in {rows}. Fill them or drop the rows.")
-        return categories.values.to_numpy(np.float64)[categories.codes]
+        return categories.as_numbers()
 
     def positives(self, name: str) -> Floats:
         """A column of numbers above zero, such as weights."""

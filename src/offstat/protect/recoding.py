@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -27,6 +27,7 @@ from offstat.release.steps import (
 from offstat.release.steps.recoding import GroupMap, read_groups, tidy
 
 Tail: TypeAlias = Literal["limit", "mean"]
+Ranged = TypeVar("Ranged", bound=Bands | TailCodes)
 
 
 def recode(
@@ -95,6 +96,8 @@ def recode(
     before = (release.table.categories if groups is not None else release.table.quantities)(column)
     after = step.apply(release.table)
     _require_counted_levels(release, step)
+    if not isinstance(step, Groups):
+        step = _with_means(release, step)
     table = release.table.with_column(column, after, relabel=not isinstance(step, TailCodes))
     merged = np.bincount(after.codes, 1 / before.counts[before.codes]) > 1.5
     return release.then(
@@ -109,6 +112,33 @@ def round_limit(near: float, taken: Floats, direction: int) -> float:
     while (tidy(np.array([limit])) == taken).any():
         limit, unit = limit + direction * unit / 2, unit / 10
     return float(tidy(np.array([limit]))[0])
+
+
+def _with_means(release: Release, step: Ranged) -> Ranged:
+    """Add the mean of each range that 10 records hold, which analysts' draws are held to."""
+    values, weights = _values_and_weights(release, step.column)
+    means: dict[str, float] = {}
+    if not any(step.column in earlier.changes for earlier in release.mechanism):
+        lower, upper = step.edges(values)
+        wide = np.flatnonzero(lower < upper)
+        order = wide[np.argsort(values[wide], kind="stable")]
+        for rows in np.split(order, np.flatnonzero(lower[order][1:] != lower[order][:-1]) + 1):
+            x = values[rows]
+            if rows.size >= LEAST_HOLDERS and x[1] < x[-2]:  # nearly equal values would be told
+                # One record must not make up most of the total, or the mean would disclose it.
+                distance = np.abs(x - np.median(x))
+                if distance.max() > distance.sum() / 2:
+                    x = np.clip(x, x[1], x[-2])
+                mean = np.average(x, weights=weights[rows])
+                digits = 4 - math.floor(math.log10(np.ptp(x)))
+                means[step.name_of(lower[rows[0]], upper[rows[0]])] = round(float(mean), digits)
+    is_whole = bool((values == np.round(values)).all())
+    return msgspec.structs.replace(
+        step,
+        means=means,
+        is_weighted=bool(np.ptp(weights) > 0) if weights.size else False,
+        is_whole=is_whole,
+    )
 
 
 def _require_counted_levels(release: Release, step: Recoding) -> None:

@@ -20,12 +20,20 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     """How much the design multiplies the variances that the weights alone would give.
 
     `effects` is by column, for the strata and the unpublished clusters together. `unstratified`
-    is for the clusters alone, and `size` is that effect on a column constant within clusters.
+    is for the clusters alone, and `numbers` is that for the mean of a numeric column. `size` is the
+    effect on a column that is constant within clusters.
     """
 
     size: Annotated[float, msgspec.Meta(ge=1)]
     effects: dict[str, Effect]
     unstratified: dict[str, Effect]
+    numbers: dict[str, Effect]
+
+    def correlation(self, name: str, *, of_number: bool) -> float:
+        """How alike a cluster's members are on a column's number or levels; 1 if not given."""
+        effect = self.numbers.get(name) if of_number else None
+        effect = self.unstratified.get(name, self.size) if effect is None else effect
+        return (effect - 1) / (self.size - 1) if self.size > 1 else 0.0
 
     def effect(self, shares: Mapping[str, Floats]) -> float:
         """The effect on a table of these columns, given each one's one-way shares.
@@ -39,7 +47,7 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             return 1.0
         agree = by_chance = 1.0
         for name, column in shares.items():
-            correlation = (self.unstratified.get(name, self.size) - 1) / (self.size - 1)
+            correlation = self.correlation(name, of_number=False)
             chance = float(np.square(column).sum())
             agree *= max(chance + correlation * (1 - chance), 0)
             by_chance *= chance
@@ -62,7 +70,11 @@ class Design(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 def measure_clustering(
-    columns: Mapping[str, Categories], weights: Floats, strata: Codes | None, clusters: Codes
+    columns: Mapping[str, Categories],
+    numbers: Mapping[str, Floats],
+    weights: Floats,
+    strata: Codes | None,
+    clusters: Codes,
 ) -> Clustering:
     """Compare each column's variances under the design with those under the weights alone."""
     designs = [Sample.of(weights), Sample.of(weights, None, clusters)]
@@ -73,7 +85,17 @@ def measure_clustering(
             cell, spread = column.codes.astype(np.int64), identity(column.size)
             plain, *others = (float(design.shares(cell, spread)[1].sum()) for design in designs)
             unstratified[name], effects[name] = (round(others[i] / plain, 2) for i in (0, -1))
+    on_means = {}
+    for name, x in numbers.items():
+        given = ~np.isnan(x)
+        if given.any() and np.ptp(x[given]) > 0:
+            scores = weights[given] * (x[given] - np.average(x[given], weights=weights[given]))
+            together = np.square(np.bincount(clusters[given], scores)).sum()
+            on_means[name] = round(float(together / np.square(scores).sum()), 2)
     size = np.square(np.bincount(clusters, weights)).sum() / np.square(weights).sum()
     return Clustering(
-        size=max(round(float(size), 2), 1.0), effects=effects, unstratified=unstratified
+        size=max(round(float(size), 2), 1.0),
+        effects=effects,
+        unstratified=unstratified,
+        numbers=on_means,
     )

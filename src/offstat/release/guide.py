@@ -4,13 +4,14 @@ It is drawn from the published contents alone, so it cannot say more than they d
 """
 
 import shlex
+from collections.abc import Sequence
 
 import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import Blank
 from offstat.release.package import Contents
-from offstat.release.steps import Pram, Suppression
+from offstat.release.steps import Microaggregation, Pram, Suppression
 from offstat.results import charts
 from offstat.results.page import Code, Page, Part, Points, Section
 
@@ -43,11 +44,16 @@ def headline(contents: Contents) -> str:
     )
 
 
-def guide(contents: Contents, *, confidential: bool = False) -> Page:
+def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool = False) -> Page:
     """The page that goes out with a release."""
     mechanism, summary = contents.mechanism, column_summary(contents)
-    biased = any(isinstance(step, Suppression | Pram) and step.changes for step in mechanism)
-    warning = " Plain tables of the data are biased: use the corrections below." if biased else ""
+    biased = any(
+        isinstance(step, Suppression | Pram | Microaggregation) and step.changes
+        for step in mechanism
+    )
+    warning = (
+        " Plain estimates from the data are biased: use the corrections below." if biased else ""
+    )
     figures: list[Part] = []
     for step in mechanism:
         for title, frame in step.tables().items():
@@ -58,7 +64,7 @@ def guide(contents: Contents, *, confidential: bool = False) -> Page:
         confidential=confidential,
         sections=[
             Section("What was done", [Points([*(s.describe() for s in mechanism), _SHUFFLED])]),
-            Section("How to allow for it", _advice(contents)),
+            Section("How to allow for it", [*_advice(contents), *_kit(files)]),
             Section("Columns", [summary, _CODES, *_blank_chart(summary, len(contents.table))]),
             Section("The mechanism's figures", figures),
         ],
@@ -86,14 +92,34 @@ def _advice(contents: Contents) -> list[Part]:
             f"multiply a variance from the weights alone by "
             f"its column's design effect: {listing(effects, 50)}."
         )
+    masked = [n for s in contents.mechanism if isinstance(s, Microaggregation) for n in s.columns]
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])
-    by = [name for name in names if name != design.weight][:2]
-    example = (
-        f"offstat tabulate FOLDER --by {shlex.quote(','.join(by))}\n\n"
-        f"import offstat\noffstat.tabulate('FOLDER', by={by!r}).table"
-    )
+    by = [name for name in names if name not in (design.weight, *masked)][:2]
+    if masked:
+        command, call = (
+            f"mean FOLDER --column {shlex.quote(masked[0])}",
+            f"mean('FOLDER', column={masked[0]!r})",
+        )
+    else:
+        command, call = (
+            f"tabulate FOLDER --by {shlex.quote(','.join(by))}",
+            f"tabulate('FOLDER', by={by!r})",
+        )
+    example = f"offstat {command}\n\nimport offstat\noffstat.{call}.summary()"
     return [Points(points), "With this release in FOLDER, from a shell or Python:", Code(example)]
+
+
+def _kit(files: Sequence[str]) -> list[Part]:
+    copies = [name for name in files if name.startswith("copy_")]
+    if not copies:
+        return []
+    return [
+        f"For R or Stata, this folder has {len(copies)} completed copies, in which every protected "
+        "value is drawn afresh from the public files. No row of a copy is a real person. Run the "
+        "analysis on each and pool the results, as analyse.R and analyse.do do. codebook.csv "
+        "describes their columns."
+    ]
 
 
 def _blank_chart(summary: pd.DataFrame, records: int) -> list[Part]:

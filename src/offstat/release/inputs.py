@@ -36,7 +36,7 @@ def as_input(
         if changed and not isinstance(step, kinds):
             raise InputError(
                 f"Column {changed[0]!r} went through {step.kind}, which this method cannot allow "
-                "for. Use the data from before that step, or release.data for a naive answer."
+                f"for. {step.remedy}"
             )
     return replace(release, table=release.table.spelt_as(names))
 

@@ -77,7 +77,7 @@ class _Descriptor(_Version, kw_only=True):
     )
     name: str = "release"
     version: str = msgspec.field(name="offstat:version", default=__version__)
-    files: tuple[str, ...] = msgspec.field(name=FILES_PROPERTY, default=(DATA, DESCRIPTOR, REPORT))
+    files: tuple[str, ...] = msgspec.field(name=FILES_PROPERTY, default=())
     resources: tuple[_Resource]
     design: Design = msgspec.field(name="offstat:design")
     mechanism: tuple[AnyStep, ...] = msgspec.field(name="offstat:mechanism")
@@ -98,6 +98,17 @@ def write_package(folder: Path, contents: Contents, order: Ints) -> None:
         design=contents.design,
         mechanism=contents.mechanism,
     )
+    _write_descriptor(folder, descriptor)
+
+
+def list_files(folder: Path) -> None:
+    """Record in the descriptor every file that the folder now holds."""
+    descriptor = _read_descriptor(folder)
+    descriptor.files = tuple(sorted(path.name for path in folder.iterdir()))
+    _write_descriptor(folder, descriptor)
+
+
+def _write_descriptor(folder: Path, descriptor: _Descriptor) -> None:
     (folder / DESCRIPTOR).write_bytes(
         msgspec.json.format(msgspec.json.encode(descriptor, enc_hook=str)) + b"\n"
     )

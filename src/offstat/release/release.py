@@ -1,6 +1,6 @@
 """Protected data together with the mechanism that made them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -9,18 +9,19 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Codes
+from offstat.core.arrays import Codes, Floats
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.secrecy import Secret, SecretLike
+from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
 from offstat.io.table import Table
-from offstat.release import guide, leaks, package, screening, weights
+from offstat.release import guide, leaks, package, scatter, screening, weights
 from offstat.release.design import Design, measure_clustering
 from offstat.release.leaks import Hidden, LeakError
-from offstat.release.steps import AnyStep, MeanWeights, RoundedWeights
+from offstat.release.steps import AnyStep, MeanWeights, Microaggregation, RoundedWeights
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -40,6 +41,8 @@ class Release:
         The steps, in the order in which they were applied.
     design
         The weight, strata and clustering that estimates use.
+    measures
+        The loss and the affinity of the latest microaggregation. They are not published.
     """
 
     table: Table
@@ -49,6 +52,9 @@ class Release:
     """What the steps hid, for the test of other columns. It is never written."""
     cleared: tuple[str, ...] = ()
     """Columns already judged fit to publish."""
+    amounts: Mapping[str, Floats] = field(default_factory=dict)
+    """The true values of microaggregated columns, for their scatter. They are never written."""
+    measures: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def data(self) -> pd.DataFrame:
@@ -82,6 +88,30 @@ class Release:
             design = msgspec.structs.replace(design, strata=self.table.find(strata))
         return replace(self, design=design)
 
+    def with_scatters(self, names: Iterable[str]) -> Self:
+        """Take each microaggregation's sums again, against these columns and the present weight."""
+        release, weight = self, self.design.weight
+        steps = [step for step in self.mechanism if isinstance(step, Microaggregation)]
+        names = [n for n in dict.fromkeys(names) if n not in {weight, *(s.flag for s in steps)}]
+        # Analysts impute the blanks first, and rebuild the steps in order, so the sums are against
+        # the values from before suppression, and the true values of earlier steps.
+        known = {h.column: h.truth for h in reversed(self.hidden) if h.by == "suppression"}
+        for step in steps:
+            table, new = release.table, scatter.without(step, {h.column for h in self.hidden})
+            if self.amounts.keys() >= set(step.columns):
+                true = np.stack([self.amounts[name] for name in step.columns], axis=1)
+                others = [name for name in names if name not in step.columns]
+                covariates = {name: known.get(name) or table.categories(name) for name in others}
+                new, table = scatter.with_scatters(step, table, true, covariates, weight)
+                known |= {
+                    n: Categories.of(pd.Series(self.amounts[n]))
+                    for n in step.columns
+                    if step is not steps[-1]
+                }
+            mechanism = tuple(new if other is step else other for other in release.mechanism)
+            release = replace(release, table=table, mechanism=mechanism)
+        return release
+
     def cleared_for_public(
         self,
         *,
@@ -111,7 +141,8 @@ class Release:
         release = release._tested(names, homes)
         if (units := cluster or household) is not None:
             release = release._with_clustering(names, self.table.groups(find(units)).codes)
-        return replace(release, cleared=tuple(names))
+        release = replace(release.with_scatters(names), cleared=())
+        return replace(release, cleared=tuple(dict.fromkeys([*names, *release.named])))
 
     def save(
         self,
@@ -155,7 +186,28 @@ class Release:
             cluster=cluster,
             household=household,
             exact=exact,
-        )._write(Path(folder), Secret.of(secret), force=force)
+        ).write(Path(folder), Secret.of(secret), force=force)
+
+    def write(
+        self,
+        folder: Path,
+        secret: Secret,
+        *,
+        force: bool,
+        extend: Callable[[Path], None] | None = None,
+    ) -> None:
+        """Write a release that is `cleared_for_public`. `extend` adds files to the folder."""
+        if not self.cleared or set(self.named) != set(self.cleared):
+            raise UnsafeError("Only a release that has passed its tests can be written. Use save.")
+        order, contents = np.argsort(secret.uniforms("row order", len(self.table))), self.contents
+        with new_folder(folder, force=force, inputs=self.table.origins, private=False) as draft:
+            package.write_package(draft, contents, order)
+            verify(draft / package.DATA, list(contents.table.frame.columns), self.mechanism)
+            if extend is not None:
+                extend(draft)
+            page = guide.guide(contents, files=[path.name for path in draft.iterdir()]).html()
+            (draft / package.REPORT).write_text(page, encoding="utf-8")
+            package.list_files(draft)
 
     def report(self, path: PathLike, *, force: bool = False) -> None:
         """Write the analyst's guide to the columns that the steps name."""
@@ -203,19 +255,17 @@ class Release:
     def _with_clustering(self, names: Sequence[str], clusters: Codes) -> Self:
         design, table = self.design, self.table
         before = {h.column: h.truth for h in reversed(self.hidden) if h.by != "recoding"}
+        first = {h.column: h.truth for h in reversed(self.hidden)}
         columns = {n: before.get(n) or table.categories(n) for n in names if n != design.weight}
         strata = None if design.strata is None else table.categories(design.strata).codes
-        clustering = measure_clustering(columns, table.weights(design.weight), strata, clusters)
+        originals = {name: first.get(name, column) for name, column in columns.items()}
+        numbers = {n: c.as_numbers() for n, c in originals.items() if c.is_numeric} | dict(
+            self.amounts
+        )
+        clustering = measure_clustering(
+            columns, numbers, table.weights(design.weight), strata, clusters
+        )
         return replace(self, design=msgspec.structs.replace(design, clustering=clustering))
-
-    def _write(self, folder: Path, secret: Secret, *, force: bool) -> None:
-        order = np.argsort(secret.uniforms("row order", len(self.table)))
-        contents = self.contents
-        with new_folder(folder, force=force, inputs=self.table.origins, private=False) as draft:
-            package.write_package(draft, contents, order)
-            verify(draft / package.DATA, list(contents.table.frame.columns), self.mechanism)
-            page = guide.guide(contents).html()
-            (draft / package.REPORT).write_text(page, encoding="utf-8")
 
 
 def load_release(folder: PathLike) -> Release:

@@ -9,7 +9,7 @@ from offstat.core.cells import find_cells, side_by_side
 from offstat.core.errors import UnsafeError, listing
 from offstat.io.categories import Categories
 from offstat.io.table import Table
-from offstat.release.steps import Step, Suppression, TailCodes
+from offstat.release.steps import Microaggregation, Step, Suppression, TailCodes
 
 FEW = 3
 """A value held by fewer people, or households, than this points to them."""
@@ -88,6 +88,8 @@ def _survives(column: Categories, households: Codes | None, steps: Sequence[Step
     """What a protected column still gives away, or None."""
     counts = column.counts[: len(column.values)]
     alone = count_holders(column, households)[: counts.size] == 1
+    if households is None and any(isinstance(step, Microaggregation) for step in steps):
+        alone = counts == 1  # in a file sorted by size, a group's rows are adjacent
     if all(isinstance(step, TailCodes) for step in steps):
         # Coding the tails of amounts is asked for in order to publish the rest of them.
         numbers = column.values.to_numpy(np.float64)

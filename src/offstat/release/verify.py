@@ -18,6 +18,7 @@ from offstat.release.steps import (
     Bands,
     Groups,
     MeanWeights,
+    Microaggregation,
     Pram,
     Recoding,
     Step,
@@ -26,6 +27,7 @@ from offstat.release.steps import (
 )
 
 Columns = Mapping[str, Sequence[str]]
+_BLANKS = frozenset(Blank)
 
 
 def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
@@ -48,13 +50,16 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
     if isinstance(step, Suppression):
         yield from _suppression_faults(step, later, columns)
+    elif isinstance(step, Microaggregation):
+        if not any(set(s.changes) & set(step.columns) for s in later):
+            yield from _group_faults(step, columns)
     elif isinstance(step, MeanWeights):
         if not step.adjustment_only and not _are_averaged(step, columns):
             yield f"{step.column} differs among rows with the same keys"
     elif isinstance(step, Recoding | Pram):
         if any(isinstance(s, Recoding) and s.column == step.column for s in later):
             return
-        values = {value.removeprefix("'") for value in set(columns[step.column]) - set(Blank)}
+        values = {value.removeprefix("'") for value in set(columns[step.column]) - _BLANKS}
         if not all(_is_possible(step, value) for value in values):
             yield f"{step.column} has a value that its {step.kind} step cannot give"
 
@@ -130,6 +135,16 @@ def _fewest_matches(wanted: list[tuple[str, ...]], rows: Counter[tuple[str, ...]
                 matches &= bits[key, value] | bits[key, Blank.SUPPRESSED.value]
         fewest = fewest if matches < 0 else min(fewest, matches.bit_count())
     return fewest
+
+
+def _group_faults(step: Microaggregation, columns: Columns) -> Iterator[str]:
+    """Each row of values must occur k times; one with blanks, k times in each value that it has."""
+    rows = Counter(zip(*(columns[name] for name in step.columns), strict=True))
+    short = [row for row, count in rows.items() if count < step.k]
+    held = [Counter(columns[name]) for name in step.columns] if short else []
+    for row in short:
+        if any(x not in _BLANKS and n[x] < step.k for x, n in zip(row, held, strict=True)):
+            yield f"a value of {step.columns[0]} or its fellows occurs fewer than {step.k} times"
 
 
 def _are_averaged(step: MeanWeights, columns: Columns) -> bool:

@@ -69,7 +69,7 @@ def identity(size: int) -> sparse.csr_array:
 
 
 def share_interval(
-    share: Floats, variance: Floats, unit_variance: Floats, freedom: int, upper_tail: float
+    share: Floats, variance: Floats, unit_variance: Floats, freedom: int | Floats, upper_tail: float
 ) -> tuple[Floats, Floats]:
     """Wilson's interval, for an estimate whose variance may have sources other than sampling.
 

@@ -21,7 +21,7 @@ from offstat.results.page import Page, Part, Points, Section
 from offstat.results.posterior import estimates, exact, tails
 from offstat.results.result import Result, json_rows
 from offstat.workflow import maps
-from offstat.workflow.trials import Scene, Trial
+from offstat.workflow.trials import LIMITS, Scene, Trial
 from offstat.workflow.trottini import risk_region, utility_region
 
 TIE = 0.005
@@ -29,7 +29,7 @@ TIE = 0.005
 
 
 def best_of(trials: Sequence[Trial]) -> Trial | None:
-    """The safe candidate of least distance; among ties, of fewest blanks, then least risk."""
+    """The safe candidate of least distance; among ties, the least changed, then the safest."""
     safe = [
         (t, t.utility.distance, t.exposure.correct)
         for t in trials
@@ -37,7 +37,11 @@ def best_of(trials: Sequence[Trial]) -> Trial | None:
     ]
     least = min((distance for _, distance, _ in safe), default=math.inf)
     tied = [(trial, risk) for trial, distance, risk in safe if distance <= least + TIE]
-    return min(tied, key=lambda pair: (pair[0].blanks, pair[1]))[0] if tied else None
+    return (
+        min(tied, key=lambda pair: (pair[0].blanks, np.nan_to_num(pair[0].loss), pair[1]))[0]
+        if tied
+        else None
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -110,7 +114,7 @@ class Choice(Result):
         after = self.best.exposure.correct
         text = (
             f"The most useful safe candidate is “{self.best.name}”. An intruder who knows "
-            f"{listing(self.scene.roles.keys)} can expect {number(after)} right matches among "
+            f"{listing([*self.scene.roles.keys, *self.scene.roles.amounts])} can expect {number(after)} right matches among "
             f"{counted(records, 'record')} ({percent(after / records)}), down from "
             f"{number(self.before.correct)}."
         )
@@ -148,10 +152,14 @@ class Choice(Result):
     def page(self) -> Page:
         survey, exposures = self.scene.intruder.survey, self._exposures()
         risks = {when: exposure.risk for when, exposure in exposures.items()}
-        levels: list[Part] = [
-            "The levels whose records carry the most risk:",
-            riskiest_levels(survey, self.before.risk),
-        ]
+        drivers: list[Part] = []
+        if survey.columns:
+            levels = riskiest_levels(survey, self.before.risk)
+            drivers = [
+                driver_chart(survey),
+                "The levels whose records carry the most risk:",
+                levels,
+            ]
         return Page(
             title="Choice of release",
             finding=self.finding(),
@@ -160,7 +168,7 @@ class Choice(Result):
                     "Risk before and after", [self._limits_table(), _RISK_TERMS, risk_chart(risks)]
                 ),
                 Section("The chosen release", self._chosen_parts()),
-                Section("What drives the risk", [driver_chart(survey), *levels]),
+                Section("What drives the risk", drivers),
                 Section("Why each candidate lost", self._candidate_parts()),
                 Section("The risk-utility map", self._maps()),
                 Section("What this assumes", [Points(self._assumptions())]),
@@ -173,15 +181,15 @@ class Choice(Result):
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         risk, utility, limits = trial.exposure, trial.utility, self.scene.limits
+        measures = ["correct", "bound", "claims", "if_known"]
+        measures += ["linked", "close"] * bool(self.scene.roles.amounts)
         sek, pdu = (utility.sek, utility.pdu) if utility else (math.nan, math.nan)
         return {
             "name": trial.name,
             "blanks": trial.blanks,
             "k": trial.smallest_group,
-            **{
-                name: getattr(risk, name, math.nan)
-                for name in ("correct", "bound", "claims", "if_known")
-            },
+            **{name: getattr(risk, name, math.nan) for name in measures},
+            **({"loss": trial.loss} if self.scene.roles.amounts else {}),
             "sek": sek,
             "pdu": pdu,
             "distance": math.hypot(sek, pdu),
@@ -211,7 +219,7 @@ class Choice(Result):
             and trial.utility.distance > self.best.utility.distance + TIE
         ):
             return "Safe, but less useful."
-        return "Safe and as useful, but with more blanks or no less risk."
+        return "Safe and as useful, but more changed or no less risky."
 
     def _limits_table(self) -> pd.DataFrame:
         limits, records, cells = (
@@ -243,7 +251,18 @@ class Choice(Result):
             "right matches if the sample is known",
             "smallest group (k)",
         )
-        return pd.DataFrame(columns, pd.Index(rows, name="records"))
+        table = pd.DataFrame(columns, pd.Index(rows, name="records"))
+        if self.scene.roles.amounts:
+            risks = self._exposures().values()
+            table.loc["right matches on the amounts (linked)"] = [
+                *(of_records(x.linked) for x in risks),
+                "",
+            ]
+            shares = [*(x.close / records for x in risks), limits.close]
+            table.loc["amounts published to within 10% (close)"] = [
+                "" if x is None else percent(x) for x in shares
+            ]
+        return table
 
     def _chosen_parts(self) -> list[Part]:
         release, roles = self.release, self.scene.roles
@@ -254,7 +273,8 @@ class Choice(Result):
         notes += filter(None, [heavy_losses(release)])
         if left_out := [name for name in release.data.columns if name not in release.named]:
             notes.append(f"Not published: {listing(left_out, 40)}.")
-        if roles.sensitive:
+        notes += [f"Microaggregation: {name} {number(x)}." for name, x in release.measures.items()]
+        if roles.sensitive and roles.keys:
             diversity = key_frequencies(release, keys=roles.keys, sensitive=roles.sensitive)
             for name in roles.sensitive:
                 plain = counted(int(np.sum(diversity[f"{name}_distinct"] == 1)), "record")
@@ -264,11 +284,11 @@ class Choice(Result):
     def _candidate_parts(self) -> list[Part]:
         shown = ["blanks", "bound", "claims", "distance", "worst_estimand", "reason"]
         table = maps.numbered(self.candidates[shown]).rename(
-            columns={"worst_estimand": "worst table"}
+            columns={"worst_estimand": "worst estimand"}
         )
         meaning = (
-            f"Distance measures the loss over {counted(self.scene.yardstick.cells, 'share')}, as "
-            "analysts would estimate them. The original file scores 1.41, and lower is better. On "
+            f"Distance measures the loss over {counted(self.scene.yardstick.quantities, 'estimate')}, as "
+            "analysts would make them. The original file scores 1.41, and lower is better. On "
             "the automatic ladder, only the first safe k of each recoding is scored."
         )
         return [meaning, table]
@@ -295,7 +315,7 @@ class Choice(Result):
             source = "Risks come from a latent class model, and the bound adds 10% for its error."
         return [
             f"The file has {survey.records:,} of {survey.population:,.0f} people. {source}",
-            "The intruder knows the keys without error and reads the mechanism, but knows no other "
+            "The intruder knows the keys and amounts without error and reads the mechanism, but knows no other "
             "published column and does not know who took part.",
             "No other release of these records exists. Two releases can be joined to undo both.",
         ]
@@ -309,6 +329,6 @@ _RISK_TERMS = (
 
 
 def _faults(trial: Trial) -> str:
-    limits = [text for kind, text in trial.faults.items() if kind in ("k", "correct", "claims")]
+    limits = [text for kind, text in trial.faults.items() if kind in LIMITS]
     others = [text for text in trial.faults.values() if text not in limits]
     return " ".join([f"Breaks {'; '.join(limits)}."] * bool(limits) + others)

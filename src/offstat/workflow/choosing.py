@@ -18,11 +18,13 @@ from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.protect.risk.intruder import Intruder
+from offstat.protect.risk.linking import with_amounts
 from offstat.protect.risk.survey import MOST_KEYS, Survey, read_survey
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.release.screening import MOST_VALUES, refuse_identifying
 from offstat.workflow.choice import Choice, best_of
+from offstat.workflow.estimands import Wanted, usual_estimands
 from offstat.workflow.job import Candidate, Estimand, Limits, parse
 from offstat.workflow.ladder import ladder
 from offstat.workflow.trials import Roles, Scene, try_given, try_ladder
@@ -38,6 +40,7 @@ def choose_release(
     *,
     limits: Mapping[str, float | None],
     keys: Sequence[str] = (),
+    amounts: Sequence[str] = (),
     weight: str | None = None,
     population: float | None = None,
     candidates: Candidates = (),
@@ -64,18 +67,20 @@ def choose_release(
     data
         The confidential records. For method "normal", one row a candidate.
     limits
-        `correct` and `claims`, as shares of the records, and `k` (3 unless given; 1 waives it).
+        `correct`, `claims` and `close`, as shares, and `k` (3 unless given; 1 waives it).
         For method "normal", `iek` and `rdh`.
     keys
         The columns that an intruder may know.
+    amounts
+        Numeric columns to protect and publish, which an intruder may know too.
     weight, population
         The survey weight, or the size of the population.
     candidates
         Each with a `name` and `steps`, as in a job file; or a mapping from names to steps or to
         releases of `data`. By default, a ladder of recodings and values of k.
     estimands
-        The tables that analysts need, each with `by` and any `cuts` or `groups`. By default, the
-        keys' two-way tables.
+        The tables, means and regressions that analysts need, as in a job file. By default, the
+        keys' two-way tables and the amounts' means by each key.
     keep
         Columns to publish as they are.
     sensitive
@@ -105,17 +110,23 @@ def choose_release(
     if not limits:
         raise InputError("The limits are the office's policy, and are never assumed. Give limits.")
     policy = parse(limits, Limits, "[limits]")
-    wanted = [parse(estimand, Estimand, "an [[estimand]]") for estimand in estimands]
-    roles = _roles(keys, keep, sensitive, exact, strata, cluster, household, design_weight, weight)
-    tabulated = [name for estimand in wanted for name in require_names("by", estimand.by)]
+    wanted = [Wanted.of(parse(estimand, Estimand, "an [[estimand]]")) for estimand in estimands]
+    roles = _roles(
+        keys, amounts, keep, sensitive, exact, strata, cluster, household, design_weight, weight
+    )
+    tabulated = [name for estimand in wanted for name in estimand.columns]
     groups = [cluster, household, design_weight]
     original = as_input(
-        data, columns=[*roles.keys, *roles.kept, *tabulated, weight, *groups], allows=[]
+        data,
+        columns=[*roles.keys, *roles.amounts, *roles.kept, *tabulated, weight, *groups],
+        allows=[],
     )
     original = original.with_design(weight=weight, strata=strata)
     given = _candidates(candidates, original)
     original = replace(original, table=original.table.compacted([*roles.keys, *roles.kept]))
-    survey = read_survey(original, keys=roles.keys, weight=weight, population=population)
+    survey = read_survey(
+        original, keys=roles.keys, weight=weight, population=population, least_keys=0
+    )
     if survey.records < policy.least_group:
         raise InputError(
             f"The data have fewer than k = {policy.k} records, so none can be published."
@@ -124,7 +135,9 @@ def choose_release(
 
     key, pool = Secret.of(secret), Pool(workers, executor)
     rng = generator(key.seed("samplers") if seed is None else seed)
-    yardstick = Yardstick.of(original, survey.columns, wanted)
+    fixed = [estimand.fixed_on(survey.table) for estimand in wanted]
+    fixed = fixed or usual_estimands(survey.table, survey.columns, roles.amounts)
+    yardstick = Yardstick.of(original, fixed, are_named=bool(wanted))
     announce("Estimating the risk")
     intruder, before = Intruder.of(survey, sampling=Sampling(), rng=rng, pool=pool)
     scene = Scene(
@@ -138,19 +151,20 @@ def choose_release(
     best, if_kept_known = best_of(trials), None
     if best is not None and best.release is not None and roles.kept:
         announce("Estimating the risk if the kept columns are known")
-        if_kept_known = _if_kept_known(survey, best.release, roles.kept, rng, pool)
+        if_kept_known = _if_kept_known(survey, best.release, roles, rng, pool)
     return Choice(
         origins=survey.table.origins,
         scene=scene,
         trials=[trial if trial is best else replace(trial, release=None) for trial in trials],
         best=best,
-        before=before,
+        before=with_amounts(before, survey, original, roles.amounts),
         if_kept_known=if_kept_known,
     )
 
 
 def _roles(
     keys: Sequence[str],
+    amounts: Sequence[str],
     keep: Sequence[str],
     sensitive: Sequence[str],
     exact: Sequence[str],
@@ -160,20 +174,28 @@ def _roles(
     design_weight: str | None,
     weight: str | None,
 ) -> Roles:
-    keys = list(dict.fromkeys([*require_names("keys", keys), *filter(None, [strata])]))
+    amounts = require_names("amounts", amounts, least=0)
+    keys = require_names("keys", keys, least=0)
+    if not (keys or amounts):
+        raise InputError("Name what an intruder may know: give keys, amounts or both.")
+    keys = list(dict.fromkeys([*keys, *filter(None, [strata])]))
+    if both := set(amounts) & {*keys, weight}:
+        raise InputError(f"Column {both.pop()!r} cannot be both an amount and a key or the weight.")
     lists = {"keep": keep, "sensitive": sensitive, "exact": exact}
     keep, sensitive, exact = (require_names(*item, least=0) for item in lists.items())
     kept = [
-        name for name in dict.fromkeys([*keep, *sensitive, *exact]) if name not in (*keys, weight)
+        name
+        for name in dict.fromkeys([*keep, *sensitive, *exact])
+        if name not in (*keys, *amounts, weight)
     ]
     if weight in keys or (design_weight and not weight):
         raise InputError("The weight cannot be a key, and design_weight goes only with weight.")
     for name in filter(None, (cluster, household, design_weight)):
-        if name in (*keys, *kept):
+        if name in (*keys, *amounts, *kept):
             raise UnsafeError(
                 f"Refusing to publish {name!r}, which groups the records. Leave it out."
             )
-    return Roles(keys, kept, sensitive, exact, strata, cluster, household, design_weight)
+    return Roles(keys, amounts, kept, sensitive, exact, strata, cluster, household, design_weight)
 
 
 def _candidates(candidates: Candidates, original: Release) -> dict[str, Candidate | Release]:
@@ -198,7 +220,7 @@ def _candidates(candidates: Candidates, original: Release) -> dict[str, Candidat
 def _of_these_records(release: Release, original: Release) -> Release:
     changed = {name for step in release.mechanism for name in step.changes}
     same = [name for name in original.data.columns if name not in changed]
-    if changed - {hidden.column for hidden in release.hidden} or not all(
+    if changed - {hidden.column for hidden in release.hidden} - set(release.amounts) or not all(
         name in release.data and release.data[name].equals(original.data[name]) for name in same
     ):
         raise InputError("A candidate release must be made from these data, and not saved since.")
@@ -218,12 +240,12 @@ def _screen(table: Table, roles: Roles, given: Mapping[str, Candidate | Release]
 
 
 def _if_kept_known(
-    survey: Survey, release: Release, kept: Sequence[str], rng: np.random.Generator, pool: Pool
+    survey: Survey, release: Release, roles: Roles, rng: np.random.Generator, pool: Pool
 ) -> float:
     """The right matches if the kept columns were keys too, with amounts known to a percentile."""
     columns, table, shown = dict(survey.columns), survey.table, release.table
     changed = {name for step in release.mechanism for name in step.changes}
-    for name in sorted(kept, key=lambda name: -table.categories(name).size)[
+    for name in sorted(roles.kept, key=lambda name: -table.categories(name).size)[
         : MOST_KEYS - len(columns)
     ]:
         columns[name] = table.categories(name)
@@ -233,4 +255,5 @@ def _if_kept_known(
             shown = shown.with_column(name, columns[name])
     wider = replace(survey, columns=columns)
     intruder, _ = Intruder.of(wider, sampling=Sampling(chains=2), rng=rng, pool=pool)
-    return intruder.exposure(replace(release, table=shown)).correct
+    release = replace(release, table=shown)
+    return with_amounts(intruder.exposure(release), wider, release, roles.amounts).correct

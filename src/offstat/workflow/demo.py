@@ -14,6 +14,7 @@ from offstat.workflow.survey import generate_survey
 JOB = """\
 data = "survey.csv"
 keys = ["age", "sex", "region", "marital", "education"]
+amounts = ["income"]
 weight = "weight"
 strata = "stratum"
 household = "household"

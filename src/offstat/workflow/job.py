@@ -10,19 +10,26 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 import msgspec
 import numpy as np
 
+from offstat.analyse.completion import COPIES
 from offstat.core.checks import require_choice
 from offstat.core.errors import InputError, unknown
+from offstat.protect.microaggregation.microaggregate import microaggregate
 from offstat.protect.randomising import pram
 from offstat.protect.recoding import recode
-from offstat.protect.suppression.suppress import suppressed
+from offstat.protect.suppression.suppress import suppress
 from offstat.release.release import Release
 
 Share: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Codes: TypeAlias = dict[str, list[str | float]]
 Parsed = TypeVar("Parsed")
 
-STEPS: dict[str, Callable[..., Release]] = {"recode": recode, "suppress": suppressed, "pram": pram}
-SUPPLIED = ("data", "secret", "weight")
+STEPS: dict[str, Callable[..., Release]] = {
+    "recode": recode,
+    "suppress": suppress,
+    "microaggregate": microaggregate,
+    "pram": pram,
+}
+SUPPLIED = ("data", "secret", "weight", "household", "seed", "workers", "executor")
 """Arguments of a step that come from the run, not from the job's candidate."""
 
 
@@ -38,6 +45,7 @@ class Limits(Part, frozen=True, kw_only=True):
 
     correct: Share | None = None
     claims: Share | None = None
+    close: Share | None = None
     k: Annotated[int, msgspec.Meta(ge=0)] | Literal[False] | None = 3
     sek: float = -2.0
     pdu: float = -2.0
@@ -66,10 +74,13 @@ class Candidate(Part, frozen=True, kw_only=True):
 
 
 class Estimand(Part, frozen=True, kw_only=True):
-    """A table that analysts need, as `tabulate` takes it. `importance` weighs its cells."""
+    """What analysts need, as `tabulate`, `mean` or `regress` takes it."""
 
-    statistic: Literal["share"] = "share"
-    by: list[str] | str
+    statistic: Literal["share", "mean", "regression"] = "share"
+    by: tuple[str, ...] | str = ()
+    column: str = ""
+    formula: str = ""
+    family: str = "gaussian"
     cuts: dict[str, list[float]] | None = None
     groups: dict[str, dict[Any, Any]] | None = None
     importance: Annotated[float, msgspec.Meta(gt=0, le=1e12)] = 1.0
@@ -86,11 +97,13 @@ class Reading(Part, frozen=True, kw_only=True):
 
 
 class Job(Part, frozen=True, kw_only=True):
-    """A whole job file. The fields between `read` and `limits` go to `choose_release`."""
+    """A whole job file. The fields from `keys` on go to `choose_release`."""
 
     data: str
     read: Reading = Reading()
-    keys: list[str]
+    copies: Annotated[int, msgspec.Meta(ge=0, le=100)] = COPIES
+    keys: tuple[str, ...] = ()
+    amounts: tuple[str, ...] = ()
     weight: str | None = None
     population: float | None = None
     design_weight: str | None = None

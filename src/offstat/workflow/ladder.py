@@ -25,11 +25,20 @@ class Rungs(NamedTuple):
     name: str
     steps: list[dict[str, Any]]
 
-    def candidates(self, least: int, records: int) -> Iterator[Candidate]:
-        """With k from `least` upwards. At k = 1 nothing is suppressed."""
+    def candidates(
+        self, least: int, records: int, keys: list[str], amounts: list[str]
+    ) -> Iterator[Candidate]:
+        """With k from `least` upwards. At k = 1 there is only the recoding.
+
+        Amounts are grouped among rows with the same keys, so that k holds for both together.
+        """
         k = least
         while k <= records:
-            steps = [*self.steps, {"step": "suppress", "k": k}] if k > 1 else self.steps
+            steps = list(self.steps)
+            if k > 1 and keys:
+                steps.append({"step": "suppress", "k": k})
+            if k > 1 and amounts:
+                steps.append({"step": "microaggregate", "k": k, "strata": keys})
             yield Candidate(name=f"{self.name}, k = {k}", steps=steps)
             k = 3 if k < 3 else int(_round_above(k))
 

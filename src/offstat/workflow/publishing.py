@@ -1,5 +1,6 @@
 """`publish`: run a job file, and write the public and the confidential folder."""
 
+import functools
 import json
 import platform
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from typing import cast
 import msgspec
 
 from offstat import __version__
-from offstat.core.checks import require_names
+from offstat.analyse.completion import add_copies
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
@@ -22,6 +23,7 @@ from offstat.io.folders import CONFIDENTIAL, PUBLIC, SECRET, new_folder, require
 from offstat.release.package import package_of
 from offstat.workflow.choice import Choice
 from offstat.workflow.choosing import choose_release
+from offstat.workflow.estimands import Wanted
 from offstat.workflow.job import Estimand, Job, parse, read_job
 
 LIBRARIES = ("numpy", "scipy", "pandas", "numba")
@@ -86,7 +88,9 @@ def run_job(
         raise InputError("The job's data are a folder or a release. Name the confidential file.")
     announce("Reading the data")
     table = read_table(source, **msgspec.structs.asdict(job.read))
-    arguments = {n: x for n, x in msgspec.structs.asdict(job).items() if n not in ("data", "read")}
+    arguments = {
+        n: x for n, x in msgspec.structs.asdict(job).items() if n not in ("data", "read", "copies")
+    }
     found = choose_release(
         table, **arguments, secret=secret.text, workers=pool.workers, executor=pool.executor
     )
@@ -99,7 +103,12 @@ def run_job(
     files = {"job.toml": text, SECRET: secret.text + "\n", "versions.json": _versions()}
     with new_folder(out, force=force, inputs=inputs, private=False) as draft:
         if choice.release is not None:
-            choice.release.save(draft / PUBLIC, secret=secret.text)
+            extend = functools.partial(
+                add_copies, copies=job.copies, seed=secret.seed("copies"), pool=pool
+            )
+            choice.release.write(
+                draft / PUBLIC, secret, force=False, extend=extend if job.copies else None
+            )
         choice.save_with(draft / CONFIDENTIAL, {**files, **(extras or {})})
     if choice.release is None:
         raise NoSafeRelease(
@@ -109,9 +118,9 @@ def run_job(
 
 
 def _require_estimands_published(job: Job) -> None:
-    published = {*job.keys, *job.keep, *job.sensitive, *job.exact, job.strata}
+    published = {*job.keys, *job.amounts, *job.keep, *job.sensitive, *job.exact, job.strata}
     for estimand in job.estimands:
-        for name in require_names("by", parse(estimand, Estimand, "an [[estimand]]").by):
+        for name in Wanted.of(parse(estimand, Estimand, "an [[estimand]]")).columns:
             if name not in published:
                 raise InputError(
                     f"An estimand uses {name!r}, which is not published. "

@@ -25,6 +25,9 @@ data = {data}  # relative to this file
 # What an intruder may know about a person.
 keys = {keys}
 
+# Numbers to protect by microaggregation and publish, such as incomes.
+amounts = []
+
 # Give the survey weight, or the size of the population (for a census, the number of rows).
 {weight}
 # population = 5_000_000
@@ -43,6 +46,7 @@ keep = []
 [limits]
 # correct = 0.01     # expected right matches, as a share of the records
 # claims = 0.001     # matches that an intruder would believe, as a share of the records
+# close = 0.5        # the share of the amounts that are published to within 10%
 # k = 3              # every published row of keys occurs this often; 3 unless changed
 
 # Without candidates, offstat tries a ladder of recodings and values of k.

@@ -7,22 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from offstat.core.arrays import Ints
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_names
-from offstat.core.errors import InputError, UnsafeError, counted, listing
+from offstat.core.errors import InputError, UnsafeError, counted, listing, quietly
 from offstat.core.parallel import Pool, checkpoint
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret
 from offstat.protect.averaging import average_weights
 from offstat.protect.risk.intruder import Exposure, Intruder
+from offstat.protect.risk.linking import with_amounts
 from offstat.release.leaks import Leak, LeakError
 from offstat.release.release import Release
-from offstat.release.screening import refuse_identifying
+from offstat.release.screening import count_holders, refuse_identifying
 from offstat.release.steps import Suppression
 from offstat.workflow.job import STEPS, Candidate, Limits
 from offstat.workflow.ladder import Rungs
 from offstat.workflow.utility import Utility, Yardstick
 
+LIMITS = ("k", "correct", "claims", "close")
 CLEAR_LOSS = 1.25
 MOST_RECORDS_AT_ONCE = 250_000
 """A larger file's recodings are tried one at a time, to save memory."""
@@ -32,6 +35,7 @@ class Roles(NamedTuple):
     """What the job says of its columns. `kept` includes the sensitive and the exact ones."""
 
     keys: list[str]
+    amounts: list[str]
     kept: list[str]
     sensitive: list[str]
     exact: list[str]
@@ -67,6 +71,7 @@ class Trial:
     utility: Utility | None = None
     smallest_group: float = math.nan
     blanks: float = math.nan
+    loss: float = math.nan
     remedy: str = ""
     is_estimated: bool = False
     """Whether the utility is that of the recoding alone, which already loses."""
@@ -76,10 +81,11 @@ class Trial:
 def climb(scene: Scene, rungs: Rungs) -> list[Trial]:
     """Raise k until the limits are met."""
     trials = []
-    for candidate in rungs.candidates(scene.limits.least_group, len(scene.original.table)):
+    roles, records = scene.roles, len(scene.original.table)
+    for candidate in rungs.candidates(scene.limits.least_group, records, roles.keys, roles.amounts):
         trial = _judge(scene, candidate.name, candidate.steps)
         trials.append(replace(trial, release=None) if trial.faults else trial)
-        if not trial.faults.keys() & {"correct", "claims"}:
+        if not trial.faults.keys() & set(LIMITS):
             break
     return trials
 
@@ -113,7 +119,7 @@ def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:
 
 
 def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str] = ()) -> Release:
-    """Apply a candidate's steps. A suppression takes the job's keys unless it names its own."""
+    """Apply a candidate's steps. Unless they name their own, they take the job's keys or amounts."""
     release = scene.original
     for step in steps:
         checkpoint()
@@ -126,8 +132,27 @@ def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str
             own = require_names("locked", arguments.get("locked"), least=0)
             extra = [key for key in (*locked, scene.roles.strata) if key in named]
             arguments["locked"] = list(dict.fromkeys([*own, *extra]))
-        release = STEPS[step["step"]](release, **arguments)
+        if step["step"] == "microaggregate":
+            arguments = {"columns": scene.roles.amounts, **arguments, "seed": scene.seed}
+            arguments["household"] = _shared_by(scene.roles.household, release, arguments)
+        with quietly():
+            release = STEPS[step["step"]](release, **arguments)
     return release
+
+
+def _shared_by(household: str | None, release: Release, arguments: Mapping[str, Any]) -> str | None:
+    """The household column, if its members share everything that a microaggregation groups by."""
+    if household is None:
+        return None
+    table = release.table
+    names = [
+        x
+        for name in ("columns", "strata")
+        for x in require_names(name, arguments.get(name), least=0)
+    ]
+    homes = table.groups(household)
+    codes = [homes.codes, *(table.categories(table.find(name)).codes for name in names)]
+    return household if len(find_cells(side_by_side(codes)).size) == homes.size else None
 
 
 def _judge(scene: Scene, name: str, recipe: Sequence[Mapping[str, Any]] | Release) -> Trial:
@@ -149,12 +174,11 @@ def _judge(scene: Scene, name: str, recipe: Sequence[Mapping[str, Any]] | Releas
 
 def _with_risk(scene: Scene, trial: Trial, release: Release) -> Trial:
     limits, records = scene.limits, len(release.table)
-    exposure = scene.intruder.exposure(release)
-    rows = find_cells(
-        side_by_side([release.table.categories(key).codes for key in scene.roles.keys])
+    exposure = with_amounts(
+        scene.intruder.exposure(release), scene.intruder.survey, release, scene.roles.amounts
     )
-    faults = {}
-    if (short := int(rows.size[rows.size < limits.least_group].sum())) > 0:
+    sizes, faults = _group_sizes(scene.roles, release), {}
+    if (short := int(np.sum(sizes < limits.least_group))) > 0:
         faults["k"] = f"k: {counted(short, 'record')} in groups of under {limits.least_group}"
     # Written so that a risk which is not a number breaks the limit.
     if limits.correct is not None and not exposure.bound <= limits.correct * records * (1 + 1e-12):
@@ -163,15 +187,39 @@ def _with_risk(scene: Scene, trial: Trial, release: Release) -> Trial:
         )
     if limits.claims is not None and not exposure.claims <= limits.claims * records * (1 + 1e-12):
         faults["claims"] = f"claims: {exposure.claims:,}, limit {limits.claims * records:,.1f}"
+    if limits.close is not None and exposure.close > limits.close * records:
+        faults["close"] = (
+            f"close: {exposure.close / records:.1%} of the amounts, limit {limits.close:.1%}"
+        )
     blanks = sum(sum(s.blanks.values()) for s in release.mechanism if isinstance(s, Suppression))
     return replace(
         trial,
         faults=faults,
         exposure=exposure,
-        smallest_group=int(rows.size.min()),
+        smallest_group=int(sizes.min()),
+        loss=release.measures.get("loss", math.nan),
         blanks=blanks,
         release=release,
     )
+
+
+def _group_sizes(roles: Roles, release: Release) -> Ints:
+    """For each record, the fewest that share its row of keys or one of its amounts."""
+    table = release.table
+    codes = [table.categories(key).codes for key in roles.keys]
+    rows = find_cells(side_by_side(codes or [np.zeros(len(table), np.int32)]))
+    sizes = rows.size[rows.of_record]
+    homes = None if roles.household is None else table.groups(roles.household).codes
+    for name in roles.amounts:
+        column = table.categories(name)
+        # An amount that only one household has is as good as that household's own.
+        counts = (
+            column.counts
+            if homes is None
+            else np.where(count_holders(column, homes) > 1, column.counts, 1)
+        )
+        sizes = np.where(column.has_value, np.minimum(sizes, counts[column.codes]), sizes)
+    return sizes
 
 
 def _with_utility(scene: Scene, trial: Trial) -> Trial:
@@ -231,10 +279,12 @@ def _tested(scene: Scene, release: Release) -> Release:
     touched = {name for step in release.mechanism for name in step.names}
     homes = None if roles.household is None else table.groups(roles.household).codes
     refuse_identifying(
-        table, sorted(touched - {*roles.keys, *roles.exact, release.design.weight}), homes
+        table,
+        sorted(touched - {*roles.keys, *roles.amounts, *roles.exact, release.design.weight}),
+        homes,
     )
     return release.cleared_for_public(
-        columns=[*roles.kept, *roles.keys],
+        columns=[*roles.kept, *roles.keys, *roles.amounts],
         exact=roles.exact,
         weight=scene.original.design.weight,
         strata=roles.strata,
@@ -249,7 +299,7 @@ def _require_unbiased(scene: Scene, release: Release) -> None:
     before, after = (
         w / w.sum() for w in (scene.original.table.weights(weight), release.table.weights(weight))
     )
-    for name in scene.roles.kept:
+    for name in (*scene.roles.kept, *scene.roles.amounts):
         codes = release.table.categories(name).codes
         if release.table.variable(name).kind == "number":  # in tenths, which amounts can fill
             codes = np.searchsorted(np.quantile(codes, np.arange(1, 10) / 10), codes).astype(

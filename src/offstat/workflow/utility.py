@@ -1,10 +1,9 @@
 """How much of what analysts need survives a protection.
 
-The agency estimates each share from the original file, and an analyst from the release with the
+The agency estimates each quantity from the original file, and an analyst from the release with the
 corrected analysis. Trottini's measures compare the two, in the agency's standard deviations.
 """
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,27 +14,27 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from offstat.analyse import pooling
 from offstat.analyse.classes import Classes, Cuts, Members
-from offstat.analyse.shares import Shares, estimate_shares
-from offstat.analyse.tabulation import read_classes
-from offstat.core.arrays import Floats, Ints
+from offstat.analyse.copies import require_correctable
+from offstat.analyse.domains import Domains, combined
+from offstat.analyse.means import Means
+from offstat.analyse.regression import Regression
+from offstat.analyse.shares import estimate_shares
 from offstat.core.chains import Sampling
-from offstat.core.errors import InputError, listing
+from offstat.core.errors import InputError
 from offstat.core.parallel import Pool
-from offstat.io.categories import Categories
 from offstat.release.design import Design
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS, Groups
-from offstat.workflow import ladder
-from offstat.workflow.job import Estimand
+from offstat.workflow.estimands import Wanted
 from offstat.workflow.trottini import divergence
 
 SAMPLING = Sampling(chains=2)
-MOST_LEVELS, MOST_CELLS = 5000, 100_000
 
 
 class Utility(NamedTuple):
-    """SEK and PDU, which are both -1 for the original file, and the table that suffers most."""
+    """SEK and PDU, which are both -1 for the original file, and the estimand that suffers most."""
 
     sek: float
     pdu: float
@@ -47,151 +46,144 @@ class Utility(NamedTuple):
         return math.hypot(self.sek, self.pdu)
 
 
-class _Target(NamedTuple):
-    """One table, with the cells that count and the agency's estimates of them."""
-
-    classes: Mapping[str, Classes]
-    importance: float
-    labels: list[list[str]]
-    cells: tuple[Ints, ...]
-    share: Floats
-    variance: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class Yardstick:
-    """The estimands, fixed on the original file before any candidate is seen."""
+    """The estimands, fixed on the original file before any candidate is seen.
+
+    `agency` has, for each, the estimates and variances of the quantities that count.
+    """
 
     original: Release
-    targets: Sequence[_Target]
+    wanted: Sequence[Wanted]
+    agency: Sequence[pd.DataFrame]
+    importance: Sequence[float]
 
     @classmethod
-    def of(
-        cls, original: Release, keys: Mapping[str, Categories], estimands: Sequence[Estimand]
-    ) -> Self:
-        """Take the cells of 10 records or more in each estimand, or in the keys' two-way tables."""
-        asked = [_as_asked(original, estimand) for estimand in estimands]
-        tables = asked or _two_way(original, keys)
-        importance = [estimand.importance for estimand in estimands] or [1.0] * len(tables)
-        unweighted = replace(original, design=Design())
-        both = (
-            _estimate(release, tables, np.random.default_rng(), Pool(1))
-            for release in (original, unweighted)
-        )
-        targets = []
-        for classes, weight, agency, plain in zip(tables, importance, *both, strict=True):
-            held, varies = plain.share * len(original.table) + 0.5, agency.variance > 1e-18
-            # In a file too small to have such cells, any that is occupied will do.
-            counted = varies & (held >= min(LEAST_HOLDERS, held[varies].max(initial=1)))
-            if asked and not counted.any():
-                raise InputError(
-                    f"The shares by {listing(classes)} have no variance. Drop this estimand."
-                )
-            labels = [list(axis.labels) for axis in agency.axes]
-            cells = np.unravel_index(np.flatnonzero(counted), [len(side) for side in labels])
-            if counted.any():
-                targets.append(
-                    _Target(
-                        classes,
-                        weight,
-                        labels,
-                        cells,
-                        agency.share[counted],
-                        agency.variance[counted],
-                    )
-                )
-        return cls(original, targets)
+    def of(cls, original: Release, wanted: Sequence[Wanted], *, are_named: bool) -> Self:
+        """Keep the quantities that rest on 10 records or more."""
+        rng, pool = np.random.default_rng(), Pool(1)  # nothing is random in the original
+        found = _analyse(original, wanted, rng, pool, strict=True)
+        tables = [x for x in wanted if x.is_table]
+        counts = iter(_tables(replace(original, design=Design()), tables, rng, pool))
+        kept = []
+        for estimand, frame in zip(wanted, found, strict=True):
+            if estimand.is_table:
+                frame = frame.assign(records=next(counts)["estimate"] * len(original.table))
+            frame = frame[frame["variance"] > 1e-18 * frame["estimate"] ** 2].dropna()
+            # In a file too small to have such quantities, its largest will do.
+            frame = frame[frame["records"] + 0.5 >= min(LEAST_HOLDERS, frame["records"].max())]
+            if len(frame):
+                kept.append((estimand, frame))
+            elif are_named:
+                raise InputError(f"The estimand “{estimand.name}” has no variance. Drop it.")
+        weights = [estimand.importance * len(frame) for estimand, frame in kept]
+        if not are_named:  # the many cells of the tables must not drown the amounts
+            kinds = [estimand.is_table for estimand, _ in kept]
+            totals = pd.Series(weights, dtype=float).groupby(kinds).transform("sum")
+            weights = (weights / totals).tolist()
+        return cls(original, [x for x, _ in kept], [frame for _, frame in kept], weights)
 
     @property
-    def cells(self) -> int:
-        """The number of shares that utility is measured on."""
-        return sum(target.share.size for target in self.targets)
+    def quantities(self) -> int:
+        """The number of estimates that utility is measured on."""
+        return sum(map(len, self.agency))
 
     def score(self, release: Release, rng: Generator, pool: Pool) -> Utility:
         """Analyse a release as its users would."""
-        if not self.targets:
+        if not self.wanted:
             return Utility(-1.0, -1.0, "")
         design = msgspec.structs.replace(release.design, clustering=None)  # as the agency's are
-        tables = [{n: self._for(release, n, c) for n, c in t.classes.items()} for t in self.targets]
-        found = _estimate(replace(release, design=design), tables, rng, pool)
-        losses = np.array([_losses(*pair) for pair in zip(self.targets, found, strict=True)])
-        weights = [target.importance * target.share.size for target in self.targets]
-        gap, ratio = np.average(losses, axis=0, weights=weights)
-        worst = self.targets[int(np.argmax(losses.sum(axis=1)))]
-        return Utility(-1 - float(gap), -float(ratio), " by ".join(worst.classes))
+        wanted = [x._replace(classes=self._for(release, x.classes)) for x in self.wanted]
+        found = _analyse(replace(release, design=design), wanted, rng, pool, strict=False)
+        losses = np.array([_losses(*pair) for pair in zip(self.agency, found, strict=True)])
+        gap, ratio = np.average(losses, axis=0, weights=self.importance)
+        worst = self.wanted[int(np.argmax(losses.sum(axis=1)))]
+        return Utility(-1 - float(gap), -float(ratio), worst.name)
 
-    def _for(self, release: Release, name: str, classes: Classes) -> Classes:
+    def _for(self, release: Release, table: Mapping[str, Classes]) -> dict[str, Classes]:
         """Cuts cannot be put to merged categories, so say which levels each class holds."""
-        grouped = any(isinstance(s, Groups) and s.column == name for s in release.mechanism)
-        if not (grouped and isinstance(classes, Cuts)):
-            return classes
-        column = self.original.table.categories(name)
-        place = np.searchsorted(classes.points, column.values.to_numpy(np.float64), side="right")
-        levels = np.array(column.value_levels)
-        members = {label: levels[place == i].tolist() for i, label in enumerate(classes.labels())}
-        return Members(members, exhaustive=True)
+        grouped = {step.column for step in release.mechanism if isinstance(step, Groups)}
+        fitted = dict(table)
+        for name, classes in table.items():
+            if name in grouped and isinstance(classes, Cuts):
+                column = self.original.table.categories(name)
+                place = np.searchsorted(classes.points, column.values.to_numpy(np.float64), "right")
+                levels = np.array(column.value_levels)
+                members = {x: levels[place == i].tolist() for i, x in enumerate(classes.labels())}
+                fitted[name] = Members(members, exhaustive=True)
+        return fitted
 
 
-def _estimate(
-    release: Release, tables: Sequence[Mapping[str, Classes]], rng: Generator, pool: Pool
-) -> list[Shares]:
-    return estimate_shares(release, tables, sampling=SAMPLING, rng=rng, pool=pool)
-
-
-def _losses(target: _Target, analyst: Shares) -> tuple[float, float]:
-    """The mean divergence, and the mean variance ratio, in which overconfidence earns nothing."""
-    sides = [pd.Index(axis.labels) for axis in analyst.axes]
-    places = [
-        side.get_indexer(pd.Index(labels))[cells]
-        for side, labels, cells in zip(sides, target.labels, target.cells, strict=True)
-    ]
-    cell = np.ravel_multi_index(places, [len(side) for side in sides], mode="clip")
-    present = np.min(places, axis=0) >= 0
-    share = np.where(present, analyst.share[cell], 0)
-    # An analyst who finds a cell empty is still unsure by about one record.
-    variance = np.maximum(
-        np.where(present, analyst.variance[cell], 0), analyst.unit_variance[cell] ** 2 / 2
+def _analyse(
+    release: Release, wanted: Sequence[Wanted], rng: Generator, pool: Pool, *, strict: bool
+) -> list[pd.DataFrame]:
+    """Each estimand's estimates and variances; none if, and not `strict`, it has no correction."""
+    tables = iter(_tables(release, [x for x in wanted if x.is_table], rng, pool))
+    others = iter(
+        _numbers(release, [x for x in wanted if not x.is_table], rng, pool, strict=strict)
     )
-    ratio = np.maximum(variance / target.variance, 1e-6)
-    shift = (share - target.share) / np.sqrt(target.variance)
-    return float(divergence(shift, ratio).mean()), float(np.maximum(ratio, 1).mean())
+    return [next(tables if estimand.is_table else others) for estimand in wanted]
 
 
-def _each_level(column: Categories) -> Members:
-    return Members({level: [level] for level in column.value_levels}, exhaustive=True)
+def _tables(
+    release: Release, wanted: Sequence[Wanted], rng: Generator, pool: Pool
+) -> list[pd.DataFrame]:
+    if not wanted:
+        return []
+    frames = []
+    for shares in estimate_shares(
+        release, [x.classes for x in wanted], sampling=SAMPLING, rng=rng, pool=pool
+    ):
+        # An analyst who finds a cell empty is still unsure by about one record.
+        variance = np.where(
+            shares.share > 0,
+            shares.variance,
+            np.maximum(shares.variance, shares.unit_variance**2 / 2),
+        )
+        index = combined([pd.Index(axis.labels) for axis in shares.axes])
+        frames.append(pd.DataFrame({"estimate": shares.share, "variance": variance}, index))
+    return frames
 
 
-def _as_asked(original: Release, estimand: Estimand) -> dict[str, Classes]:
-    fixed: dict[str, Classes] = {}
-    for name, classes in read_classes(estimand.by, estimand.cuts, estimand.groups).items():
-        column = original.table.key(name)
-        if isinstance(classes, Members):
-            if not set(column.value_levels) <= {x for old in classes.groups.values() for x in old}:
-                raise InputError(
-                    f"An estimand's groups leave out levels of {name!r}. List them all."
-                )
-            classes = classes._replace(exhaustive=True)
-        elif classes is None and column.size > MOST_LEVELS:
-            raise InputError(
-                f"Column {name!r} has too many levels for an estimand. Give cuts or groups."
+def _numbers(
+    release: Release, wanted: Sequence[Wanted], rng: Generator, pool: Pool, *, strict: bool
+) -> list[pd.DataFrame]:
+    requests: dict[int, pooling.Request] = {}
+    if wanted and not release.cleared:
+        release = release.with_scatters([name for x in wanted for name in x.columns])
+    for place, estimand in enumerate(wanted):
+        domains = Domains(estimand.classes)
+        try:
+            request: pooling.Request = (
+                Means.of(release, estimand.column, domains)
+                if estimand.formula is None
+                else Regression.of(release, estimand.formula, domains, estimand.family, None)
             )
-        fixed[name] = classes or _each_level(column)
-    return fixed
+            require_correctable(release, request.needs)
+            requests[place] = request
+        except InputError:
+            if strict:
+                raise
+    frames = [pd.DataFrame({"estimate": [], "variance": []})] * len(wanted)
+    if requests:
+        setting = pooling.setting_for(release, list(requests.values()), None)
+        found = pooling.estimate(
+            setting, list(requests.values()), sampling=SAMPLING, rng=rng, pool=pool
+        )
+        for (place, request), part in zip(requests.items(), found, strict=True):
+            frames[place] = pd.DataFrame(part._asdict(), request.index(setting))
+    return frames
 
 
-def _two_way(original: Release, keys: Mapping[str, Categories]) -> list[dict[str, Classes]]:
-    """Every pair of keys. A quantity is wanted both in full detail and in round bands."""
-    sides: list[tuple[str, Classes, int]] = []
-    for name, column in keys.items():
-        if column.size <= MOST_LEVELS and column.value_levels:
-            sides.append((name, _each_level(column), column.size))
-        if ladder.is_quantity(original.table, name, column):
-            starts = ladder.band_starts(ladder.bands(name, column), column)
-            sides.append((name, Cuts(starts), column.size))
-    pairs = [
-        {a: first, b: second}
-        for (a, first, m), (b, second, n) in itertools.combinations(sides, 2)
-        if a != b and m * n <= MOST_CELLS
-    ]
-    paired = {name for pair in pairs for name in pair}
-    return pairs + [{name: classes} for name, classes, _ in sides if name not in paired]
+def _losses(agency: pd.DataFrame, analyst: pd.DataFrame) -> tuple[float, float]:
+    """The mean divergence, and the mean variance ratio, in which overconfidence earns nothing.
+
+    Of a quantity that cannot be estimated at all, the analyst is taken to know one record's worth.
+    """
+    analyst = (analyst if len(analyst) else agency.iloc[:0]).reindex(agency.index)
+    is_lost = analyst["estimate"].isna()
+    ratio = (analyst["variance"] / agency["variance"]).mask(is_lost, agency["records"]).clip(1e-6)
+    shift = ((analyst["estimate"] - agency["estimate"]) / np.sqrt(agency["variance"])).fillna(
+        np.sqrt(ratio)
+    )
+    return float(divergence(shift.to_numpy(), ratio.to_numpy()).mean()), float(ratio.clip(1).mean())

@@ -4,6 +4,7 @@ One fit of the mixture to the original keys serves every candidate. A published 
 set of original cells: a recoded value for its band, and a blank for the levels that it may hide.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -37,7 +38,8 @@ class Exposure(NamedTuple):
     are published whole. `bound` is for one who also works through the published counts and the
     order of the suppression rule, and adds the allowances for model and Monte Carlo error.
     `claims` counts the matches that this intruder would believe, and `if_known` the right matches
-    of one who knows who is in the sample.
+    of one who knows who is in the sample. With amounts, `linked` is the right matches on them alone,
+    and `close` the share of their values that are published to within 10%, in records.
     """
 
     correct: float
@@ -46,6 +48,8 @@ class Exposure(NamedTuple):
     if_known: float
     risk: Floats
     chain_error: float = 0.0
+    linked: float = math.nan
+    close: float = math.nan
 
 
 class _Key(NamedTuple):
@@ -84,7 +88,7 @@ class Intruder:
             fits.append((intruder, exposure))
             return exposure.chain_error / max(MODEL_MARGIN * exposure.correct, 1.0)
 
-        if survey.is_census:
+        if survey.is_census or not survey.columns:
             error([])
             return fits[-1]
         model = Model.of(survey, QUICK._replace(draws=sampling.draws or QUICK.draws))
@@ -100,6 +104,11 @@ class Intruder:
 
     def exposure(self, release: Release) -> Exposure:
         """Score a protected version of the survey."""
+        if not self.survey.columns:  # with no keys, a match is a blind guess
+            blind = self.survey.fraction
+            return Exposure(
+                blind, blind, 0, 1.0, np.full(self.survey.records, 1 / self.survey.population)
+            )
         keys = [self._key(release, name) for name in self.survey.columns]
         # A match can be right only where PRAM left every key as it was.
         intact = np.logical_and.reduce([(k.shown == k.truth) | (k.shown == ANY) for k in keys])

@@ -37,7 +37,8 @@ class Survey:
     @cached_property
     def cells(self) -> Cells:
         """The distinct rows of keys."""
-        return find_cells(side_by_side([column.codes for column in self.columns.values()]))
+        codes = [column.codes for column in self.columns.values()]
+        return find_cells(side_by_side(codes or [np.zeros(self.records, np.int32)]))
 
     @property
     def levels(self) -> list[int]:
@@ -107,9 +108,10 @@ def read_survey(
     population: float | None,
     others: Sequence[str | None] = (),
     optional: bool = False,
+    least_keys: int = 1,
 ) -> Survey:
     """Check the keys and the size of the population, which only an `optional` use may lack."""
-    keys = require_names("keys", keys)
+    keys = require_names("keys", keys, least=least_keys)
     if len(keys) > MOST_KEYS:
         raise InputError(f"At most {MOST_KEYS} keys can be used. Keep those an intruder may know.")
     allowed = (Recoding, MeanWeights, RoundedWeights)

@@ -1,6 +1,5 @@
 """The `suppress` step: from the user's keys to a release that records its blanks."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -15,7 +14,7 @@ from offstat.core.checks import (
     require_whole,
     which_rows,
 )
-from offstat.core.errors import InputError, OffstatWarning, UnsafeError, listing, unknown
+from offstat.core.errors import InputError, UnsafeError, advise, listing, unknown
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.protect.suppression import rules
@@ -69,49 +68,6 @@ def suppress(
     weight
         The survey weight, which the release then carries.
     """
-    release = suppressed(
-        data,
-        keys=keys,
-        k=k,
-        method=method,
-        locked=locked,
-        importance=importance,
-        strata=strata,
-        linked=linked,
-        weight=weight,
-    )
-    if advice := heavy_losses(release):
-        warnings.warn(advice, OffstatWarning, stacklevel=2)
-    return release
-
-
-def heavy_losses(release: Release) -> str | None:
-    """Advice to recode the keys that suppression has all but removed, if there are any."""
-    lost = [
-        f"{count / len(release.table):.0%} of {name}"
-        for step in release.mechanism
-        if isinstance(step, Suppression)
-        for name, count in step.blanks.items()
-        if count > HEAVY_LOSS * len(release.table) and name in step.keys
-    ]
-    if not lost:
-        return None
-    return f"Suppression removed {listing(lost)}. Recode to fewer levels first, to keep more."
-
-
-def suppressed(
-    data: DataLike,
-    *,
-    keys: Sequence[str] | Sequence[Sequence[str]],
-    k: int = 3,
-    method: Rule = "pooled",
-    locked: Sequence[str] = (),
-    importance: Importance = (),
-    strata: str | None = None,
-    linked: Mapping[str, Sequence[str]] | None = None,
-    weight: str | None = None,
-) -> Release:
-    """`suppress` without its warning, for trying out candidates."""
     k = require_whole("k", k)
     require_choice("suppression method", method, rules.RULES)
     key_sets = _key_sets(keys, strata)
@@ -155,7 +111,24 @@ def suppressed(
         blanks=made,
         counts=counts,
     )
-    return release.then(step, table, *hidden)
+    release = release.then(step, table, *hidden)
+    if advice := heavy_losses(release):
+        advise(advice)
+    return release
+
+
+def heavy_losses(release: Release) -> str | None:
+    """Advice to recode the keys that suppression has all but removed, if there are any."""
+    lost = [
+        f"{count / len(release.table):.0%} of {name}"
+        for step in release.mechanism
+        if isinstance(step, Suppression)
+        for name, count in step.blanks.items()
+        if count > HEAVY_LOSS * len(release.table) and name in step.keys
+    ]
+    if not lost:
+        return None
+    return f"Suppression removed {listing(lost)}. Recode to fewer levels first, to keep more."
 
 
 def _listed_counts(column: Categories) -> dict[str, int]:

@@ -3,12 +3,22 @@
 from typing import TypeAlias
 
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, Step
+from offstat.release.steps.microaggregation import Microaggregation
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
 from offstat.release.steps.suppression import Suppression
 from offstat.release.steps.weights import MeanWeights, RoundedWeights
 
-AnyStep: TypeAlias = Bands | Groups | TailCodes | Suppression | Pram | MeanWeights | RoundedWeights
+AnyStep: TypeAlias = (
+    Bands
+    | Groups
+    | TailCodes
+    | Suppression
+    | Pram
+    | Microaggregation
+    | MeanWeights
+    | RoundedWeights
+)
 
 __all__ = [
     "LEAST_HOLDERS",
@@ -17,6 +27,7 @@ __all__ = [
     "ColumnStep",
     "Groups",
     "MeanWeights",
+    "Microaggregation",
     "Pram",
     "Recoding",
     "RoundedWeights",

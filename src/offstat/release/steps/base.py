@@ -25,6 +25,11 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="step", forbid_u
         """The columns that must be published for the step to be understood."""
         return self.changes
 
+    @property
+    def remedy(self) -> str:
+        """What to do instead, for a method that cannot allow for the step."""
+        return "Use the data from before that step, or release.data for a naive answer."
+
     def describe(self) -> str:
         """What was done, in a sentence or two."""
         raise NotImplementedError

@@ -32,11 +32,45 @@ class Recoding(ColumnStep, frozen=True, kw_only=True):
     def advice(self) -> str:
         return (
             f"The recoding of {self.column} biases no table of its codes. For a class that "
-            "divides one of them, give tabulate the cuts or groups: the interval widens."
+            "divides one of them, give tabulate the groups: the interval widens."
         )
 
 
-class Bands(Recoding, frozen=True, kw_only=True, tag="bands"):
+class Ranges(Recoding, frozen=True, kw_only=True):
+    """A recoding that leaves numbers known only to a range.
+
+    `means` gives the mean of each range that holds 10 records, by its `name_of`. It is weighted
+    if `is_weighted`. `is_whole` says that the numbers were whole.
+    """
+
+    means: dict[str, float] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    is_weighted: bool = False
+    is_whole: bool = False
+
+    def edges(self, values: Floats) -> tuple[Floats, Floats]:
+        """Each value's range, closed on the left."""
+        raise NotImplementedError
+
+    def name_of(self, lower: float, upper: float) -> str:
+        """A range's name in `means`."""
+        return band_label(lower, upper)
+
+    def mean_of(self, lower: float, upper: float) -> float:
+        """A range's mean, or NaN if it is not given."""
+        return self.means.get(self.name_of(lower, upper), math.nan)
+
+    def advice(self) -> str:
+        return (
+            f"mean and regress draw {self.column} within its published ranges. In a table, a class "
+            "that divides a range needs cuts, and gets a wider interval."
+        )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        frame = pd.DataFrame({"range": list(self.means), "mean": list(self.means.values())})
+        return {f"Means of {self.column}": frame} if self.means else {}
+
+
+class Bands(Ranges, frozen=True, kw_only=True, tag="bands"):
     """Numbers in bands closed on the left: multiples of `width`, or between `breaks`.
 
     Values from `top` upwards share one open band, and so do those under `bottom`.
@@ -120,7 +154,7 @@ class Groups(Recoding, frozen=True, kw_only=True, tag="groups"):
         return {f"Groups of {self.column}": frame}
 
 
-class TailCodes(Recoding, frozen=True, kw_only=True, tag="tail_codes"):
+class TailCodes(Ranges, frozen=True, kw_only=True, tag="tail_codes"):
     """Numbers from `top` upwards, and from `bottom` downwards, replaced by the limit.
 
     Where a tail's mean is given, it stands in for the limit.
@@ -152,8 +186,18 @@ class TailCodes(Recoding, frozen=True, kw_only=True, tag="tail_codes"):
             if limit is not None
         )
 
-    def advice(self) -> str:
-        return f"Treat the coded ends of {self.column} as censored: its spread is understated."
+    def name_of(self, lower: float, upper: float) -> str:
+        return "top" if upper == math.inf else "bottom"
+
+    def edges(self, values: Floats) -> tuple[Floats, Floats]:
+        """Each number's range: itself, unless it is in a coded tail."""
+        lower, upper = values.copy(), values.copy()
+        if self.top is not None:
+            lower[values >= self.top], upper[values >= self.top] = self.top, np.inf
+        if self.bottom is not None:
+            low = values <= self.bottom
+            lower[low], upper[low] = -np.inf, np.nextafter(self.bottom, np.inf)
+        return lower, upper
 
 
 def read_groups(groups: GroupMap) -> dict[str, tuple[str, ...]]:

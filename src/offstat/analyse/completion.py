@@ -1,0 +1,171 @@
+"""`complete`: copies of a release with its protected values drawn afresh, for other programs."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from offstat.analyse import scripts
+from offstat.analyse.copies import Completer, Copy, Needs
+from offstat.analyse.estimates import NUMBER_STEPS
+from offstat.core.arrays import Floats
+from offstat.core.checks import require_whole
+from offstat.core.draws import generator
+from offstat.core.errors import InputError, advise
+from offstat.core.parallel import Pool
+from offstat.core.progress import announce
+from offstat.io import delimited
+from offstat.io.categories import Categories
+from offstat.io.codebook import BLANKS
+from offstat.io.files import PathLike
+from offstat.io.folders import FILES_PROPERTY, new_folder
+from offstat.io.table import Table
+from offstat.release.inputs import DataLike, as_input
+from offstat.release.release import Release
+from offstat.release.steps import Bands, Groups
+
+COPIES = 5
+MOST_LEVELS = 1000
+FEW_NUMBERS = 20
+
+
+class Copies(list[pd.DataFrame]):
+    """Completed copies: a list of frames, which can be saved with scripts for R and Stata."""
+
+    def __init__(self, release: Release, tables: Sequence[Table]) -> None:
+        super().__init__(table.frame for table in tables)
+        self.release, self.tables = release, tables
+
+    def save(self, folder: PathLike, *, force: bool = False) -> None:
+        """Write `copy_1.csv` and so on, `codebook.csv`, `analyse.R` and `analyse.do`."""
+        with new_folder(
+            Path(folder), force=force, inputs=self.release.table.origins, private=True
+        ) as draft:
+            for number, table in enumerate(self.tables, start=1):
+                _write_copy(table, draft, number)
+            scripts.write_kit(draft, self.release, self.tables[0], len(self))
+            files = sorted(["summary.json", *(path.name for path in draft.iterdir())])
+            (draft / "summary.json").write_text(
+                json.dumps({FILES_PROPERTY: files}), encoding="utf-8"
+            )
+
+
+def complete(
+    release: DataLike,
+    *,
+    copies: int = COPIES,
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> Copies:
+    """Draw completed copies of a release, to analyse elsewhere and pool by Rubin's rule.
+
+    Blanks and randomised levels get true levels, and bands and coded tails get numbers, given all
+    the other columns and the weight. Microaggregated numbers get their spread back, which is right
+    for means and linear regressions only.
+
+    Parameters
+    ----------
+    release
+        A release or its folder. Of one that is still in memory, every column is completed.
+    copies
+        How many to draw.
+    seed
+        Makes the copies repeatable.
+    workers
+        The number of threads; by default, one for each core.
+    executor
+        Draws the copies in place of threads.
+    """
+    source, completer = _prepared(release)
+    announce("Completing copies")
+    chains = generator(seed).spawn(require_whole("copies", copies))
+    return Copies(source, Pool(workers, executor).map(_draw, chains, shared=(source, completer)))
+
+
+def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
+    """Add copies and their scripts to a release's folder, from its public files alone."""
+    try:
+        source, completer = _prepared(folder)
+    except InputError as error:
+        advise(f"The release has no completed copies. {error}")
+        return
+    announce("Completing copies")
+    chains = list(enumerate(generator(seed).spawn(copies), start=1))
+    first = Pool(pool.workers).map(_draw_to_file, chains, shared=(source, completer, folder))[0]
+    if first is not None:
+        scripts.write_kit(folder, source, first, copies)
+
+
+def _prepared(data: DataLike) -> tuple[Release, Completer]:
+    release = as_input(data, columns=[], allows=[])
+    names = [name for name in release.data.columns if name != release.design.weight]
+    release = as_input(release, columns=names, allows=NUMBER_STEPS)
+    if not release.cleared:
+        release = release.with_scatters(names)
+    levels, numbers = [], []
+    for name in names:
+        column, history = (
+            release.table.categories(name),
+            [s for s in release.mechanism if name in s.changes],
+        )
+        recodings = [step for step in history if isinstance(step, Bands | Groups)]
+        is_number = isinstance(recodings[-1], Bands) if recodings else column.is_numeric
+        if is_number and (history or column.size > FEW_NUMBERS):
+            numbers.append(name)
+        elif history or column.size <= MOST_LEVELS:
+            levels.append(name)
+    return release, Completer.of(release, Needs(levels, numbers, drawn=True))
+
+
+def _draw(shared: tuple[Release, Completer], rng: Generator) -> Table:
+    release, completer = shared
+    copy, table = next(completer.copies(1, rng)), release.table
+    changed = {name for step in release.mechanism for name in step.changes}
+    for name in changed & {*copy.codes, *copy.numbers}:
+        table = table.with_column(
+            name, _completed(name, completer, copy, table), relabel=name in copy.numbers
+        )
+    return table
+
+
+def _completed(name: str, completer: Completer, copy: Copy, table: Table) -> Categories:
+    if name not in copy.codes:
+        return Categories.of(_tidied(copy.numbers[name]), table.categories(name).reasons())
+    levels = completer.columns[name].levels
+    if name not in copy.numbers:
+        names = pd.Categorical.from_codes(
+            copy.codes[name], categories=pd.Index(levels), ordered=True
+        )
+        column = Categories.of(pd.Series(names))
+        is_flag = completer.columns[name].published.values.dtype.kind == "b"
+        return replace(column, values=pd.Index(column.values == "True")) if is_flag else column
+    reasons = np.array([BLANKS.index(level) if level in BLANKS else 0 for level in levels], np.int8)
+    return Categories.of(_tidied(copy.numbers[name]), reasons[copy.codes[name]])
+
+
+def _tidied(numbers: Floats) -> "pd.Series[Any]":
+    """Whole numbers as integers."""
+    column = pd.Series(numbers)
+    return column.astype(np.int64) if (numbers == np.round(numbers)).all() else column
+
+
+def _draw_to_file(
+    shared: tuple[Release, Completer, Path], chain: tuple[int, Generator]
+) -> Table | None:
+    """Only the first copy is kept, so that a large file's copies are never in memory together."""
+    (release, completer, folder), (number, rng) = shared, chain
+    table = _draw((release, completer), rng)
+    _write_copy(table, folder, number)
+    return table if number == 1 else None
+
+
+def _write_copy(table: Table, folder: Path, number: int) -> None:
+    columns = {name: table.categories(name) for name in table.frame.columns}
+    delimited.write_columns(folder / f"copy_{number}.csv", columns)

@@ -1,0 +1,213 @@
+"""Completed copies of the columns that an analysis uses, drawn from the release alone."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from offstat.analyse.columns import Column
+from offstat.analyse.imputation import Imputer
+from offstat.analyse.quantities import Quantity
+from offstat.analyse.ranges import RangeModel, predictors
+from offstat.analyse.rebuilding import rebuilt
+from offstat.analyse.redrawing import redrawn
+from offstat.core.arrays import Codes, Flags, Floats
+from offstat.core.errors import InputError, listing
+from offstat.io.codebook import Blank
+from offstat.release.release import Release
+from offstat.release.steps import Microaggregation
+from offstat.release.steps.microaggregation import Term
+
+BINS = 12
+MOST_MODELLED = 24
+CYCLES = 3
+"""Passes over the ranged numbers, when there are several and each predicts the others."""
+
+
+class Needs(NamedTuple):
+    """The columns that an analysis uses, and how.
+
+    `interactions` are the products of columns in its model, and `positive` the numbers whose
+    logarithm it takes. `drawn` asks for true levels in place of those that PRAM published.
+    """
+
+    levels: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    interactions: Sequence[Sequence[str]] = ()
+    positive: Collection[str] = ()
+    drawn: bool = False
+
+
+class Copy(NamedTuple):
+    """Each record's level, in the numbering of its `Column`, and its number, or NaN."""
+
+    codes: dict[str, Codes]
+    numbers: dict[str, Floats]
+
+
+class _Masked(NamedTuple):
+    step: Microaggregation
+    values: Floats
+    flagged: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Completer:
+    """Imputes blanks, rebuilds microaggregated numbers, and draws numbers within their ranges."""
+
+    needs: Needs
+    columns: dict[str, Column]
+    quantities: dict[str, Quantity]
+    weights: Floats
+    imputer: Imputer | None
+    masked: Sequence[_Masked]
+
+    @classmethod
+    def of(cls, release: Release, needs: Needs) -> Self:
+        """Prepare; `release` must have its scatters for these columns."""
+        table = release.table
+        weights = table.weights(release.design.weight)
+        quantities = {name: Quantity.of(release, name) for name in dict.fromkeys(needs.numbers)}
+        columns = {name: q.column for name, q in quantities.items() if q.column is not None}
+        columns |= {name: Column.of(release, name) for name in needs.levels if name not in columns}
+        imputer = None
+        if any(column.has_blanks for column in columns.values()):
+            modelled = sorted(columns.values(), key=lambda column: not column.has_blanks)
+            count = max(MOST_MODELLED // 2, sum(column.has_blanks for column in modelled))
+            imputer = Imputer.of(release, modelled[:count], weights, learns=True)
+            others = [binned(q.typical[q.codes]) for q in quantities.values() if q.column is None]
+            imputer = imputer._replace(extras=[*imputer.extras, *others][: MOST_MODELLED // 2])
+        masked = []
+        for step in release.mechanism:
+            if isinstance(step, Microaggregation) and not quantities.keys().isdisjoint(
+                step.columns
+            ):
+                _require_scatter(step, release.design.weight)
+                flagged = (
+                    np.zeros(len(table), np.bool_)
+                    if step.flag is None
+                    else table.amounts(step.flag) > 0
+                )
+                masked.append(
+                    _Masked(step, np.stack([table.amounts(n) for n in step.columns], 1), flagged)
+                )
+        return cls(needs, columns, quantities, weights, imputer, masked)
+
+    @property
+    def ranged(self) -> list[Quantity]:
+        """The numbers to draw within their ranges. Behind PRAM, a range gives only its mean."""
+        return [
+            q
+            for q in self.quantities.values()
+            if q.is_coarse and (self.needs.drawn or not (q.column and q.column.is_randomised))
+        ]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether one copy differs from the next."""
+        return bool(self.imputer or self.masked or self.ranged)
+
+    def uninformed(self) -> Self:
+        """The same, but dealing the blanks out at random: what the imputation improves on."""
+        return replace(self, imputer=self.imputer and self.imputer._replace(learns=False))
+
+    def copies(self, count: int, rng: Generator) -> Iterator[Copy]:
+        """Run one chain."""
+        imputed = [{}] * count if self.imputer is None else self.imputer.copies(count, rng)
+        models = {
+            q.name: RangeModel(q, self.weights, is_positive=q.name in self.needs.positive)
+            for q in self.ranged
+        }
+        for filled in imputed:
+            codes = {name: filled.get(name, column.codes) for name, column in self.columns.items()}
+            copy = Copy(
+                codes,
+                {n: q.numbers(codes.get(n, q.codes), rng) for n, q in self.quantities.items()},
+            )
+            for part in self.masked:
+                self._rebuild(part, copy, rng)
+            if self.needs.drawn and any(c.is_randomised for c in self.columns.values()):
+                self._redraw(copy, rng)
+            for name in list(models) * (CYCLES if len(models) > 1 else 1):
+                interactions = [names for names in self.needs.interactions if name not in names]
+                categories = {n: x for n, x in copy.codes.items() if n != name}
+                numbers = {n: x for n, x in copy.numbers.items() if n != name}
+                if np.ptp(self.weights) > 0:
+                    numbers[name] = self.weights  # the design may favour some values
+                x = predictors(categories, numbers, interactions, len(self.weights))
+                levels = copy.codes.get(name, self.quantities[name].codes)
+                copy.numbers[name] = models[name].draw(levels, x, copy.numbers[name], rng)
+            yield copy
+
+    def _rebuild(self, part: _Masked, copy: Copy, rng: Generator) -> None:
+        def values(term: Term) -> Floats | None:
+            name, level = term.column, term.level
+            if level is None:
+                quantity = self.quantities.get(name)
+                if quantity is None or (quantity.column is not None and quantity.is_coarse):
+                    return None
+                # A coded tail entered the sums as the number that stands for it in the data.
+                return copy.numbers[name] if not quantity.is_coarse else quantity.shown
+            if name in copy.codes and level in (levels := self.columns[name].levels):
+                return np.asarray(copy.codes[name] == levels.index(level), np.float64)
+            if name in copy.numbers and level == Blank.NOT_ANSWERED:
+                return np.isnan(copy.numbers[name]).astype(np.float64)
+            return None
+
+        found = rebuilt(part.step, part.values, part.flagged, values, self.weights, rng)
+        copy.numbers.update(
+            {n: x for n, x in zip(part.step.columns, found.T, strict=True) if n in copy.numbers}
+        )
+
+    def _redraw(self, copy: Copy, rng: Generator) -> None:
+        names = sorted(self.columns, key=lambda name: not self.columns[name].is_randomised)
+        others = [binned(x) for name, x in copy.numbers.items() if name not in self.columns]
+        extras = [binned(self.weights), *others][: MOST_MODELLED // 2]
+        codes = {name: copy.codes[name] for name in names[:MOST_MODELLED]}
+        copy.codes.update(redrawn(self.columns, codes, extras, rng))
+        for name, quantity in self.quantities.items():
+            if quantity.column is not None and quantity.column.is_randomised:
+                copy.numbers[name] = quantity.numbers(copy.codes[name], rng)
+
+
+def binned(numbers: Floats) -> Codes:
+    """Numbers as categories of about equal size, for the mixture. NaN is one more."""
+    given = numbers[~np.isnan(numbers)]
+    edges = np.unique(np.quantile(given, np.arange(1, BINS) / BINS)) if given.size else given
+    return np.where(np.isnan(numbers), edges.size + 1, np.searchsorted(edges, numbers)).astype(
+        np.int32
+    )
+
+
+def require_correctable(release: Release, needs: Needs) -> None:
+    """Refuse an analysis of microaggregated columns that their scatter does not cover."""
+    numbers = {name: Quantity.of(release, name) for name in needs.numbers}
+    for step in release.mechanism:
+        if isinstance(step, Microaggregation) and not numbers.keys().isdisjoint(step.columns):
+            _require_scatter(step, release.design.weight)
+            others = [name for name in numbers if name not in step.columns]
+            banded = [n for n in others if numbers[n].column is not None and numbers[n].is_coarse]
+            missing = [name for name in (*needs.levels, *banded) if name not in step.levels_of]
+            missing += [name for name in others if name not in step.numbers_of]
+            if missing:
+                raise InputError(
+                    f"The scatter of {listing(step.columns, 3)} does not cover {missing[0]!r}, so "
+                    "no correction exists. Means and linear regressions can be estimated among "
+                    f"{listing([*step.columns, *(n for n in step.numbers_of if n not in missing)])}."
+                )
+
+
+def _require_scatter(step: Microaggregation, weight: str | None) -> None:
+    if not step.scatters:
+        raise InputError(
+            f"The release has no scatter for {listing(step.columns, 3)}, so no variance can be "
+            "corrected. The plain mean of release.data is right if the groups' centres are means."
+        )
+    if step.weight != weight:
+        raise InputError(
+            f"The scatter of {listing(step.columns, 3)} was taken with "
+            f"{'no weight' if step.weight is None else f'the weight {step.weight}'}, "
+            "and only estimates weighted in the same way can be corrected."
+        )

@@ -1,0 +1,214 @@
+"""Estimates from completed copies, pooled by Rubin's rule."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from scipy import sparse
+
+from offstat.analyse.copies import Completer, Copy, Needs, require_correctable
+from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.chains import Sampling, run_ensemble
+from offstat.core.diagnostics import between_chain_error
+from offstat.core.errors import InputError
+from offstat.core.parallel import Pool, checkpoint
+from offstat.release.design import Clustering
+from offstat.release.release import Release
+from offstat.stats.design import Sample
+
+COPIES = 6
+IMPUTATION_ERROR = 0.3
+"""The imputation model's error, as a share of what it supplies. It is empirical."""
+MOST_ROWS = 20_000_000
+
+
+class Rows(NamedTuple):
+    """A copy with PRAM undone: a record becomes one row for each true level that it may have.
+
+    `weights` are the records' weights times the inverse matrix's entries, which can be negative.
+    """
+
+    record: Ints
+    weights: Floats
+    codes: dict[str, Codes]
+    numbers: dict[str, Floats]
+
+
+class Found(NamedTuple):
+    """Estimates from one copy, or pooled. One that the data do not determine is NaN."""
+
+    estimate: Floats
+    variance: Floats
+    freedom: Floats
+    records: Floats
+
+
+class Setting(NamedTuple):
+    """What every estimate from a release shares."""
+
+    completer: Completer
+    sample: Sample
+    clustering: Clustering | None
+
+    def variances(self, scores: sparse.csr_array) -> Floats:
+        """The design variances of the sums over records of `scores`, which are weighted already."""
+        per_weight = sparse.csr_array(scores.multiply(1 / self.sample.weights[:, None]))
+        return self.sample.shares(np.arange(scores.shape[0]), per_weight)[1]
+
+
+class Request(Protocol):
+    """One analysis."""
+
+    @property
+    def needs(self) -> Needs:
+        """The columns that it uses."""
+
+    def index(self, setting: Setting) -> "pd.Index[Any]":
+        """What its estimates are of."""
+
+    def fit(self, setting: Setting, rows: Rows) -> Found:
+        """Its estimates from one copy."""
+
+
+class _Task(NamedTuple):
+    setting: Setting
+    requests: Sequence[Request]
+    copies: int
+
+
+class _Chain(NamedTuple):
+    """By request: each copy's findings as (copy, part of `Found`, quantity), and a baseline."""
+
+    copies: list[Floats]
+    uninformed: list[Floats]
+
+
+def design_of(release: Release, cluster: str | None) -> tuple[Sample, Clustering | None]:
+    """The sample's design, and the published effects if they stand in for its clusters."""
+    table, design = release.table, release.design
+    clustering = design.clustering if cluster is None else None  # its effects cover the strata too
+    strata = table.categories(design.strata).codes if design.strata and not clustering else None
+    clusters = None if cluster is None else table.groups(cluster).codes
+    sample = Sample.of(table.weights(design.weight), strata, clusters)
+    if cluster is not None and len(sample.cluster_starts) < 3:
+        raise InputError(f"Column {cluster!r} has one cluster, which gives no variance.")
+    return sample, clustering
+
+
+def setting_for(release: Release, requests: Sequence[Request], cluster: str | None) -> Setting:
+    """Prepare the completions, or refuse an analysis that they cannot put right."""
+    every = [request.needs for request in requests]
+    levels = [name for needs in every for name in needs.levels]
+    numbers = [name for needs in every for name in needs.numbers]
+    interactions = list(dict.fromkeys(tuple(x) for needs in every for x in needs.interactions))
+    positive = {name for needs in every for name in needs.positive}
+    if not release.cleared:  # still in memory: take the sums that saving these columns would give
+        release = release.with_scatters([*levels, *numbers])
+    for needs in every:
+        require_correctable(release, needs)
+    completer = Completer.of(release, Needs(levels, numbers, interactions, positive))
+    return Setting(completer, *design_of(release, cluster))
+
+
+def estimate(
+    setting: Setting, requests: Sequence[Request], *, sampling: Sampling, rng: Generator, pool: Pool
+) -> list[Found]:
+    """Run the analyses on shared copies."""
+    if not setting.completer.is_random:
+        return [Found(*copies[0]) for copies in _run_chain(_Task(setting, requests, 1), rng).copies]
+    return run_ensemble(
+        _run_chain,
+        _Task(setting, requests, sampling.draws or COPIES),
+        error=_chain_error,
+        finish=_pooled,
+        sampling=sampling,
+        rng=rng,
+        pool=pool,
+    )
+
+
+def between_copies(draws: Floats) -> Floats:
+    """The variance that the completions add to estimates shaped (chain, copy, quantity)."""
+    return np.asarray(draws.var(axis=(0, 1), ddof=1) + between_chain_error(draws) ** 2)
+
+
+def relative_chain_error(draws: Sequence[Floats], variances: Sequence[Floats]) -> float:
+    """The error between chains beside the standard error: its root mean square over quantities."""
+    squares: list[float] = []
+    for quantities, variance in zip(draws, variances, strict=True):
+        live = variance > 1e-20 * np.abs(quantities).max(axis=(0, 1)) ** 2
+        squares += list(between_chain_error(quantities)[live] ** 2 / variance[live])
+    return math.sqrt(np.mean(squares or 0.0))
+
+
+def _run_chain(task: _Task, rng: Generator) -> _Chain:
+    def findings(copy: Copy) -> list[Floats]:
+        checkpoint()
+        return [
+            np.array(request.fit(task.setting, _rows(task.setting, copy, request.needs)))
+            for request in task.requests
+        ]
+
+    completer = task.setting.completer
+    copies = [
+        np.array(part)
+        for part in zip(*map(findings, completer.copies(task.copies, rng)), strict=True)
+    ]
+    if completer.imputer is None:
+        return _Chain(copies, [found[:, 0].mean(axis=0) for found in copies])
+    return _Chain(
+        copies, [found[0] for found in findings(next(completer.uninformed().copies(1, rng)))]
+    )
+
+
+def _rows(setting: Setting, copy: Copy, needs: Needs) -> Rows:
+    completer, weights = setting.completer, setting.sample.weights
+    record, true = np.arange(weights.size), dict[str, Codes]()
+    for name in dict.fromkeys([*needs.levels, *needs.numbers]):
+        column = completer.columns.get(name)
+        if column is not None and column.is_randomised:
+            shown = (copy.codes[name] + column.offsets)[record]
+            if np.diff(column.unmix.indptr)[shown].sum() > MOST_ROWS:
+                raise InputError(
+                    "Too many levels are randomised for one estimate. Use fewer of them."
+                )
+            parts = column.unmix[shown].tocoo()
+            true = {n: codes[parts.row] for n, codes in true.items()} | {name: parts.col}
+            record, weights = record[parts.row], weights[parts.row] * parts.data
+    codes = {
+        name: true[name] if name in true else copy.codes[name][record] for name in needs.levels
+    }
+    numbers = {
+        name: completer.quantities[name].numbers(true[name], np.random.default_rng(0))
+        if name in true
+        else copy.numbers[name][record]
+        for name in needs.numbers
+    }
+    return Rows(record, weights, codes, numbers)
+
+
+def _pooled(chains: Sequence[_Chain]) -> list[Found]:
+    by_request = zip(*(zip(*chain, strict=True) for chain in chains), strict=True)
+    return [_pool(*map(np.array, zip(*parts, strict=True))) for parts in by_request]
+
+
+def _pool(copies: Floats, uninformed: Floats) -> Found:
+    """`copies` is (chain, copy, part of `Found`, quantity). All must agree that one is defined."""
+    estimate, within, freedom, records = copies.mean(axis=(0, 1))
+    between = between_copies(copies[:, :, 0])
+    supplied = np.nan_to_num(estimate - uninformed.mean(axis=0))
+    variance = within + between + (IMPUTATION_ERROR * supplied) ** 2
+    # Barnard and Rubin: the copies' own variance is estimated from few of them.
+    share = np.divide(between, variance, out=np.zeros(variance.size), where=variance > 0)
+    spare = copies.shape[0] * copies.shape[1] - 1
+    return Found(estimate, variance, 1 / (1 / freedom + share**2 / spare), records)
+
+
+def _chain_error(chains: Sequence[_Chain]) -> float:
+    draws = [
+        np.array(part)[:, :, 0] for part in zip(*(chain.copies for chain in chains), strict=True)
+    ]
+    return relative_chain_error(draws, [found.variance for found in _pooled(chains)])

@@ -1,0 +1,125 @@
+"""A published column as a number: exact, in a known range, or a group's centre."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+
+from offstat.analyse.columns import Column, coded_extents
+from offstat.core.arrays import Codes, Floats
+from offstat.core.errors import InputError
+from offstat.io.codebook import Blank
+from offstat.release.release import Release
+from offstat.release.steps import Bands, Groups, Microaggregation, Pram, Suppression, TailCodes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantity:
+    """What each level of a column says about the number behind it. A blank level is NaN.
+
+    Attributes
+    ----------
+    column
+        The column's levels, if it has blanks to impute, PRAM to undo, or bands.
+    lower, upper
+        Each level's range, which has no width where the number is exact.
+    means
+        The published mean of each range, or NaN.
+    shown
+        Each record's number as published, if some of them stand for coded tails.
+    """
+
+    name: str
+    column: Column | None
+    codes: Codes
+    lower: Floats
+    upper: Floats
+    means: Floats
+    shown: Floats | None
+    is_whole: bool = False
+    has_weighted_means: bool = False
+
+    @classmethod
+    def of(cls, release: Release, name: str) -> Self:
+        """Read a column in the light of the mechanism."""
+        history = [step for step in release.mechanism if name in step.changes]
+        if len(history) > 1 and any(isinstance(step, Microaggregation) for step in history):
+            raise InputError(
+                f"Column {name!r} was microaggregated and changed by another step too, and no "
+                "correction exists for that. Other columns can be estimated."
+            )
+        if any(isinstance(step, Groups) for step in history):
+            raise InputError(
+                f"Column {name!r} is published as categories. Use tabulate, or C({name})."
+            )
+        column = None
+        if any(isinstance(step, Bands | Suppression | Pram) for step in history):
+            column = Column.of(release, name)
+            codes, size, (lower, upper) = column.codes, len(column.levels), column.extents
+        else:
+            numbers = release.table.quantities(name)
+            codes, size = numbers.codes, numbers.size
+            lower, upper = coded_extents(numbers.values.to_numpy(np.float64), history)
+        lower, upper = (np.append(x, np.full(size - x.size, np.nan)) for x in (lower, upper))
+        ranged = [step for step in history if isinstance(step, Bands | TailCodes)]
+        means = np.full(size, np.nan)
+        for level in np.flatnonzero(lower < upper):
+            means[level] = ranged[-1].mean_of(lower[level], upper[level])
+        return cls(
+            name=name,
+            column=column,
+            codes=codes,
+            lower=lower,
+            upper=upper,
+            means=means,
+            shown=release.table.amounts(name) if ranged and column is None else None,
+            is_whole=bool(ranged) and ranged[0].is_whole,
+            has_weighted_means=bool(ranged) and ranged[-1].is_weighted,
+        )
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether some numbers are known only to a range."""
+        return bool((self.lower < self.upper).any())
+
+    @property
+    def typical(self) -> Floats:
+        """One number a level: the mean if it is known, else the middle, or an open range's end."""
+        with np.errstate(invalid="ignore"):
+            middle = (self.lower + self.upper - self.is_whole * (self.lower < self.upper)) / 2
+        end = np.where(np.isinf(self.lower), self.upper, self.lower)
+        return np.where(np.isnan(self.means), np.where(np.isinf(middle), end, middle), self.means)
+
+    def numbers(self, codes: Codes, rng: Generator) -> Floats:
+        """The typical number for each code. A rare level gets one that no listed level has."""
+        numbers = self.typical[codes]
+        if self.column is not None and Blank.RARE in self.column.levels:
+            rare = codes == self.column.levels.index(Blank.RARE)
+            numbers[rare] = self._unlisted(self.column, int(rare.sum()), rng)
+        return numbers
+
+    def _unlisted(self, column: Column, count: int, rng: Generator) -> Floats:
+        """Draws from the gaps in the listed numbers and beyond, likelier where those thin out."""
+        listed = np.flatnonzero(column.listed & ~np.isnan(self.lower))
+        if listed.size < 2:
+            raise InputError(
+                f"Too much of {self.name!r} is hidden to treat it as a number. Use tabulate."
+            )
+        known = self.typical[listed]
+        held = (
+            np.bincount(column.codes[column.codes >= 0], minlength=len(column.levels))[listed]
+            + column.pool[listed]
+        )
+        step, reach = np.median(np.diff(known)), np.arange(1, 2 + count // 5)
+        spots = np.concatenate(
+            [
+                (known[:, None] + [-step, step]).ravel(),
+                known[0] - step * reach,
+                known[-1] + step * reach,
+            ]
+        )
+        nearest = np.abs(spots[:, None] - known).argmin(axis=1)
+        is_free = (np.abs(spots - known[nearest]) > step / 2) & ((spots >= 0) | (known[0] < 0))
+        odds = is_free / np.maximum(held[nearest], 1) ** 2
+        return rng.choice(spots, count, p=odds / odds.sum())

@@ -1,0 +1,129 @@
+"""Drawing the numbers behind bands and coded tails.
+
+A censored regression on the other columns says where in its range each record lies. The draws are
+then moved so that each range has the mean that the mechanism gives for it.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse, special
+
+from offstat.analyse.quantities import Quantity
+from offstat.core.arrays import Codes, Floats
+from offstat.stats import censored
+
+MOST_FITTED, MOST_PREDICTORS = 100_000, 200
+ZERO_SPIKE = 0.02
+"""Exact zeros that are commoner than this are people without the amount, and are not modelled."""
+FINE_WHOLE_NUMBERS = 50
+
+
+class RangeModel:
+    """One chain's model of one quantity. `is_positive` if the analysis takes its logarithm."""
+
+    def __init__(self, quantity: Quantity, weights: Floats, *, is_positive: bool) -> None:
+        self.quantity, self.is_positive = quantity, is_positive
+        self.weights = weights if quantity.has_weighted_means else np.ones(len(weights))
+        self.models: list[censored.Model] = []
+
+    def draw(self, codes: Codes, x: sparse.csr_array, numbers: Floats, rng: Generator) -> Floats:
+        """New `numbers`, given each record's level and predictors."""
+        quantity = self.quantity
+        lower, upper = self._ranges()
+        low, high = lower[codes], upper[codes]
+        is_zero = (low == 0) & (high == 0)
+        fitted = np.flatnonzero(~np.isnan(low) & ~(is_zero & (is_zero.mean() > ZERO_SPIKE)))
+        if fitted.size > MOST_FITTED:
+            fitted = rng.choice(fitted, MOST_FITTED, replace=False)
+        data = (x[fitted], low[fitted], high[fitted])
+        if not self.models:
+            scales = (censored.Scale.of(bend, numbers[fitted]) for bend in censored.BENDS)
+            self.models = [censored.fit(scale, *data) for scale in scales]
+        heights = np.log(list(censored.BENDS.values())) + [m.log_height for m in self.models]
+        model = self.models[rng.choice(heights.size, p=special.softmax(heights))]
+        rows = np.flatnonzero(low < high)
+        drawn = censored.fit(model.scale, *data, model.mode).draw(
+            x[rows], low[rows], high[rows], rng
+        )
+        drawn = _with_means(drawn, codes[rows], lower, upper, quantity.means, self.weights[rows])
+        numbers = numbers.copy()
+        numbers[rows] = np.round(drawn) if self._is_stepped() else drawn
+        return numbers
+
+    def _is_stepped(self) -> bool:
+        """Whether the numbers are whole and small enough for that to matter, as ages are."""
+        ends = np.abs(np.concatenate([self.quantity.lower, self.quantity.upper]))
+        spacing = np.diff(np.unique(ends[np.isfinite(ends)]))
+        return self.quantity.is_whole and bool(spacing.min(initial=np.inf) <= FINE_WHOLE_NUMBERS)
+
+    def _ranges(self) -> tuple[Floats, Floats]:
+        lower, upper = self.quantity.lower, self.quantity.upper
+        wide = lower < upper
+        if self._is_stepped():  # 20 to 24 are the roundings of 19.5 to 24.5
+            lower, upper = (np.where(wide, np.ceil(end) - 0.5, end) for end in (lower, upper))
+        if self.is_positive:
+            lower = np.where(
+                wide & (upper > 0),
+                np.maximum(lower, 0.51 if self._is_stepped() else upper.clip(0, 1) * 1e-9),
+                lower,
+            )
+        return lower, upper
+
+
+def predictors(
+    codes: Mapping[str, Codes],
+    numbers: Mapping[str, Floats],
+    interactions: Sequence[Sequence[str]],
+    count: int,
+) -> sparse.csr_array:
+    """A constant; categories' indicators; each number, straight and bent; and their products."""
+    blocks = {name: _indicators(column) for name, column in codes.items() if name not in numbers}
+    straight = {name: _standardised([x]) for name, x in numbers.items()}
+    parts = [sparse.csr_array(np.ones((count, 1))), *straight.values()]
+    parts += sorted(blocks.values(), key=lambda block: block.shape[1])
+    for x in numbers.values():
+        given = x[~np.isnan(x)]
+        if np.unique(given[:1000]).size > 2:
+            bent = censored.Scale.of(min(censored.BENDS), given).forward(x)
+            parts.append(_standardised([bent, (x - given.mean()) ** 2]))
+        if given.size < count:
+            parts.append(_indicators(np.isnan(x).astype(np.int32)))
+    for names in interactions:
+        if set(names) <= {*blocks, *straight}:
+            parts.append(functools.reduce(_row_products, [(blocks | straight)[n] for n in names]))
+    widths = np.cumsum([part.shape[1] for part in parts])
+    return sparse.hstack(parts[: np.searchsorted(widths, MOST_PREDICTORS, "right")], format="csr")
+
+
+def _indicators(codes: Codes) -> sparse.csr_array:
+    """Of every level but the commonest."""
+    rows = np.flatnonzero(codes != np.bincount(codes).argmax())
+    shape = (codes.size, codes.max() + 1)
+    return sparse.csr_array((np.ones(rows.size), (rows, codes[rows])), shape=shape)
+
+
+def _standardised(columns: Sequence[Floats]) -> sparse.csr_array:
+    x = np.ma.masked_invalid(np.stack(columns, axis=1))
+    return sparse.csr_array(((x - x.mean(axis=0)) / x.std(axis=0)).filled(0))
+
+
+def _row_products(a: sparse.csr_array, b: sparse.csr_array) -> sparse.csr_array:
+    if a.shape[1] * b.shape[1] > MOST_PREDICTORS:
+        return a[:, :0]
+    return sparse.hstack([b.multiply(a[:, [j]]) for j in range(a.shape[1])] or [a], format="csr")
+
+
+def _with_means(
+    x: Floats, level: Codes, lower: Floats, upper: Floats, means: Floats, weights: Floats
+) -> Floats:
+    """Stretch each range's draws from one of its ends until they have its published mean."""
+    total = np.bincount(level, weights, means.size)
+    now = np.bincount(level, weights * x, means.size) / np.where(total > 0, total, np.nan)
+    # Drawing values towards an end keeps them inside the range. An open range has only one.
+    end = np.where(np.isinf(lower) | (np.isfinite(upper) & (means > now)), upper, lower)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        stretch = (means - end) / (now - end)
+    return np.where(np.isfinite(stretch)[level], end[level] + (x - end[level]) * stretch[level], x)

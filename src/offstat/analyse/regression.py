@@ -1,0 +1,367 @@
+"""`regress`: linear and logistic regression, with design-based errors."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from offstat.analyse.classes import labels_of
+from offstat.analyse.columns import Column
+from offstat.analyse.copies import Needs
+from offstat.analyse.domains import Domains, combined
+from offstat.analyse.estimates import LEVEL_STEPS, Estimates, opened, run
+from offstat.analyse.pooling import Found, Rows, Setting
+from offstat.analyse.tabulation import read_classes
+from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.chains import Sampling
+from offstat.core.checks import require_choice
+from offstat.core.errors import InputError, advise, listing
+from offstat.core.parallel import Pool
+from offstat.io.categories import spell
+from offstat.io.codebook import BLANKS, Blank
+from offstat.io.formula import Factor, Formula, parse_formula
+from offstat.release.inputs import DataLike, as_input
+from offstat.release.release import Release
+from offstat.release.steps import Bands, Groups, Microaggregation, Pram
+from offstat.stats import fits
+
+Family: TypeAlias = Literal["gaussian", "binomial", "linear", "logistic"]
+Errors: TypeAlias = Literal["classical", "design"]
+
+IS_LOGISTIC = {"gaussian": False, "linear": False, "binomial": True, "logistic": True}
+MOST_TERMS, MOST_ENTRIES = 1000, 200_000_000
+
+
+class _Piece(NamedTuple):
+    """One factor of one coefficient: a number, or the indicator of a level's code."""
+
+    factor: Factor
+    name: str
+    code: int | None = None
+
+    def values(self, rows: Rows) -> Floats:
+        if self.code is None:
+            return self.factor.apply(rows.numbers[self.factor.column])
+        return np.asarray(rows.codes[self.factor.column] == self.code, np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The request for a formula's coefficients in each domain."""
+
+    formula: Formula
+    domains: Domains
+    categories: Mapping[str, Column]
+    outcome: _Piece
+    pieces: Sequence[Sequence[_Piece]]
+    is_logistic: bool
+    is_classical: bool
+
+    @classmethod
+    def of(
+        cls,
+        release: Release,
+        formula: Formula,
+        domains: Domains,
+        family: str,
+        errors: Errors | None,
+        cluster: str | None = None,
+    ) -> Self:
+        """Lay out the coefficients, or refuse a model that no correction exists for."""
+        require_choice("family", family, IS_LOGISTIC)
+        as_input(release, columns=domains.classes, allows=LEVEL_STEPS)
+        _require_recoverable(release, formula, domains, logistic=IS_LOGISTIC[family])
+        categorical = [factor for factor in formula.factors if _is_categorical(release, factor)]
+        categories = {factor.column: Column.of(release, factor.column) for factor in categorical}
+        present = _present_levels(categories, release, formula)
+        options = {
+            factor: _pieces(factor, categories[factor.column], present[factor.column])
+            if factor in categorical
+            else [_Piece(factor, factor.text)]
+            for factor in formula.factors
+        }
+        if len(options[formula.outcome]) > 2:
+            raise InputError(
+                f"The outcome {formula.outcome.text} has over two levels. Name one, as in "
+                f"I({formula.outcome.column} == 'level')."
+            )
+        pieces = list(itertools.islice(_coefficients(formula, options), MOST_TERMS + 1))
+        if len(pieces) > MOST_TERMS:
+            raise InputError(
+                f"The model has over {MOST_TERMS} coefficients. Merge levels, or drop terms."
+            )
+        used = {factor.column for factor in formula.factors} | set(domains.classes)
+        is_randomised = any(isinstance(s, Pram) and s.column in used for s in release.mechanism)
+        design = release.design
+        is_plain = not (
+            design.weight or design.strata or design.clustering or cluster or is_randomised
+        )
+        if errors is not None:
+            require_choice("kind of errors", errors, ("classical", "design"))
+        if errors == "classical" and not is_plain:
+            raise InputError(
+                "Classical errors ignore weights, clusters and PRAM. Use errors='design'."
+            )
+        outcome = options[formula.outcome][-1]
+        return cls(
+            formula,
+            domains,
+            categories,
+            outcome,
+            pieces,
+            IS_LOGISTIC[family],
+            is_plain and errors != "design",
+        )
+
+    @property
+    def needs(self) -> Needs:
+        every = [self.outcome, *(piece for pieces in self.pieces for piece in pieces)]
+        numbers = [piece.factor for piece in every if piece.code is None]
+        by = list(self.domains.classes)
+        terms = [[factor.column for factor in term] for term in self.formula.terms]
+        return Needs(
+            levels=list(dict.fromkeys([*self.categories, *self.domains.levels])),
+            numbers=list(dict.fromkeys([*(x.column for x in numbers), *self.domains.numbers])),
+            interactions=[
+                x for term in terms for x in (term, [*by, *term] * bool(by)) if len(x) > 1
+            ],
+            positive=[factor.column for factor in numbers if factor.function in ("log", "sqrt")],
+        )
+
+    def index(self, setting: Setting) -> "pd.Index[Any]":
+        names = [":".join(piece.name for piece in pieces) or "Intercept" for pieces in self.pieces]
+        return combined([*self.domains.sides(setting), pd.Index(names, name="term")])
+
+    def fit(self, setting: Setting, rows: Rows) -> Found:
+        if rows.record.size * len(self.pieces) > MOST_ENTRIES:
+            raise InputError("The model is too large for this many records. Use fewer terms.")
+        one = np.ones(rows.record.size)
+        x = np.stack(
+            [math.prod((p.values(rows) for p in pieces), start=one) for pieces in self.pieces],
+            axis=1,
+        )
+        y, domain = self.outcome.values(rows), self.domains.of_rows(setting, rows)
+        used = ~np.isnan(x.sum(axis=1) + y)
+        for name, column in self.categories.items():
+            used &= ~_is_absent(column)[rows.codes[name]]
+        if self.is_logistic and not np.isin(y[used], [0, 1]).all():
+            raise InputError(
+                f"A logistic outcome must be 0 or 1, or have two levels, "
+                f"unlike {self.formula.outcome.text}."
+            )
+        size = len(self.index(setting)) // len(self.pieces)
+        found = np.full((len(Found._fields), size, len(self.pieces)), np.nan)
+        for place in np.unique(domain[used & (domain >= 0)]):
+            part = np.flatnonzero(used & (domain == place))
+            try:
+                self._fit_one(
+                    setting,
+                    x[part],
+                    y[part],
+                    rows.record[part],
+                    rows.weights[part],
+                    found[:, place],
+                )
+            except InputError:  # among many domains, one that is too small is left out
+                if size == 1:
+                    raise
+        return Found(*found.reshape(len(found), -1))
+
+    def _fit_one(
+        self, setting: Setting, x: Floats, y: Floats, record: Ints, weights: Floats, out: Floats
+    ) -> None:
+        sample = setting.sample
+        records = float(np.sum(weights / sample.weights[record]))
+        kept, coefficients, inverse, residuals = fits.fit(x, y, weights, logistic=self.is_logistic)
+        freedom = records - kept.sum()
+        if freedom < 1:
+            raise InputError("There are no more records than coefficients. Use fewer terms.")
+        if self.is_classical:
+            dispersion = weights[0] if self.is_logistic else weights @ residuals**2 / freedom
+            variance, freedom = dispersion * np.diag(inverse), 1e9 if self.is_logistic else freedom
+        else:
+            gather = sparse.csr_array(
+                (weights * residuals, (record, np.arange(record.size))),
+                shape=(sample.weights.size, record.size),
+            )
+            variance = setting.variances(gather @ sparse.csr_array(x[:, kept] @ inverse))
+            variance = variance * self._cluster_effects(setting)[kept]
+            freedom = max(min(freedom, sample.freedom + 1 - kept.sum()), 1)
+        out[:2, kept], out[2:, kept] = (coefficients, variance), [[freedom], [records]]
+
+    def _cluster_effects(self, setting: Setting) -> Floats:
+        """Moulton's factor, from how alike members are on the outcome and on each term."""
+        if (clustering := setting.clustering) is None:
+            return np.ones(len(self.pieces))
+
+        def alike(piece: _Piece) -> float:
+            return max(clustering.correlation(piece.factor.column, of_number=piece.code is None), 0)
+
+        shared = alike(self.outcome) * self.domains.agreement(setting) * (clustering.size - 1)
+        return np.array([1 + shared * math.prod(map(alike, pieces)) for pieces in self.pieces])
+
+
+def regress(
+    data: DataLike,
+    *,
+    formula: str,
+    family: Family = "gaussian",
+    by: Sequence[str] = (),
+    weight: str | None = None,
+    strata: str | None = None,
+    cluster: str | None = None,
+    cuts: Mapping[str, Sequence[float]] | None = None,
+    errors: Errors | None = None,
+    sampling: Sampling = Sampling(),
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> Estimates:
+    """Fit a linear or logistic regression, allowing for a release's protection.
+
+    Parameters
+    ----------
+    data
+        A release, its folder, or unprotected records.
+    formula
+        As in "log(pay) ~ age + sex * region". A number enters as one even if it is published in
+        bands; C(x) gives its categories. Records that lack a value are left out.
+    family
+        "gaussian" or "linear" for least squares; "binomial" or "logistic" for log odds.
+    by
+        Columns whose groups each get their own fit.
+    weight, strata, cluster
+        The sample design. A release supplies its own.
+    cuts
+        For a numeric or banded column in `by`, the points at which groups start.
+    errors
+        By default, errors are design-based if there is a design or PRAM, and classical if not.
+    sampling
+        How many completed copies each chain draws.
+    seed
+        Makes the result repeatable.
+    workers
+        The number of threads; by default, one for each core.
+    executor
+        Runs the chains in place of threads.
+    """
+    model, domains = parse_formula(formula), Domains(read_classes(by, cuts, None, least=0))
+    columns = [*(factor.column for factor in model.factors), *domains.classes]
+    release = opened(data, columns, weight, strata, cluster)
+    request = Regression.of(release, model, domains, family, errors, cluster)
+    outcome = request.outcome.name
+    result = run(
+        release,
+        request,
+        cluster,
+        title=f"{'Logistic' if request.is_logistic else 'Linear'} regression of {outcome}",
+        axis="Coefficient" + (" (log odds)" if request.is_logistic else ""),
+        sampling=sampling,
+        seed=seed,
+        pool=Pool(workers, executor),
+    )
+    terms = result.index.get_level_values("term")
+    if left_out := terms.difference(terms[~np.isnan(result.found.estimate)]).tolist():
+        advise(f"Left out {listing(left_out)}, which the data cannot tell from the other terms.")
+    return result
+
+
+def _is_categorical(release: Release, factor: Factor) -> bool:
+    if factor.function:
+        return factor.function in ("C", "is")
+    recodings = [
+        s for s in release.mechanism if isinstance(s, Bands | Groups) and s.column == factor.column
+    ]
+    if recodings:
+        return isinstance(recodings[-1], Groups)
+    return not release.table.categories(factor.column).is_numeric
+
+
+def _is_absent(column: Column) -> Flags:
+    return np.array([level in BLANKS and level != Blank.RARE for level in column.levels])
+
+
+def _present_levels(
+    categories: Mapping[str, Column], release: Release, formula: Formula
+) -> dict[str, list[int]]:
+    """Each category's levels among the records that the fit can use."""
+    usable = np.ones(len(release.table), np.bool_)
+    for name in {factor.column for factor in formula.factors}:
+        published = release.table.categories(name)
+        usable &= ~(
+            published.is_blank(Blank.NOT_ANSWERED) | published.is_blank(Blank.NOT_APPLICABLE)
+        )
+    present = {}
+    for name, column in categories.items():
+        codes = column.codes[usable & (column.codes >= 0)]
+        held = np.bincount(codes, minlength=len(column.levels)) + column.pool[:-1]
+        held[-1] += column.pool[-1] * (column.levels[-1] == Blank.RARE)
+        present[name] = np.flatnonzero((held > 0) & ~_is_absent(column)).tolist()
+    return present
+
+
+def _pieces(factor: Factor, column: Column, present: list[int]) -> list[_Piece]:
+    if factor.function == "is":
+        if factor.level not in column.levels:
+            raise InputError(
+                f"Column {column.name!r} has no level {factor.level!r}. Check its spelling."
+            )
+        return [_Piece(factor, factor.text, column.levels.index(factor.level))]
+    if not present:
+        raise InputError(f"Column {column.name!r} has no values. Leave it out.")
+    labels = labels_of(column)
+    return [_Piece(factor, f"{factor.text}[{spell(labels[code])}]", code) for code in present]
+
+
+def _coefficients(
+    formula: Formula, options: Mapping[Factor, list[_Piece]]
+) -> Iterator[tuple[_Piece, ...]]:
+    """As in R, a category loses its first level where the model has the term without it."""
+    spanned = {frozenset(term) for term in formula.terms}
+    for term in formula.terms:
+        choices = []
+        for factor in term:
+            pieces, rest = options[factor], frozenset(term) - {factor}
+            if factor.function != "is" and pieces[0].code is not None:
+                if rest in spanned:
+                    prefix = f"{factor.text}["
+                    pieces = [
+                        p._replace(name=p.name.replace(prefix, f"{prefix}T.", 1))
+                        for p in pieces[1:]
+                    ]
+                elif not rest:
+                    spanned.add(rest)  # with no intercept, the first category supplies one
+            choices.append(pieces)
+        yield from itertools.product(*choices)
+
+
+def _require_recoverable(
+    release: Release, formula: Formula, domains: Domains, *, logistic: bool
+) -> None:
+    used = {factor.column for factor in formula.factors}
+    for step in release.mechanism:
+        if isinstance(step, Microaggregation) and (masked := sorted(used & set(step.columns))):
+            bent = [
+                x
+                for x in formula.factors
+                if x.function not in ("", "C", "is") or (x.function and x.column in masked)
+            ]
+            if logistic or domains.classes or bent or any(len(term) > 1 for term in formula.terms):
+                raise InputError(
+                    f"Column {masked[0]!r} is microaggregated, and no correction exists for this "
+                    "model. Means by group can be estimated, and linear regressions on the whole "
+                    "file with no interactions or functions."
+                )
+    for factor in formula.factors:
+        kinds = {type(step) for step in release.mechanism if factor.column in step.changes}
+        if kinds >= {Bands, Pram} and factor.function not in ("", "C", "is"):
+            raise InputError(
+                f"Column {factor.column!r} is banded and randomised, and no correction exists for "
+                f"{factor.text}. It can enter as it is, or as C({factor.column})."
+            )

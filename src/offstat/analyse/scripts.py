@@ -1,0 +1,106 @@
+"""A codebook, and short scripts that pool completed copies in R and Stata.
+
+The scripts refer to columns only by plain names made here, so no text of the data can run in them.
+"""
+
+import re
+import unicodedata
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from offstat.io import delimited
+from offstat.io.table import Table
+from offstat.release.release import Release
+from offstat.release.steps import LEAST_HOLDERS, Microaggregation
+
+MOST_LISTED = 50
+_RESERVED = re.compile(
+    "if|else|for|in|while|repeat|function|next|break|using|with|byte|int|long|float|double"
+    "|true|false|null|na|inf|nan",
+    re.IGNORECASE,
+)
+
+
+def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
+    """Write `codebook.csv`, `analyse.R` and `analyse.do` for copies like `copy`."""
+    codebook = _codebook(release, copy)
+    table = Table.of(codebook.reset_index())
+    delimited.write_columns(
+        folder / "codebook.csv", {n: table.categories(n) for n in table.frame.columns}
+    )
+
+    plain, design = codebook["script_name"], release.design
+    is_number, is_changed = codebook["kind"] == "number", codebook["protection"] != ""
+    suitable = ~codebook.index.isin(design.names) & (
+        is_number | (codebook["levels"] <= MOST_LISTED)
+    )
+    # The examples use a protected number if there is one, and then another protected column.
+    first, *others = sorted(
+        codebook.index[suitable] if suitable.any() else codebook.index,
+        key=lambda name: (not is_changed[name], not is_number[name]),
+    )
+    strata = None if design.clustering else design.strata  # the effects cover the strata too
+    values = {
+        "copies": copies,
+        "names": list(plain),
+        "classes": ["numeric" if number else "character" for number in is_number],
+        "numbers": list(plain[is_number]),
+        "texts": list(plain[~is_number]),
+        "imputed": list(plain[is_changed & ~codebook.index.isin(design.names)]) or [plain[first]],
+        "weight": design.weight and plain[design.weight],
+        "strata": strata and plain[strata],
+        "first": plain[first],
+        "second": plain[others[0]] if others and is_number[first] else None,
+        "effect": codebook["design_effect"][first],
+        "is_microaggregated": any(isinstance(step, Microaggregation) for step in release.mechanism),
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("offstat.analyse", "."), trim_blocks=True
+    )
+    for name in ("analyse.R", "analyse.do"):
+        text = templates.get_template(f"{name}.jinja").render(values)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def _codebook(release: Release, copy: Table) -> pd.DataFrame:
+    clustering, rows, taken = release.design.clustering, {}, set[str]()
+    for name in copy.frame.columns:
+        column, variable = copy.categories(name), copy.variable(name)
+        effect = 1.0
+        if clustering is not None and name != release.design.weight:
+            effect = (column.is_numeric and clustering.numbers.get(name)) or clustering.effects.get(
+                name, clustering.size
+            )
+        common = []
+        if not column.is_numeric and column.size <= MOST_LISTED:
+            common = [
+                x
+                for x, n in zip(column.value_levels, column.counts, strict=False)
+                if n >= LEAST_HOLDERS
+            ]
+        rows[name] = {
+            "script_name": _plain_name(name, taken),
+            "kind": "number" if column.is_numeric else "category",
+            "label": variable.label,
+            "levels": len(column.values),
+            "common_levels": "; ".join(copy.labelled(name, common)),
+            "protection": " ".join(s.describe() for s in release.mechanism if name in s.changes),
+            "design_effect": effect,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("column")
+
+
+def _plain_name(name: str, taken: set[str]) -> str:
+    """A name that both R and Stata accept, and that is not among those `taken`."""
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    plain = re.sub(r"\W", "_", letters)[:28]
+    if not plain[:1].isalpha() or _RESERVED.fullmatch(plain):
+        plain = f"v{plain}"
+    stem, number = plain, 1
+    while plain in taken:
+        number += 1
+        plain = f"{stem}{number}"
+    taken.add(plain)
+    return plain
