@@ -10,10 +10,13 @@ from offstat.core import diagnostics
 
 
 def test_swaps_match_exact_enumeration():
-    """Four blanks in two classes share three levels, and one cell is barred."""
+    """Four blanks in two classes share three levels, and one cell is barred. A number
+    with these residuals, before the levels' effects, favours some deals."""
     member, prior = np.array([0, 0, 1, 1], np.int32), np.array([0.5, 1.0, 0.2])
     others = np.array([[3, 0], [1, 2], [0, 1]], np.int32)
     marks, rest = np.array([1, 2, 4]), np.array([8, 16, 32, 64])
+
+    numbers, effects = np.array([[1.0], [0], [-1], [0.5]]), np.array([[0.0], [1], [-0.5]])
 
     def counts_of(level):
         counts = others.copy()
@@ -22,7 +25,11 @@ def test_swaps_match_exact_enumeration():
 
     deals = [deal for deal in set(itertools.permutations([0, 0, 1, 2])) if deal[0] != 1]
     chance = special.softmax(
-        [special.gammaln(counts_of(list(d)) + prior[:, None]).sum() for d in deals]
+        [
+            special.gammaln(counts_of(list(d)) + prior[:, None]).sum()
+            - np.square(numbers - effects[list(d)]).sum() / 2
+            for d in deals
+        ]
     )
 
     level, rng = np.array([1, 0, 0, 2], np.int32), np.random.default_rng(1)
@@ -32,6 +39,8 @@ def test_swaps_match_exact_enumeration():
         member,
         counts_of(level),
         prior,
+        numbers - effects[level],
+        effects,
     )
     slots, seen = imputation._hash_set(np.array([8 ^ 2]), 8), []
     for _ in range(20_000):

@@ -94,3 +94,18 @@ def test_a_failure_is_one_line_with_its_status(run, line, status, words):
     error = run(line, status)
     assert words in error
     assert error.count("\n") == 1
+
+
+def test_amounts_from_protection_to_estimates(run, survey):
+    assert (
+        run(
+            "microaggregate survey.csv --columns income,age --keep sex --scatter all --out m --json"
+        )["loss"]
+        < 1
+    )
+    found = run("regress m --formula 'income ~ age + sex' --json")["summary"]
+    expected = offstat.regress(survey, formula="income ~ age + sex").summary()
+    assert [row["sd"] for row in found] == pytest.approx(expected["sd"].tolist())
+    assert "female" in run("mean m --column income --by sex --out means")
+    run("complete m --copies 2 --out kit")
+    assert len(pd.read_csv("kit/copy_2.csv")) == len(survey)

@@ -1,6 +1,6 @@
 """Completed copies of the columns that an analysis uses, drawn from the release alone."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -17,7 +17,7 @@ from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.errors import InputError, listing
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
-from offstat.release.steps import Microaggregation
+from offstat.release.steps import Microaggregation, Suppression
 from offstat.release.steps.microaggregation import Term
 
 BINS = 12
@@ -72,13 +72,7 @@ class Completer:
         quantities = {name: Quantity.of(release, name) for name in dict.fromkeys(needs.numbers)}
         columns = {name: q.column for name, q in quantities.items() if q.column is not None}
         columns |= {name: Column.of(release, name) for name in needs.levels if name not in columns}
-        imputer = None
-        if any(column.has_blanks for column in columns.values()):
-            modelled = sorted(columns.values(), key=lambda column: not column.has_blanks)
-            count = max(MOST_MODELLED // 2, sum(column.has_blanks for column in modelled))
-            imputer = Imputer.of(release, modelled[:count], weights, learns=True)
-            others = [binned(q.typical[q.codes]) for q in quantities.values() if q.column is None]
-            imputer = imputer._replace(extras=[*imputer.extras, *others][: MOST_MODELLED // 2])
+        imputer = _imputer(release, columns, quantities, weights)
         masked = []
         for step in release.mechanism:
             if isinstance(step, Microaggregation) and not quantities.keys().isdisjoint(
@@ -163,8 +157,8 @@ class Completer:
 
     def _redraw(self, copy: Copy, rng: Generator) -> None:
         names = sorted(self.columns, key=lambda name: not self.columns[name].is_randomised)
-        others = [binned(x) for name, x in copy.numbers.items() if name not in self.columns]
-        extras = [binned(self.weights), *others][: MOST_MODELLED // 2]
+        others = [_binned(x) for name, x in copy.numbers.items() if name not in self.columns]
+        extras = [_binned(self.weights), *others][: MOST_MODELLED // 2]
         codes = {name: copy.codes[name] for name in names[:MOST_MODELLED]}
         copy.codes.update(redrawn(self.columns, codes, extras, rng))
         for name, quantity in self.quantities.items():
@@ -172,7 +166,32 @@ class Completer:
                 copy.numbers[name] = quantity.numbers(copy.codes[name], rng)
 
 
-def binned(numbers: Floats) -> Codes:
+def _imputer(
+    release: Release,
+    columns: Mapping[str, Column],
+    quantities: Mapping[str, Quantity],
+    weights: Floats,
+) -> Imputer | None:
+    """Categories join the keys in the mixture. Numbers and yes-or-no columns are its outcomes."""
+    if not any(column.has_blanks for column in columns.values()):
+        return None
+    keys = {
+        key for step in release.mechanism if isinstance(step, Suppression) for key in step.names
+    }
+    numbers = {name: q.typical[q.codes] for name, q in quantities.items() if name not in keys}
+    numbers |= {
+        n: c.codes.astype(np.float64)
+        for n, c in columns.items()
+        if n not in keys and len(c.levels) == 2
+    }
+    modelled = [c for name, c in columns.items() if name not in numbers]
+    modelled.sort(key=lambda column: not column.has_blanks)
+    count = max(MOST_MODELLED // 2, sum(column.has_blanks for column in modelled))
+    imputer = Imputer.of(release, modelled[:count], weights, learns=True)
+    return imputer._replace(numbers=list(numbers.values())[:MOST_MODELLED])
+
+
+def _binned(numbers: Floats) -> Codes:
     """Numbers as categories of about equal size, for the mixture. NaN is one more."""
     given = numbers[~np.isnan(numbers)]
     edges = np.unique(np.quantile(given, np.arange(1, BINS) / BINS)) if given.size else given
@@ -192,10 +211,11 @@ def require_correctable(release: Release, needs: Needs) -> None:
             missing = [name for name in (*needs.levels, *banded) if name not in step.levels_of]
             missing += [name for name in others if name not in step.numbers_of]
             if missing:
+                covered = [name for name in step.numbers_of if name not in missing]
                 raise InputError(
                     f"The scatter of {listing(step.columns, 3)} does not cover {missing[0]!r}, so "
                     "no correction exists. Means and linear regressions can be estimated among "
-                    f"{listing([*step.columns, *(n for n in step.numbers_of if n not in missing)])}."
+                    f"{listing([*step.columns, *covered])}."
                 )
 
 

@@ -6,6 +6,7 @@ mixture learns which records suit which levels. Suppression treats a whole cell 
 with a complete record in the release holds no blanked one: such cells are barred.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -13,28 +14,31 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.analyse.columns import Column
+from offstat.analyse.outcomes import Outcomes, Tilt
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import side_by_side
 from offstat.core.kernel import kernel
 from offstat.core.parallel import checkpoint
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Suppression
+from offstat.release.steps import LEAST_HOLDERS, Bands, Suppression
 from offstat.stats.mixture import Mixture, weight_bands
 
 WARMUP, SPACING, PASSES = 30, 10, 3
+MANY_NUMBERS = 20
 
 
 class Imputer(NamedTuple):
     """The columns that the model covers. `deciding` flags those that decided the blanks.
 
-    `extras` are further variables, which have no blanks.
+    `extras` are further variables of the mixture, and `numbers` are `Outcomes`. Neither has blanks.
     """
 
     columns: Sequence[Column]
     deciding: Flags
     extras: Sequence[Codes]
     learns: bool
+    numbers: Sequence[Floats] = ()
 
     @classmethod
     def of(
@@ -64,11 +68,18 @@ class Imputer(NamedTuple):
         sizes += [int(codes.max()) + 1 for codes in self.extras]
         mixture = Mixture(side_by_side([*dealt, *self.extras]), sizes, rng)
         bars = _Bars.of(mixture, self.deciding, blanks)
+        outcomes, tilt = None, Tilt(np.empty((len(dealt[0]), 0)), np.empty((mixture.starts[-1], 0)))
+        if self.numbers and self.learns:
+            positions = [_positions(column) for column in self.columns]
+            positions += [np.full(size, np.nan) for size in sizes[len(positions) :]]
+            outcomes = Outcomes(self.numbers, positions, mixture.starts)
         for copy in range(count):
             for _ in range((SPACING + WARMUP * (copy == 0)) * self.learns):
                 mixture.sweep()
+                if outcomes is not None:
+                    tilt = outcomes.update(mixture.levels, rng)
                 for j, rows in enumerate(blanks):
-                    _swap_values(mixture, j, rows, bars)
+                    _swap_values(mixture, j, rows, bars, tilt)
             yield {
                 column.name: _name_unlisted(column, mixture.codes(j), rng)
                 for j, column in enumerate(self.columns)
@@ -98,14 +109,26 @@ class _Bars(NamedTuple):
         return cls(marks, slots, hashes, np.isin(hashes, barred) & ~complete)
 
 
-def _swap_values(mixture: Mixture, j: int, rows: Ints, bars: _Bars) -> None:
+def _swap_values(mixture: Mixture, j: int, rows: Ints, bars: _Bars, tilt: Tilt) -> None:
     if rows.size > 1:
         checkpoint()
         # Working on the blanks' own short arrays keeps a large file's swaps in the cache.
         level, hashes, barred = mixture.levels[rows, j], bars.hashes[rows], bars.is_barred[rows]
-        state = (mixture.member[rows], mixture.counts, mixture.prior)
+        residuals = tilt.residuals[rows]
+        state = (mixture.member[rows], mixture.counts, mixture.prior, residuals, tilt.effects)
         _swap(level, hashes, barred, *state, bars.marks, bars.slots, mixture.rng)
         mixture.levels[rows, j], bars.hashes[rows], bars.is_barred[rows] = level, hashes, barred
+        tilt.residuals[rows] = residuals
+
+
+def _positions(column: Column) -> Floats:
+    """Where each level lies, if the column is a quantity: one with bands, or with many numbers."""
+    positions = np.full(column.pool.size, np.nan)
+    is_banded = bool(column.recodings) and isinstance(column.recodings[-1], Bands)
+    if is_banded or (column.published.is_numeric and len(column.levels) > MANY_NUMBERS):
+        ends = np.ma.masked_invalid(column.extents)
+        positions[: ends.shape[1]] = ends.mean(axis=0)
+    return positions
 
 
 def _name_unlisted(column: Column, codes: Codes, rng: Generator) -> Codes:
@@ -149,6 +172,8 @@ def _swap(
     member: Codes,
     counts: Codes,
     prior: Floats,
+    residuals: Floats,
+    effects: Floats,
     marks: Ints,
     slots: Ints,
     rng: Generator,
@@ -160,10 +185,14 @@ def _swap(
             a, b, c, d = level[i], level[other], member[i], member[other]
             if a == b:
                 continue
-            now = (counts[a, c] - 1 + prior[a]) * (counts[b, d] - 1 + prior[b])
-            accept = c == d or rng.random() * now < (counts[b, c] + prior[b]) * (
-                counts[a, d] + prior[a]
-            )
+            odds, gain = 1.0, 0.0
+            if c != d:
+                odds = (counts[b, c] + prior[b]) * (counts[a, d] + prior[a])
+                odds /= (counts[a, c] - 1 + prior[a]) * (counts[b, d] - 1 + prior[b])
+            for q in range(effects.shape[1]):
+                shift = effects[b, q] - effects[a, q]
+                gain += shift * (residuals[i, q] - residuals[other, q] - shift)
+            accept = rng.random() < (odds * math.exp(gain) if gain else odds)
             barred_now = int(is_barred[i]) + int(is_barred[other])
             if not (accept or barred_now):
                 continue
@@ -173,6 +202,9 @@ def _swap(
             barred_next = int(first) + int(second)
             if barred_next < barred_now or (barred_next == barred_now and accept):
                 level[i], level[other], is_barred[i], is_barred[other] = b, a, first, second
+                for q in range(effects.shape[1]):
+                    residuals[i, q] -= effects[b, q] - effects[a, q]
+                    residuals[other, q] += effects[b, q] - effects[a, q]
                 hashes[i] ^= change
                 hashes[other] ^= change
                 counts[a, c] -= 1

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,8 @@ from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 
 
-class Means(NamedTuple):
+@dataclass(frozen=True)
+class Means:
     """The request for a column's mean in each domain."""
 
     column: str

@@ -178,19 +178,21 @@ class Regression:
     ) -> None:
         sample = setting.sample
         records = float(np.sum(weights / sample.weights[record]))
-        kept, coefficients, inverse, residuals = fits.fit(x, y, weights, logistic=self.is_logistic)
+        kept, coefficients, inverse, influence, residuals = fits.fit(
+            x, y, weights, logistic=self.is_logistic
+        )
         freedom = records - kept.sum()
         if freedom < 1:
             raise InputError("There are no more records than coefficients. Use fewer terms.")
         if self.is_classical:
             dispersion = weights[0] if self.is_logistic else weights @ residuals**2 / freedom
-            variance, freedom = dispersion * np.diag(inverse), 1e9 if self.is_logistic else freedom
+            variance, freedom = dispersion * inverse, 1e9 if self.is_logistic else freedom
         else:
             gather = sparse.csr_array(
-                (weights * residuals, (record, np.arange(record.size))),
+                (weights, (record, np.arange(record.size))),
                 shape=(sample.weights.size, record.size),
             )
-            variance = setting.variances(gather @ sparse.csr_array(x[:, kept] @ inverse))
+            variance = setting.variances(gather @ sparse.csr_array(influence))
             variance = variance * self._cluster_effects(setting)[kept]
             freedom = max(min(freedom, sample.freedom + 1 - kept.sum()), 1)
         out[:2, kept], out[2:, kept] = (coefficients, variance), [[freedom], [records]]
@@ -268,7 +270,7 @@ def regress(
     )
     terms = result.index.get_level_values("term")
     if left_out := terms.difference(terms[~np.isnan(result.found.estimate)]).tolist():
-        advise(f"Left out {listing(left_out)}, which the data cannot tell from the other terms.")
+        advise(f"Left out {listing(left_out)}, which the data do not determine.")
     return result
 
 

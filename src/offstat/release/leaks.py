@@ -23,7 +23,7 @@ BY_CHANCE = 1e-6
 COLUMN_SKILL, WEIGHT_SKILL = 0.8, 0.3
 """The share of blind guessing's errors that a column may remove. A weight has no business
 describing the record, and is cheap to mend, so it is held to less."""
-LEAST_ERRORS = 8
+LEAST_ERRORS, LEAST_SHARED = 8, 0.1
 NEIGHBOURS = 20
 DEPENDENCE = 0.2
 """How much less often weights may agree when a key differs, before they are taken to follow it."""
@@ -137,6 +137,10 @@ def _guessed(clue: Codes, hidden: Hidden, skill: float, name: str) -> Flags:
     blind_right = _leads(blind.codes[:, 0], with_level + 0.5, with_level)[blind.of_record]
     errors, blind_errors = (pairs.size[~ok & (with_value > 1)].sum() for ok in (right, blind_right))
     found = right & (blind_errors >= LEAST_ERRORS and errors <= (1 - skill) * blind_errors)
+    if pairs.size[with_value > 1].sum() < LEAST_SHARED * clue.size:
+        # A few tied values are repeated records, and tell something only beside a visible one.
+        is_seen = np.bincount(clue, ~hidden.where)[value] > 0
+        found &= is_seen & (hidden.by == "suppression")
     if hidden.by == "suppression" and name not in hidden.partners:
         # k-anonymity is a promise to each record, so one telling value is enough.
         found |= (pairs.size == with_value) & (share ** (pairs.size - 1) < BY_CHANCE)

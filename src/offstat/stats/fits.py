@@ -10,43 +10,80 @@ from offstat.core.errors import InputError
 
 ALIASED = 1e-10
 """A column is left out if the earlier ones explain all but this share of it."""
-MOST_STEPS = 50
+MOST_STEPS, LONGEST_STEP = 100, 8.0
+CERTAIN = 15.0
+"""Log odds that only a diverging fit reaches."""
 
 
 class Fit(NamedTuple):
     """The coefficients of the columns that are `kept`, and what their variances are made from.
 
-    A row's influence on the coefficients is its weight times its residual times `x @ inverse`.
+    `inverse` is the diagonal of the inverse information. A row moves the coefficients by its
+    weight times its `influence`.
     """
 
     kept: Flags
     coefficients: Floats
     inverse: Floats
+    influence: Floats
     residuals: Floats
 
 
 def fit(x: Floats, y: Floats, weights: Floats, *, logistic: bool) -> Fit:
-    """Solve the estimating equations by Newton's method, on orthogonalised columns."""
-    kept, transform = _orthogonalise(x * np.sqrt(np.abs(weights))[:, None])
-    basis = x[:, kept] @ transform
+    """Solve the estimating equations, for the coefficients that have a finite solution.
+
+    A level whose outcome never varies has infinite log odds. Its rows say nothing of the other
+    coefficients, so they are set aside, and with them every coefficient that depends on them.
+    """
+    kept = _orthogonalise(x * np.sqrt(np.abs(weights))[:, None])[0]
+    x = x[:, kept]
+    used = ~(x[:, weights @ x**2 <= 0] != 0).any(axis=1)  # PRAM can leave a level no weight
+    while used.any():
+        free, transform = _orthogonalise(x[used] * np.sqrt(np.abs(weights[used]))[:, None])
+        basis = x[:, free] @ transform
+        position, information = _newton(basis[used], y[used], weights[used], logistic)
+        linear = basis @ position
+        if information is not None:
+            residuals = np.where(used, y - (special.expit(linear) if logistic else linear), 0)
+            influence = basis @ np.linalg.solve(information, transform.T) * residuals[:, None]
+            inverse = np.einsum("ij,ji->i", transform, np.linalg.solve(information, transform.T))
+            aliases = np.linalg.lstsq(x[np.ix_(used, free)], x[np.ix_(used, ~free)])[0]
+            finite = (np.abs(aliases) < 1e-6).all(axis=1)
+            kept[kept] = np.isin(np.arange(free.size), np.flatnonzero(free)[finite])
+            return Fit(
+                kept,
+                (transform @ position)[finite],
+                inverse[finite],
+                influence[:, finite],
+                residuals,
+            )
+        certain = used & (np.abs(linear) > CERTAIN)
+        if not certain.any():
+            break
+        used &= ~certain
+    raise InputError(
+        "The regression has no finite solution: its terms predict the outcome perfectly, or have "
+        "too few records. Merge rare levels, or drop terms."
+    )
+
+
+def _newton(
+    basis: Floats, y: Floats, weights: Floats, logistic: bool
+) -> tuple[Floats, Floats | None]:
+    """Where Newton's method ends, and the information there if it has converged."""
     position = np.zeros(basis.shape[1])
     for _ in range(MOST_STEPS):
         linear = basis @ position
         mean = special.expit(linear) if logistic else linear
-        curvature = weights * (mean * (1 - mean) if logistic else 1)
-        information = (basis.T * curvature) @ basis
-        if np.linalg.eigvalsh(information).min(initial=1) < 1e-9:
+        information = (basis.T * (weights * (mean * (1 - mean) if logistic else 1))) @ basis
+        if np.linalg.eigvalsh(information).min(initial=1) < 1e-11:
             break
         step = np.linalg.solve(information, basis.T @ (weights * (y - mean)))
-        position += step
-        if not logistic or np.abs(basis @ step).max() < 1e-9:
-            residuals = y - (mean if logistic else basis @ position)
-            inverse = transform @ np.linalg.solve(information, transform.T)
-            return Fit(kept, transform @ position, inverse, residuals)
-    raise InputError(
-        "The regression has no finite solution: a term predicts the outcome perfectly, or has too "
-        "few records. Merge its rare levels, or drop it."
-    )
+        longest = np.abs(basis @ step).max()
+        if not logistic or longest < 1e-7:
+            return position + step, information
+        position += step * min(1, LONGEST_STEP / longest)
+    return position, None
 
 
 def _orthogonalise(x: Floats) -> tuple[Flags, Floats]:

@@ -111,10 +111,13 @@ class Choice(Result):
         records = len(self.before.risk)
         if self.best is None or self.best.exposure is None:
             return "No candidate is safe, so nothing is released."
-        after = self.best.exposure.correct
+        after, known = (
+            self.best.exposure.correct,
+            [*self.scene.roles.keys, *self.scene.roles.amounts],
+        )
         text = (
             f"The most useful safe candidate is “{self.best.name}”. An intruder who knows "
-            f"{listing([*self.scene.roles.keys, *self.scene.roles.amounts])} can expect {number(after)} right matches among "
+            f"{listing(known)} can expect {number(after)} right matches among "
             f"{counted(records, 'record')} ({percent(after / records)}), down from "
             f"{number(self.before.correct)}."
         )
@@ -286,8 +289,9 @@ class Choice(Result):
         table = maps.numbered(self.candidates[shown]).rename(
             columns={"worst_estimand": "worst estimand"}
         )
+        estimates_used = counted(self.scene.yardstick.quantities, "estimate")
         meaning = (
-            f"Distance measures the loss over {counted(self.scene.yardstick.quantities, 'estimate')}, as "
+            f"Distance measures the loss over {estimates_used}, as "
             "analysts would make them. The original file scores 1.41, and lower is better. On "
             "the automatic ladder, only the first safe k of each recoding is scored."
         )
@@ -315,8 +319,8 @@ class Choice(Result):
             source = "Risks come from a latent class model, and the bound adds 10% for its error."
         return [
             f"The file has {survey.records:,} of {survey.population:,.0f} people. {source}",
-            "The intruder knows the keys and amounts without error and reads the mechanism, but knows no other "
-            "published column and does not know who took part.",
+            "The intruder knows the keys and amounts without error and reads the mechanism, but "
+            "knows no other published column and does not know who took part.",
             "No other release of these records exists. Two releases can be joined to undo both.",
         ]
 

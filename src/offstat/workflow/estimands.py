@@ -33,7 +33,8 @@ class Wanted(NamedTuple):
             estimand.formula
         ):
             raise InputError(
-                "An estimand has a column if its statistic is 'mean', and a formula if it is 'regression'."
+                "An estimand has a column if its statistic is 'mean', "
+                "and a formula if it is 'regression'."
             )
         classes = read_classes(
             estimand.by, estimand.cuts, estimand.groups, least=statistic == "share"

@@ -119,7 +119,7 @@ def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:
 
 
 def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str] = ()) -> Release:
-    """Apply a candidate's steps. Unless they name their own, they take the job's keys or amounts."""
+    """Apply a candidate's steps, by default to the job's keys or amounts."""
     release = scene.original
     for step in steps:
         checkpoint()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from offstat.core.arrays import Floats, Ints
+from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
@@ -19,6 +19,7 @@ from offstat.core.progress import announce
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.table import Table
+from offstat.protect.microaggregation.geometry import group_means
 from offstat.protect.microaggregation.measures import affinity, loss
 from offstat.protect.microaggregation.partition import Criterion, Method, partition
 from offstat.release.inputs import DataLike, as_input
@@ -158,12 +159,9 @@ def _respondents(
         return np.arange(len(table)), np.arange(len(table))
     home = table.groups(household).codes
     first = np.unique(home, return_index=True)[1]
-    shared = {repr(name): table.categories(name).codes for name in names}
-    for name, codes in {
-        "the strata": stratum,
-        **shared,
-    }.items():
-        if (differs := np.not_equal(codes, np.take(codes, first[home]))).any():
+    shared: dict[str, Codes | Ints] = {repr(name): table.categories(name).codes for name in names}
+    for name, codes in (shared | {"the strata": stratum}).items():
+        if (differs := codes != codes[first][home]).any():
             raise InputError(
                 f"Members of a household differ on {name}, in {which_rows(differs)}. "
                 "Give household only for amounts that its members share."
@@ -217,6 +215,7 @@ def _partition(task: _Task, item: tuple[Ints, Generator]) -> Ints:
         criterion=task.criterion,
         rng=rng,
         pool=task.pool,
+        file_rows=len(task.values),
     )
 
 
@@ -242,9 +241,7 @@ def _centres(task: _Task, group: Ints, centre: Centre) -> Floats:
         if centre == "median":
             middle = _weighted_medians(x, w, place)
         else:  # measured from one member, so that a group of equal values keeps them exactly
-            middle = x[first] + np.bincount(place, w * (x - x[first][place])) / np.bincount(
-                place, w
-            )
+            middle = x[first] + group_means((x - x[first][place])[:, None], w, place)[:, 0]
         centres[rows, j] = np.where(np.bincount(place) >= task.k, middle, np.nan)[place]
     return centres
 

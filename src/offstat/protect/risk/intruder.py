@@ -38,7 +38,7 @@ class Exposure(NamedTuple):
     are published whole. `bound` is for one who also works through the published counts and the
     order of the suppression rule, and adds the allowances for model and Monte Carlo error.
     `claims` counts the matches that this intruder would believe, and `if_known` the right matches
-    of one who knows who is in the sample. With amounts, `linked` is the right matches on them alone,
+    of one who knows who is in the sample. With amounts, `linked` is the right matches on them,
     and `close` the share of their values that are published to within 10%, in records.
     """
 

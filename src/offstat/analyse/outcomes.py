@@ -1,0 +1,83 @@
+"""Numbers that guide the imputation of keys, through their regression on those keys.
+
+The mixture treats levels as unrelated, so it would miss a steady trend such as pay rising with age.
+Here the numbers' normal scores are a sum of one effect for each variable's level, plus noise, and
+the effects of an ordered variable shrink towards a quadratic.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from scipy import special
+
+from offstat.core.arrays import Codes, Floats, Ints
+
+ORDERED_SD, UNORDERED_SD = 0.15, 0.7
+"""Prior standard deviations of a level's own effect, in residual standard deviations."""
+MOST_ORDERED = 300
+
+
+class Tilt(NamedTuple):
+    """Residuals by record and effects by level, on a scale where the noise is standard normal."""
+
+    residuals: Floats
+    effects: Floats
+
+
+class Outcomes:
+    """One chain's regression. `positions` gives each variable's levels as numbers, or NaN."""
+
+    def __init__(
+        self, numbers: Sequence[Floats], positions: Sequence[Floats], starts: Ints
+    ) -> None:
+        self.scores = np.stack([_normal_scores(x) for x in numbers], axis=1)
+        self.starts, self.priors = starts, [_precision(x) for x in positions]
+        self.effects = np.zeros((starts[-1], len(numbers)))
+        self.root = np.eye(len(numbers))
+
+    def update(self, levels: Codes, rng: Generator) -> Tilt:
+        """Draw each variable's effects in turn, given the records' present `levels`."""
+        residuals = self.scores - sum(self.effects[column] for column in levels.T)
+        for j, prior in enumerate(self.priors):
+            start, size = self.starts[j], len(prior)
+            effects, code = self.effects[start : start + size], levels[:, j] - start
+            residuals += effects[code]
+            sums = np.stack([np.bincount(code, x, size) for x in residuals.T], axis=1)
+            counts, noise = (
+                np.bincount(code, minlength=size),
+                rng.standard_normal(sums.shape) @ self.root.T,
+            )
+            if prior.ndim == 1:
+                precision = (counts + prior)[:, None]
+                effects[:] = (sums + noise * np.sqrt(precision)) / precision
+            else:
+                precision = prior + np.diag(counts)
+                effects[:] = np.linalg.solve(
+                    precision, sums + np.linalg.cholesky(precision) @ noise
+                )
+            residuals -= effects[code]
+        covariance = residuals.T @ residuals / len(residuals)
+        self.root = np.linalg.cholesky(covariance + 1e-3 * np.eye(len(covariance)))
+        whiten = np.linalg.inv(self.root).T
+        return Tilt(residuals @ whiten, self.effects @ whiten)
+
+
+def _normal_scores(numbers: Floats) -> Floats:
+    scores = pd.Series(
+        special.ndtri((pd.Series(numbers).rank() - 0.5) / np.sum(~np.isnan(numbers)))
+    )
+    return ((scores - scores.mean()) / (scores.std() or 1)).fillna(0).to_numpy(np.float64)
+
+
+def _precision(positions: Floats) -> Floats:
+    """Of the prior on a variable's effects: a vector if they are independent, else a matrix."""
+    placed = ~np.isnan(positions)
+    if not 3 < placed.sum() <= MOST_ORDERED:
+        return np.full(positions.size, UNORDERED_SD**-2)
+    x = np.nan_to_num((positions - positions[placed].mean()) / positions[placed].std())
+    trend = np.stack([np.ones(x.size), x, x**2], axis=1)
+    own = np.where(placed, ORDERED_SD, UNORDERED_SD) ** 2
+    return np.asarray(np.linalg.inv(trend @ trend.T + np.diag(own)), np.float64)

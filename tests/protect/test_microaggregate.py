@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import offstat
+from offstat import Blank, InputError, OffstatWarning, UnsafeError
+
+XS = ["x", "y"]
+
+
+@pytest.fixture
+def firms():
+    rng = np.random.default_rng(1)
+    x = rng.lognormal(size=300)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "y": x + rng.normal(size=300),
+            "kind": rng.choice(list("abc"), 300),
+            "w": rng.integers(1, 9, 300),
+        }
+    )
+
+
+def masked(data, **options):
+    return offstat.microaggregate(data, **{"columns": XS, "seed": 1, **options}).data
+
+
+@pytest.mark.parametrize("method", ["search", "mdav", "hypercube"])
+def test_values_become_the_means_of_groups_of_k(firms, method):
+    release = offstat.microaggregate(firms, columns=XS, k=4, method=method, seed=1)
+    group = release.data.groupby(XS).ngroup()
+    assert group.value_counts().min() >= 4
+    assert release.data[XS].to_numpy() == pytest.approx(
+        firms.groupby(group)[XS].transform("mean").to_numpy()
+    )
+    errors = ((firms[XS] - release.data[XS]) ** 2).mean() / firms[XS].var(ddof=0)
+    assert release.measures["loss"] == pytest.approx(100 * errors.mean())
+    assert 0.8 < release.measures["affinity"] <= 1
+
+
+def test_every_option_changes_the_result_as_it_says(firms):
+    assert masked(firms).groupby(XS)["kind"].nunique().max() > 1
+    assert masked(firms, strata="kind").groupby(XS)["kind"].nunique().max() == 1
+    medians = masked(firms, centre="median")
+    assert medians[XS].to_numpy() == pytest.approx(
+        firms.groupby(medians.groupby(XS).ngroup())[XS].transform("median").to_numpy()
+    )
+    totals = firms["w"] @ firms[XS]
+    assert (firms["w"] @ masked(firms, weight="w")[XS]).tolist() == pytest.approx(totals.tolist())
+    assert (firms["w"] @ masked(firms)[XS]).tolist() != pytest.approx(totals.tolist())
+    sse, hellinger, mdav = (
+        offstat.microaggregate(firms, columns=XS, k=10, seed=1, **options).measures
+        for options in ({}, {"criterion": "hellinger"}, {"method": "mdav"})
+    )
+    assert sse["loss"] < min(hellinger["loss"], mdav["loss"])
+    assert hellinger["affinity"] > sse["affinity"]
+
+
+def test_blanks_stay_and_no_value_goes_out_alone(firms, tmp_path):
+    firms.loc[:40, "x"] = np.nan
+    firms.loc[[0, 100], "y"] = np.nan
+    release = offstat.microaggregate(firms, columns=XS, seed=1)
+    assert release.data[XS].isna().equals(firms[XS].isna())
+    assert min(release.data[name].value_counts().min() for name in XS) >= 3
+    assert release.data[XS].sum().tolist() == pytest.approx(firms[XS].sum().tolist())
+    release.save(tmp_path / "out")
+    lonely = offstat.microaggregate(firms.assign(x=firms["x"].where(firms.index == 50)), columns=XS)
+    assert lonely.table.categories("x").is_blank(Blank.SUPPRESSED).sum() == 1
+
+
+def test_k_counts_households_for_amounts_that_they_share(survey):
+    survey["rent"] = np.random.default_rng(1).lognormal(6, 1, len(survey))[survey["household"]]
+    with pytest.warns(OffstatWarning, match="give household"):
+        assert (
+            offstat.microaggregate(survey, columns=["rent"]).measures["groups of equal values"]
+            > 100
+        )
+    data = masked(survey, columns=["rent"], household="household")
+    assert data.groupby("rent")["household"].nunique().min() >= 3
+    with pytest.raises(InputError, match="differ on 'income'"):
+        masked(survey, columns=["income"], household="household")
+
+
+def test_constant_collinear_and_single_columns_work(firms):
+    data = firms.assign(one=1.0, total=firms["x"] + firms["y"])
+    found = masked(data, columns=[*XS, "one", "total"])
+    assert (found["one"] == 1).all()
+    assert found["total"].tolist() == pytest.approx((found["x"] + found["y"]).tolist())
+    assert masked(firms, columns=["x"], method="exact")["x"].nunique() <= 100
+
+
+def test_the_guard_leaves_out_a_group_that_the_scatter_would_expose(firms):
+    plain = pd.DataFrame(np.random.default_rng(1).normal(size=(300, 4)), columns=[*XS, "u", "v"])
+    assert offstat.microaggregate(plain, columns=list(plain), seed=1).mechanism[0].flag is None
+    firms.loc[7, "x"] = 1e4
+    release, everything = (
+        offstat.microaggregate(firms, columns=XS, seed=1, scatter=x) for x in ("guarded", "all")
+    )
+    flagged = release.data["x_flagged"]
+    assert flagged[7]
+    residuals = (firms[XS] - release.data[XS])[~flagged]
+    assert np.array(release.mechanism[0].scatters[0].within) == pytest.approx(
+        (residuals.T @ residuals).to_numpy()
+    )
+    assert everything.mechanism[0].scatters[0].within[0][0] > 1e7
+    assert not offstat.microaggregate(firms, columns=XS, scatter="none").mechanism[0].scatters
+
+
+def test_no_cross_product_singles_out_a_few_records(firms):
+    firms["mark"] = np.where(firms.index < 2, "few", "many")
+    firms["size"] = np.where(firms.index == 5, 1000, firms["w"])
+    release = offstat.microaggregate(firms, columns=XS, seed=1, scatter="all")
+    step = release.cleared_for_public(columns=["kind"], exact=["mark", "size"]).mechanism[0]
+    terms = {(term.column, term.level) for term in step.scatters[0].terms}
+    assert {("kind", "a"), ("kind", "b")} < terms
+    assert not terms & {("mark", "few"), ("mark", "many"), ("size", None)}
+
+
+def test_the_second_check_counts_the_groups(firms, tmp_path):
+    release = offstat.microaggregate(firms, columns=XS)
+    release.data.loc[0, "x"] = firms.loc[0, "x"]
+    with pytest.raises(UnsafeError, match="fewer than 3 times"):
+        release.save(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"x": ["a"] + [1] * 299}, {}, r"'x' must hold numbers, but has text in 1 row"),
+        ({"y": [np.inf] + [1] * 299}, {}, "'y' is infinite"),
+        ({}, {"k": 301}, "fewer than k"),
+        (
+            {"kind": ["z"] + ["a"] * 299},
+            {"strata": "kind"},
+            r"stratum of kind .* 1 row \(number 1\)",
+        ),
+        ({}, {"method": "exact"}, "one column"),
+        ({}, {"centre": "mode"}, "no centre"),
+    ],
+)
+def test_bad_input_is_named(firms, change, options, message):
+    with pytest.raises(InputError, match=message):
+        masked(firms.assign(**change), **options)
