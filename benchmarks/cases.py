@@ -1,6 +1,8 @@
 """What is timed. A case is a call from Python or a whole command, with its peer's arguments."""
 
 import functools
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ CPS = "data/risk/cps_population.csv.gz"
 CPS5 = ["age", "sex", "race", "marital", "education"]
 CPS8 = [*CPS5, "occupation", "industry", "birth_country"]
 POPULATION = 299_285
+INCOMES = "incomes.csv"
 LIMITS = "[limits]\ncorrect = 0.01\nclaims = 0.001\n"
 
 
@@ -34,12 +37,35 @@ def on_cps(function, rows, keys, **options):
 
 
 def sdcmicro(task, rows, keys):
-    return ("peers/uniqueness.R", CPS, task, ",".join(keys), f"n={rows}")
+    return ("{shared}/peers/uniqueness.R", "{shared}/" + CPS, task, ",".join(keys), f"n={rows}")
 
 
 def tabulate_suppressed(shared, scratch):
     release = on_cps("suppress", 14_964, CPS5)(shared, scratch)()
     return functools.partial(offstat.tabulate, release, by=["age", "marital"])
+
+
+def incomes(records):
+    """Ten skewed, correlated amounts, from the same script that feeds the peer."""
+
+    def prepare(shared, scratch):
+        script = [sys.executable, shared / "peers" / "make_incomes.py", str(records), INCOMES]
+        subprocess.run(script, cwd=scratch, check=True)
+        frame = pd.read_csv(scratch / INCOMES)
+        return lambda: offstat.microaggregate(frame, columns=list(frame), seed=1).measures["loss"]
+
+    return prepare
+
+
+def regression(*steps):
+    def prepare(shared, scratch):
+        data = offstat.generate_survey(records=20_000, seed=11)
+        for function, options in steps:
+            data = getattr(offstat, function)(data, **options)
+        formula = "income ~ age + sex + education"
+        return functools.partial(offstat.regress, data, formula=formula, weight="weight")
+
+    return prepare
 
 
 def publish(scratch, frame, job):
@@ -90,6 +116,24 @@ CASES = [
     ),
     Case("assess_risk, 14,964 x 5", on_cps("assess_risk", 14_964, CPS5, population=POPULATION)),
     Case("tabulate after suppression, 14,964", tabulate_suppressed),
+    *(
+        Case(
+            f"microaggregate, {rows:,} x 10",
+            incomes(rows),
+            ("{shared}/peers/microaggregation.R", INCOMES, "3", "mdav"),
+        )
+        for rows in (20_000, 50_000)
+    ),
+    Case("microaggregate, 1,000,000 x 10", incomes(1_000_000), is_large=True),
+    Case("regress, 20,000", regression()),
+    Case(
+        "regress after a top code, 20,000",
+        regression(("recode", {"column": "income", "top": 50_000})),
+    ),
+    Case(
+        "regress after suppression, 20,000",
+        regression(("suppress", {"keys": ["age", "sex", "region", "education"]})),
+    ),
     Case("offstat --help", lambda *_: ["--help"]),
     Case("offstat demo", lambda *_: ["demo", "--out", "out", "--force"]),
     Case("offstat publish, 14,964 x 5", publish_cps, sdcmicro("kanon", 14_964, CPS5)),

@@ -28,17 +28,19 @@ def in_new_process(function, *arguments):
 
 def timed(call):
     start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    answer = call()
+    return time.perf_counter() - start, answer
 
 
 def measure_call(place, shared, scratch):
-    """Seconds and peak memory of a call from Python; or, for a command, just its arguments."""
+    """A call's seconds, peak memory and any loss that it returns; or a command's arguments."""
     work = CASES[place].prepare(shared, scratch)
     if not callable(work):
         return work
-    first, *warm = (timed(work) for _ in range(4))
-    return first, min(warm), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    first, loss = timed(work)
+    loss = loss if isinstance(loss, float) else None
+    warm = min(timed(work)[0] for _ in range(1 if CASES[place].is_large else 3))
+    return first, warm, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, loss
 
 
 def measure_command(arguments, scratch, repeats):
@@ -46,20 +48,22 @@ def measure_command(arguments, scratch, repeats):
     run = functools.partial(
         subprocess.run, command, cwd=scratch, check=True, stdout=subprocess.DEVNULL
     )
-    first, *warm = (timed(run) for _ in range(1 + repeats))
-    return first, min(warm), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    first, *warm = (timed(run)[0] for _ in range(1 + repeats))
+    return first, min(warm), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, None
 
 
-@functools.cache
-def peer_seconds(peer, shared):
-    """The time of the peer's own call, without starting R or reading; None if not installed."""
+def run_peer(peer, shared, scratch):
+    """The seconds of the peer's own call, without starting R or reading, and any loss."""
     if not peer or not shutil.which("Rscript"):
-        return None
-    run = subprocess.run(["Rscript", *peer], cwd=shared, capture_output=True, text=True)
+        return None, None
+    command = ["Rscript", *(word.format(shared=shared) for word in peer)]
+    run = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
     if run.returncode:
         print(f"The peer did not run: {run.stderr.strip()}", file=sys.stderr)
-        return None
-    return json.loads(run.stdout)["seconds"]
+        return None, None
+    answer = json.loads(run.stdout)
+    answer = answer.get("runs", [answer])[0]
+    return answer.get("seconds") or answer["cpu_seconds"], answer.get("loss")
 
 
 def measure(place, shared):
@@ -69,16 +73,17 @@ def measure(place, shared):
         found = in_new_process(measure_call, place, shared, Path(folder))
         if isinstance(found, list):
             found = in_new_process(measure_command, found, folder, 1 if case.is_large else 3)
-    first, warm, memory = found
-    peer = peer_seconds(case.peer, shared)
-    megabytes = memory / (2**20 if sys.platform == "darwin" else 2**10)
+        peer, peer_loss = run_peer(case.peer, shared, folder)
+    first, warm, memory, loss = found
     return {
         "case": case.name,
         "first s": first,
         "warm s": warm,
-        "peak MB": round(megabytes),
+        "peak MB": round(memory / (2**20 if sys.platform == "darwin" else 2**10)),
         "peer s": peer,
         "ratio": peer and peer / warm,
+        "loss": loss,
+        "peer loss": peer_loss,
     }
 
 

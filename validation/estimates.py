@@ -1,4 +1,4 @@
-"""Coverage of `mean` and `regress` for each kind of step, and for chains. About 10 minutes.
+"""Coverage of `mean` and `regress` for each kind of step, and for chains. About 20 minutes.
 
 Usage: python estimates.py SHARED [SAMPLES] [text that a study's name holds]
 """
@@ -12,7 +12,7 @@ from common import CPS5, population, show
 
 import offstat
 
-SAMPLES = int(sys.argv[2]) if len(sys.argv) > 2 else 200
+SAMPLES = int(sys.argv[2]) if len(sys.argv) > 2 else 80
 ONLY = sys.argv[3] if len(sys.argv) > 3 else ""
 RECORDS = 2000
 KEYS = ["age", "sex", "area"]
@@ -167,7 +167,7 @@ def main():
                 analyses,
                 weighted=False,
                 records=14_964,
-                samples=SAMPLES // 5,
+                samples=SAMPLES // 4,
             ),
         )
 

@@ -19,10 +19,12 @@ import offstat
 
 COMPARISON = """
 suppressMessages(library(survey))
-d <- svydesign(~db030, strata = ~db040, weights = ~rb050, data = read.csv("{source}", na.strings = ""))
+people <- read.csv("{source}", na.strings = "")
+d <- svydesign(~db030, strata = ~db040, weights = ~rb050, data = people)
 means <- svyby(~py010n, ~rb090, d, svymean, na.rm = TRUE)
 linear <- svyglm(py010n ~ age + I(age^2) + rb090, d)
-logistic <- svyglm(I(pl030 == 3) ~ age * rb090, d, family = quasibinomial(), control = list(epsilon = 1e-14))
+logistic <- svyglm(I(pl030 == 3) ~ age * rb090, d, family = quasibinomial(),
+                   control = list(epsilon = 1e-14))
 both <- function(x) cbind(coef(x), SE(x))
 write.csv(rbind(both(means), both(linear), both(logistic)))
 """

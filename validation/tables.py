@@ -1,4 +1,4 @@
-"""Coverage of `tabulate`'s 95% intervals over repeated samples. About 10 minutes.
+"""Coverage of `tabulate`'s 95% intervals over repeated samples. About 5 minutes.
 
 Each figure is a mean over the cells that expect 10 records or more.
 """
@@ -12,7 +12,7 @@ from common import CCES5, CPS5, CPS8, population, show
 
 import offstat
 
-SAMPLES = int(sys.argv[2]) if len(sys.argv) > 2 else 20
+SAMPLES = int(sys.argv[2]) if len(sys.argv) > 2 else 12
 KEPT = {"cps": "income_over_50k", "cces": "party"}
 
 

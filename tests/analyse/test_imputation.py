@@ -33,18 +33,12 @@ def test_swaps_match_exact_enumeration():
     )
 
     level, rng = np.array([1, 0, 0, 2], np.int32), np.random.default_rng(1)
-    state = (
-        rest ^ marks[level],
-        np.array([True, False, False, False]),
-        member,
-        counts_of(level),
-        prior,
-        numbers - effects[level],
-        effects,
-    )
-    slots, seen = imputation._hash_set(np.array([8 ^ 2]), 8), []
+    place, left, seen = rest ^ marks[level], np.full(128, 2, np.int32), []
+    left[8 ^ 2] = 0
+    left[place] -= 1
+    model = (member, counts_of(level), prior, numbers - effects[level], effects)
     for _ in range(20_000):
-        imputation._swap(level, *state, marks, slots, rng)
+        imputation._swap(level, place, marks, left, *model, rng)
         seen.append([tuple(level) == deal for deal in deals])
     seen = np.array(seen[20:], float)[None]
     assert seen.sum(axis=2).min() == 1

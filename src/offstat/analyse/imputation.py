@@ -2,8 +2,8 @@
 
 The mechanism gives each column's blanks as a pool of levels. A chain deals the pool out at random
 and then swaps values between blanks, so the one-way counts always hold, while a latent class
-mixture learns which records suit which levels. Suppression treats a whole cell alike, so a cell
-with a complete record in the release holds no blanked one: such cells are barred.
+mixture learns which records suit which levels. Suppression blanks only cells with under k records,
+and all of each, so a cell can take k - 1 blanked records, or none if it is published whole.
 """
 
 import math
@@ -17,7 +17,7 @@ from offstat.analyse.columns import Column
 from offstat.analyse.outcomes import Outcomes, Tilt
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import side_by_side
-from offstat.core.kernel import kernel
+from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
@@ -26,6 +26,7 @@ from offstat.stats.mixture import Mixture, weight_bands
 
 WARMUP, SPACING, PASSES = 30, 10, 3
 MANY_NUMBERS = 20
+MOST_SLOTS = 2**24
 
 
 class Imputer(NamedTuple):
@@ -36,6 +37,7 @@ class Imputer(NamedTuple):
 
     columns: Sequence[Column]
     deciding: Flags
+    k: int
     extras: Sequence[Codes]
     learns: bool
     numbers: Sequence[Floats] = ()
@@ -55,8 +57,9 @@ class Imputer(NamedTuple):
             name for s in steps[first:] if not isinstance(s, Suppression) for name in s.changes
         }
         deciding = np.array([name in keys and later.isdisjoint(keys) for name in columns])
+        k = max((step.k for step in steps if isinstance(step, Suppression)), default=1)
         extras = [weight_bands(weights)] if np.ptp(weights) > 0 else []
-        return cls(list(columns.values()), deciding, extras, learns)
+        return cls(list(columns.values()), deciding, k, extras, learns)
 
     def copies(self, count: int, rng: Generator) -> Iterator[dict[str, Codes]]:
         """Run one chain, and yield `count` completed sets of columns."""
@@ -67,7 +70,7 @@ class Imputer(NamedTuple):
         sizes = [column.pool.size for column in self.columns]
         sizes += [int(codes.max()) + 1 for codes in self.extras]
         mixture = Mixture(side_by_side([*dealt, *self.extras]), sizes, rng)
-        bars = _Bars.of(mixture, self.deciding, blanks)
+        room = _Room.of(mixture, self.deciding, blanks, self.k)
         outcomes, tilt = None, Tilt(np.empty((len(dealt[0]), 0)), np.empty((mixture.starts[-1], 0)))
         if self.numbers and self.learns:
             positions = [_positions(column) for column in self.columns]
@@ -79,46 +82,49 @@ class Imputer(NamedTuple):
                 if outcomes is not None:
                     tilt = outcomes.update(mixture.levels, rng)
                 for j, rows in enumerate(blanks):
-                    _swap_values(mixture, j, rows, bars, tilt)
+                    _swap_values(mixture, j, rows, room, tilt)
             yield {
                 column.name: _name_unlisted(column, mixture.codes(j), rng)
                 for j, column in enumerate(self.columns)
             }
 
 
-class _Bars(NamedTuple):
-    """A hash set of the barred cells. A cell's hash is the exclusive or of its levels' `marks`."""
+class _Room(NamedTuple):
+    """How many more blanked records each cell can take; below 0 if it has too many.
+
+    A cell's place in `left` is the exclusive or of its levels' random `marks`. Two cells seldom
+    share one, and if they do the imputation is only a little more cautious.
+    """
 
     marks: Ints
-    slots: Ints
-    hashes: Ints
-    is_barred: Flags
+    left: Codes
+    place: Ints
 
     @classmethod
-    def of(cls, mixture: Mixture, deciding: Flags, blanks: Sequence[Ints]) -> Self:
-        marks = np.zeros(mixture.starts[-1], np.int64)
-        hashes = np.zeros(len(mixture.levels), np.int64)
-        complete = np.full(hashes.size, deciding.any())
+    def of(cls, mixture: Mixture, deciding: Flags, blanks: Sequence[Ints], k: int) -> Self:
+        count = len(mixture.levels)
+        size = min(64 << count.bit_length(), MOST_SLOTS) if deciding.any() else 1
+        marks, place = np.zeros(mixture.starts[-1], np.int64), np.zeros(count, np.int64)
+        complete = np.ones(count, np.bool_)
         for j in np.flatnonzero(deciding).tolist():
             start, stop = mixture.starts[j : j + 2]
-            marks[start:stop] = mixture.rng.integers(1, 2**62, stop - start)
-            hashes ^= marks[mixture.levels[:, j]]
+            marks[start:stop] = mixture.rng.integers(size, size=stop - start)
+            place ^= marks[mixture.levels[:, j]]
             complete[blanks[j]] = False
-        barred = np.unique(hashes[complete])
-        slots = _hash_set(barred, 4 << barred.size.bit_length())
-        return cls(marks, slots, hashes, np.isin(hashes, barred) & ~complete)
+        left = np.full(size, k - 1, np.int32)
+        left[place[complete]] = 0
+        np.subtract.at(left, place[~complete], 1)
+        return cls(marks, left, place)
 
 
-def _swap_values(mixture: Mixture, j: int, rows: Ints, bars: _Bars, tilt: Tilt) -> None:
+def _swap_values(mixture: Mixture, j: int, rows: Ints, room: _Room, tilt: Tilt) -> None:
     if rows.size > 1:
         checkpoint()
         # Working on the blanks' own short arrays keeps a large file's swaps in the cache.
-        level, hashes, barred = mixture.levels[rows, j], bars.hashes[rows], bars.is_barred[rows]
-        residuals = tilt.residuals[rows]
-        state = (mixture.member[rows], mixture.counts, mixture.prior, residuals, tilt.effects)
-        _swap(level, hashes, barred, *state, bars.marks, bars.slots, mixture.rng)
-        mixture.levels[rows, j], bars.hashes[rows], bars.is_barred[rows] = level, hashes, barred
-        tilt.residuals[rows] = residuals
+        level, place, residuals = mixture.levels[rows, j], room.place[rows], tilt.residuals[rows]
+        model = (mixture.member[rows], mixture.counts, mixture.prior, residuals, tilt.effects)
+        _swap(level, place, room.marks, room.left, *model, mixture.rng)
+        mixture.levels[rows, j], room.place[rows], tilt.residuals[rows] = level, place, residuals
 
 
 def _positions(column: Column) -> Floats:
@@ -148,37 +154,29 @@ def _name_unlisted(column: Column, codes: Codes, rng: Generator) -> Codes:
     return codes
 
 
-@kernel
-def _hash_set(members: Ints, size: int) -> Ints:
-    slots = np.full(size, -1, np.int64)
-    for member in members:
-        slots[_slot(slots, member)] = member
-    return slots
-
-
-@kernel
-def _slot(slots: Ints, member: int) -> int:
-    slot = member & (slots.size - 1)
-    while slots[slot] >= 0 and slots[slot] != member:
-        slot = (slot + 1) & (slots.size - 1)
-    return slot
+@inlined
+def _move(left: Codes, source: int, target: int) -> int:
+    """Move a record between cells, and return the change in the number that do not fit."""
+    change = -int(left[source] < 0)
+    left[source] += 1
+    left[target] -= 1
+    return change + int(left[target] < 0)
 
 
 @kernel
 def _swap(
     level: Codes,
-    hashes: Ints,
-    is_barred: Flags,
+    place: Ints,
+    marks: Ints,
+    left: Codes,
     member: Codes,
     counts: Codes,
     prior: Floats,
     residuals: Floats,
     effects: Floats,
-    marks: Ints,
-    slots: Ints,
     rng: Generator,
 ) -> None:
-    """Metropolis swaps under the collapsed mixture. Leaving barred cells comes before all else."""
+    """Metropolis swaps under the collapsed mixture. Fitting into the cells comes first."""
     for _ in range(PASSES):
         for i in range(level.size):
             other = int(rng.random() * level.size)
@@ -193,21 +191,19 @@ def _swap(
                 shift = effects[b, q] - effects[a, q]
                 gain += shift * (residuals[i, q] - residuals[other, q] - shift)
             accept = rng.random() < (odds * math.exp(gain) if gain else odds)
-            barred_now = int(is_barred[i]) + int(is_barred[other])
-            if not (accept or barred_now):
+            here, there, change = place[i], place[other], marks[a] ^ marks[b]
+            if not (accept or left[here] < 0 or left[there] < 0):
                 continue
-            change = marks[a] ^ marks[b]
-            first = slots[_slot(slots, hashes[i] ^ change)] >= 0
-            second = slots[_slot(slots, hashes[other] ^ change)] >= 0
-            barred_next = int(first) + int(second)
-            if barred_next < barred_now or (barred_next == barred_now and accept):
-                level[i], level[other], is_barred[i], is_barred[other] = b, a, first, second
-                for q in range(effects.shape[1]):
-                    residuals[i, q] -= effects[b, q] - effects[a, q]
-                    residuals[other, q] += effects[b, q] - effects[a, q]
-                hashes[i] ^= change
-                hashes[other] ^= change
-                counts[a, c] -= 1
-                counts[b, c] += 1
-                counts[b, d] -= 1
-                counts[a, d] += 1
+            excess = _move(left, here, here ^ change) + _move(left, there, there ^ change)
+            if excess > 0 or (excess == 0 and not accept):
+                _move(left, here ^ change, here)
+                _move(left, there ^ change, there)
+                continue
+            level[i], level[other], place[i], place[other] = b, a, here ^ change, there ^ change
+            for q in range(effects.shape[1]):
+                residuals[i, q] -= effects[b, q] - effects[a, q]
+                residuals[other, q] += effects[b, q] - effects[a, q]
+            counts[a, c] -= 1
+            counts[b, c] += 1
+            counts[b, d] -= 1
+            counts[a, d] += 1
