@@ -139,6 +139,45 @@ def test_flagged_groups_keep_the_mean_and_are_mentioned(data):
     result = offstat.mean(offstat.microaggregate(data, columns=["x", "y"]), column="y")
     assert result.summary()["estimate"].item() == pytest.approx(data["y"].mean())
     assert "flagged record" in result.page().html()
+    release = offstat.microaggregate(data, columns=["x", "y"])
+    exact = fitted(data[~release.data["x_flagged"]])
+    assert fitted(release, unflagged=True).to_numpy() == pytest.approx(exact.to_numpy())
+
+
+@pytest.mark.parametrize("centre", ["mean", "median"])
+def test_with_scattered_blanks_only_overall_means_are_given(centre):
+    rng = np.random.default_rng(1)
+    data = (
+        pd.DataFrame(rng.gamma(2, size=(1500, 10)))
+        .add_prefix("v")
+        .mask(rng.random((1500, 10)) < 0.25)
+    )
+    release = offstat.microaggregate(data, columns=list(data), centre=centre, seed=1)
+    found, truth = (offstat.mean(x, column="v0", seed=1).summary().iloc[0] for x in (release, data))
+    assert abs(found["estimate"] - truth["estimate"]) < 0.3 * truth["sd"]
+    assert found["sd"] == pytest.approx(truth["sd"], rel=0.1)
+    with pytest.raises(InputError, match="too scattered"):
+        fitted(release, "v0 ~ v1")
+
+
+def test_a_band_that_holds_the_zeros_is_not_spread_evenly(survey):
+    release = offstat.recode(survey, column="income", width=20_000, top=60_000)
+    found, truth = (
+        offstat.mean(x, column="income", by=["activity"], seed=1).summary()
+        for x in (release, survey)
+    )
+    assert ((found["lower"] <= truth["estimate"]) & (truth["estimate"] <= found["upper"])).all()
+
+
+def test_a_tail_that_one_record_dominates_gets_a_warning_and_a_wide_interval(data):
+    data.loc[0, "y"] = 1500
+    with pytest.warns(OffstatWarning, match="dominates"):
+        found = (
+            offstat.mean(offstat.recode(data, column="y", top=4), column="y", seed=1)
+            .summary()
+            .iloc[0]
+        )
+    assert found["sd"] > 5 * data["y"][1:].sem()
 
 
 @pytest.mark.parametrize(
@@ -150,6 +189,7 @@ def test_flagged_groups_keep_the_mean_and_are_mentioned(data):
         lambda release: offstat.regress(release, formula="y ~ x", by=["sex"]),
         lambda release: offstat.mean(release, column="age", by=["x"], cuts={"x": [0]}),
         lambda release: offstat.mean(release.cleared_for_public(), column="y", by=["sex"]),
+        lambda release: offstat.mean(release, column="y", by=["sex", "area"]),
         lambda release: offstat.tabulate(release, by=["x"], cuts={"x": [0]}),
     ],
 )

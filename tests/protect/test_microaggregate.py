@@ -117,6 +117,40 @@ def test_no_cross_product_singles_out_a_few_records(firms):
     assert not terms & {("mark", "few"), ("mark", "many"), ("size", None)}
 
 
+def test_the_sums_do_not_determine_an_amount_that_few_people_have(survey):
+    rng = np.random.default_rng(1)
+    survey["rare"] = np.where(rng.random(len(survey)) < 0.01, rng.lognormal(8, 0.3, len(survey)), 0)
+    release = offstat.microaggregate(survey, columns=["rare"], scatter="all")
+    (scatter,) = (
+        release.cleared_for_public(columns=["age", "region", "education"]).mechanism[0].scatters
+    )
+    holders = survey[release.data["rare"] != 0]
+    sums = [
+        holders[t.column] if t.level is None else holders[t.column].astype(str) == t.level
+        for t in scatter.terms
+    ]
+    equations = np.column_stack(
+        [*sums, pd.get_dummies(release.data["rare"][holders.index])]
+    ).astype(float)
+    assert np.diag(equations @ np.linalg.pinv(equations)).max() < 0.8
+
+
+def test_one_large_household_is_not_taken_for_ten_records(survey):
+    survey.loc[:9, "household"] = 0
+    survey["rent"] = np.random.default_rng(1).normal(900, 99, len(survey))[survey["household"]]
+    survey["large"] = survey["household"] == 0
+    release = offstat.microaggregate(survey, columns=["rent"], household="household", scatter="all")
+    assert not release.cleared_for_public(columns=["large"]).mechanism[0].scatters[0].terms
+
+
+def test_a_flag_takes_no_existing_columns_name(firms):
+    firms.loc[7, "x"] = 1e4
+    assert masked(firms.assign(x_flagged=7))[["x_flagged", "x_flagged_2"]].loc[7].tolist() == [
+        7,
+        True,
+    ]
+
+
 def test_the_second_check_counts_the_groups(firms, tmp_path):
     release = offstat.microaggregate(firms, columns=XS)
     release.data.loc[0, "x"] = firms.loc[0, "x"]

@@ -21,6 +21,7 @@ from offstat.release.steps import Microaggregation, Suppression
 from offstat.release.steps.microaggregation import Term
 
 BINS = 12
+RANGE_ERROR, SPIKE_ERROR = 0.1, 0.6
 MOST_MODELLED = 24
 CYCLES = 3
 """Passes over the ranged numbers, when there are several and each predicts the others."""
@@ -102,6 +103,19 @@ class Completer:
     def is_random(self) -> bool:
         """Whether one copy differs from the next."""
         return bool(self.imputer or self.masked or self.ranged)
+
+    @property
+    def range_error(self) -> float:
+        """The ranges' model error, as a share of what it supplies. It is empirical."""
+        return SPIKE_ERROR if any(q.zeros.any() for q in self.ranged) else RANGE_ERROR
+
+    def unmodelled(self, copy: Copy) -> Copy:
+        """The copy with each ranged number at its range's mean: what their model improves on."""
+        numbers = dict(copy.numbers)
+        for q in self.ranged:
+            typical = q.typical[copy.codes.get(q.name, q.codes)]
+            numbers[q.name] = np.where(np.isnan(typical), numbers[q.name], typical)
+        return Copy(copy.codes, numbers)
 
     def uninformed(self) -> Self:
         """The same, but dealing the blanks out at random: what the imputation improves on."""
@@ -206,21 +220,34 @@ def require_correctable(release: Release, needs: Needs) -> None:
     for step in release.mechanism:
         if isinstance(step, Microaggregation) and not numbers.keys().isdisjoint(step.columns):
             _require_scatter(step, release.design.weight)
-            others = [name for name in numbers if name not in step.columns]
-            banded = [n for n in others if numbers[n].column is not None and numbers[n].is_coarse]
-            missing = [name for name in (*needs.levels, *banded) if name not in step.levels_of]
-            missing += [name for name in others if name not in step.numbers_of]
-            if missing:
-                covered = [name for name in step.numbers_of if name not in missing]
+            if fault := _uncovered(step, needs, numbers):
                 raise InputError(
-                    f"The scatter of {listing(step.columns, 3)} does not cover {missing[0]!r}, so "
-                    "no correction exists. Means and linear regressions can be estimated among "
-                    f"{listing([*step.columns, *covered])}."
+                    f"The scatter of {listing(step.columns, 3)} does not cover {fault}, so no "
+                    "correction exists. Means and linear regressions on what it covers "
+                    "can be estimated."
                 )
 
 
+def _uncovered(step: Microaggregation, needs: Needs, numbers: Mapping[str, Quantity]) -> str | None:
+    others = [name for name in numbers if name not in step.columns]
+    banded = [name for name in others if numbers[name].column and numbers[name].is_coarse]
+    for crossed in needs.interactions:
+        if not set(crossed) <= set(step.strata):
+            return f"{listing(crossed)} together"
+    for name in numbers.keys() - others:
+        cover = step.covers.get(name)
+        if cover is None:
+            if len(numbers) + len(needs.levels) > 1 or name not in step.rest:
+                return f"enough values of {name}, whose blanks are too scattered"
+        elif missing := ({*needs.levels, *banded} - {*cover.levels}) | (
+            {*others} - {*cover.numbers}
+        ):
+            return f"{name} against {listing(sorted(missing))}"
+    return None
+
+
 def _require_scatter(step: Microaggregation, weight: str | None) -> None:
-    if not step.scatters:
+    if not (step.scatters or step.rest):
         raise InputError(
             f"The release has no scatter for {listing(step.columns, 3)}, so no variance can be "
             "corrected. The plain mean of release.data is right if the groups' centres are means."

@@ -11,7 +11,7 @@ from scipy import special
 from offstat.analyse.pooling import Found, Request, Setting, estimate, setting_for
 from offstat.core.chains import Sampling
 from offstat.core.draws import generator
-from offstat.core.errors import ConvergenceError, InputError, counted
+from offstat.core.errors import ConvergenceError, InputError, advise, counted
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.release import steps
@@ -164,8 +164,15 @@ def _notes(release: Release, request: Request, setting: Setting) -> list[str]:
         if flagged := int(part.flagged.sum()):
             notes.append(
                 f"The spread within the groups of {counted(flagged, 'flagged record')} is not "
-                "published. It is simulated, which widens the intervals; they are not exact."
+                "published. Where they are used it is simulated, which widens the intervals."
             )
+    for quantity in setting.completer.quantities.values():
+        if quantity.dominated.any():
+            notes.append(
+                f"One record dominates a tail of {quantity.name}, and its size is not published. "
+                "It is guessed, so the truth may lie beyond these wide intervals."
+            )
+            advise(notes[-1])
     weighted = f"weighted by {release.design.weight}" if release.design.weight else "unweighted"
     return [*notes, f"The estimates are {weighted}, and leave out records that lack a value."]
 

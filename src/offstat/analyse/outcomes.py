@@ -33,10 +33,10 @@ class Outcomes:
     def __init__(
         self, numbers: Sequence[Floats], positions: Sequence[Floats], starts: Ints
     ) -> None:
-        self.scores = np.stack([_normal_scores(x) for x in numbers], axis=1)
+        self.scores = np.stack([score for x in numbers for score in _scores(x)], axis=1)
         self.starts, self.priors = starts, [_precision(x) for x in positions]
-        self.effects = np.zeros((starts[-1], len(numbers)))
-        self.root = np.eye(len(numbers))
+        self.effects = np.zeros((starts[-1], self.scores.shape[1]))
+        self.root = np.eye(self.scores.shape[1])
 
     def update(self, levels: Codes, rng: Generator) -> Tilt:
         """Draw each variable's effects in turn, given the records' present `levels`."""
@@ -65,11 +65,16 @@ class Outcomes:
         return Tilt(residuals @ whiten, self.effects @ whiten)
 
 
-def _normal_scores(numbers: Floats) -> Floats:
-    scores = pd.Series(
-        special.ndtri((pd.Series(numbers).rank() - 0.5) / np.sum(~np.isnan(numbers)))
+def _scores(numbers: Floats) -> list[Floats]:
+    """Normal scores; and the numbers themselves too, if those differ much, as for incomes."""
+    plain = pd.Series(numbers)
+    normal = pd.Series(special.ndtri((plain.rank() - 0.5) / plain.count()))
+    scores = [
+        ((x - x.mean()) / (x.std() or 1)).fillna(0).to_numpy(np.float64) for x in (normal, plain)
+    ]
+    return (
+        scores[:1] if np.mean(scores[0] * scores[1]) > 0.98 else [scores[0], scores[1].clip(-5, 5)]
     )
-    return ((scores - scores.mean()) / (scores.std() or 1)).fillna(0).to_numpy(np.float64)
 
 
 def _precision(positions: Floats) -> Floats:

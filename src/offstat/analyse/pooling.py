@@ -1,5 +1,6 @@
 """Estimates from completed copies, pooled by Rubin's rule."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -80,10 +81,10 @@ class _Task(NamedTuple):
 
 
 class _Chain(NamedTuple):
-    """By request: each copy's findings as (copy, part of `Found`, quantity), and a baseline."""
+    """By request: findings as (copy, part of `Found`, quantity), and the models' errors."""
 
     copies: list[Floats]
-    uninformed: list[Floats]
+    errors: list[Floats]
 
 
 def design_of(release: Release, cluster: str | None) -> tuple[Sample, Clustering | None]:
@@ -152,16 +153,22 @@ def _run_chain(task: _Task, rng: Generator) -> _Chain:
             for request in task.requests
         ]
 
-    completer = task.setting.completer
-    copies = [
-        np.array(part)
-        for part in zip(*map(findings, completer.copies(task.copies, rng)), strict=True)
-    ]
-    if completer.imputer is None:
-        return _Chain(copies, [found[:, 0].mean(axis=0) for found in copies])
-    return _Chain(
-        copies, [found[0] for found in findings(next(completer.uninformed().copies(1, rng)))]
-    )
+    completer, found = task.setting.completer, []
+    for copy in completer.copies(task.copies, rng):
+        found.append(findings(copy))
+    copies = [np.array(part) for part in zip(*found, strict=True)]
+    # Each model's error is a share of the change that it makes to the estimates.
+    errors = [np.zeros((2, part.shape[2])) for part in copies]
+    baselines = {}
+    if completer.imputer is not None:
+        baselines[0] = (next(completer.uninformed().copies(1, rng)), IMPUTATION_ERROR)
+    if completer.ranged:
+        baselines[1] = (completer.unmodelled(copy), completer.range_error)
+    for model, (baseline, share) in baselines.items():
+        with contextlib.suppress(InputError):  # such as the logarithm of a range's end
+            for error, part, plain in zip(errors, copies, findings(baseline), strict=True):
+                error[model] = share * np.nan_to_num(part[:, 0].mean(axis=0) - plain[0])
+    return _Chain(copies, errors)
 
 
 def _rows(setting: Setting, copy: Copy, needs: Needs) -> Rows:
@@ -195,12 +202,11 @@ def _pooled(chains: Sequence[_Chain]) -> list[Found]:
     return [_pool(*map(np.array, zip(*parts, strict=True))) for parts in by_request]
 
 
-def _pool(copies: Floats, uninformed: Floats) -> Found:
+def _pool(copies: Floats, errors: Floats) -> Found:
     """`copies` is (chain, copy, part of `Found`, quantity). All must agree that one is defined."""
     estimate, within, freedom, records = copies.mean(axis=(0, 1))
     between = between_copies(copies[:, :, 0])
-    supplied = np.nan_to_num(estimate - uninformed.mean(axis=0))
-    variance = within + between + (IMPUTATION_ERROR * supplied) ** 2
+    variance = within + between + np.square(errors.mean(axis=0)).sum(axis=0)
     # Barnard and Rubin: the copies' own variance is estimated from few of them.
     share = np.divide(between, variance, out=np.zeros(variance.size), where=variance > 0)
     spare = copies.shape[0] * copies.shape[1] - 1

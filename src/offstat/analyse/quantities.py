@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.analyse.columns import Column, coded_extents
-from offstat.core.arrays import Codes, Floats
+from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.errors import InputError
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
@@ -24,8 +24,8 @@ class Quantity:
         The column's levels, if it has blanks to impute, PRAM to undo, or bands.
     lower, upper
         Each level's range, which has no width where the number is exact.
-    means
-        The published mean of each range, or NaN.
+    means, zeros, dominated
+        Each range's published mean, or NaN; its share of zeros; whether its mean omits an outlier.
     shown
         Each record's number as published, if some of them stand for coded tails.
     """
@@ -36,6 +36,8 @@ class Quantity:
     lower: Floats
     upper: Floats
     means: Floats
+    zeros: Floats
+    dominated: Flags
     shown: Floats | None
     is_whole: bool = False
     has_weighted_means: bool = False
@@ -63,9 +65,12 @@ class Quantity:
             lower, upper = coded_extents(numbers.values.to_numpy(np.float64), history)
         lower, upper = (np.append(x, np.full(size - x.size, np.nan)) for x in (lower, upper))
         ranged = [step for step in history if isinstance(step, Bands | TailCodes)]
-        means = np.full(size, np.nan)
+        means, zeros, dominated = np.full(size, np.nan), np.zeros(size), np.zeros(size, np.bool_)
         for level in np.flatnonzero(lower < upper):
-            means[level] = ranged[-1].mean_of(lower[level], upper[level])
+            last = ranged[-1]
+            label = last.name_of(lower[level], upper[level])
+            means[level], zeros[level] = last.means.get(label, np.nan), last.zeros.get(label, 0)
+            dominated[level] = label in last.dominated
         return cls(
             name=name,
             column=column,
@@ -73,6 +78,8 @@ class Quantity:
             lower=lower,
             upper=upper,
             means=means,
+            zeros=zeros,
+            dominated=dominated,
             shown=release.table.amounts(name) if ranged and column is None else None,
             is_whole=bool(ranged) and ranged[0].is_whole,
             has_weighted_means=bool(ranged) and ranged[-1].is_weighted,

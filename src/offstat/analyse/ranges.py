@@ -12,7 +12,7 @@ from numpy.random import Generator
 from scipy import sparse, special
 
 from offstat.analyse.quantities import Quantity
-from offstat.core.arrays import Codes, Floats
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.stats import censored
 
 MOST_FITTED, MOST_PREDICTORS = 100_000, 200
@@ -48,7 +48,19 @@ class RangeModel:
         drawn = censored.fit(model.scale, *data, model.mode).draw(
             x[rows], low[rows], high[rows], rng
         )
-        drawn = _with_means(drawn, codes[rows], lower, upper, quantity.means, self.weights[rows])
+        level, weights = codes[rows], self.weights[rows]
+        is_zero = _lowest(np.abs(drawn), level, quantity.zeros, weights)
+        means = quantity.means / np.maximum(1 - quantity.zeros, 1e-3)
+        drawn = np.where(
+            is_zero, 0, _with_means(drawn, level, lower, upper, means, weights * ~is_zero)
+        )
+        for dominated in np.flatnonzero(quantity.dominated):
+            _add_outlier(
+                drawn,
+                np.flatnonzero(level == dominated),
+                1 if upper[dominated] == np.inf else -1,
+                rng,
+            )
         numbers = numbers.copy()
         numbers[rows] = np.round(drawn) if self._is_stepped() else drawn
         return numbers
@@ -114,6 +126,23 @@ def _row_products(a: sparse.csr_array, b: sparse.csr_array) -> sparse.csr_array:
     if a.shape[1] * b.shape[1] > MOST_PREDICTORS:
         return a[:, :0]
     return sparse.hstack([b.multiply(a[:, [j]]) for j in range(a.shape[1])] or [a], format="csr")
+
+
+def _lowest(x: Floats, level: Codes, shares: Floats, weights: Floats) -> Flags:
+    """Within each range, the records with the least draws, up to its share of their weight."""
+    lowest = np.zeros(x.size, np.bool_)
+    for place in np.flatnonzero(shares):
+        rows = np.flatnonzero(level == place)
+        rows = rows[np.argsort(x[rows])]
+        lowest[rows] = np.cumsum(weights[rows]) <= shares[place] * weights[rows].sum()
+    return lowest
+
+
+def _add_outlier(x: Floats, rows: Ints, side: int, rng: Generator) -> None:
+    """A dominant record is known only to lie beyond three times the rest's spread."""
+    if rows.size:
+        spread = np.abs(x[rows] - np.median(x[rows])).sum()
+        x[rows[np.argmax(side * x[rows])]] += side * 3 * spread * (1 + rng.pareto(1.5))
 
 
 def _with_means(

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from offstat.core.arrays import Flags, Floats
 from offstat.core.errors import InputError
 from offstat.release.steps import Microaggregation
-from offstat.release.steps.microaggregation import Term
+from offstat.release.steps.microaggregation import Rest, Term
 
 NULL = 1e-12
 
@@ -41,16 +41,29 @@ def rebuilt(
             if (z := term_values(term)) is not None:
                 values.append(np.nan_to_num(z[rows]))
                 used.append(place)
-        sums = (np.array(scatter.cross)[used], np.array(scatter.within))
+        sums = (np.array(scatter.cross, np.float64)[used], np.array(scatter.within))
         residuals[np.ix_(rows, has)] = _with_sums(values, *sums, own, weights[rows], rng)
-        typical[np.ix_(has, has)] += sums[1] / weights[given.any(axis=1)].sum()
+        typical[np.ix_(has, has)] += sums[1]
         outside[rows] = False
     if outside.any():
-        residuals[outside] = _guessed(masked, outside, flagged, typical, weights, rng)
+        typical /= max(weights[given.any(axis=1) & ~outside].sum(), NULL)
+        residuals[outside] = _guessed(step, masked, outside, flagged, typical, weights, rng)
+        unsettled = given & outside[:, None]
+        for j, name in enumerate(step.columns):
+            if name in step.rest:
+                rows = np.flatnonzero(unsettled[:, j] & ~flagged)
+                residuals[rows, j] = _with_moments(
+                    residuals[rows, j], step.rest[name], weights[rows]
+                )
+                unsettled[rows, j] = False
         if step.keeps_totals:
-            share = (weights * outside)[:, None] * given
-            gap = weights @ (residuals * given) / np.maximum(share.sum(axis=0), NULL)
-            residuals[outside] -= gap
+            gap = weights @ (residuals * given) / np.maximum(weights @ unsettled, NULL)
+            residuals -= gap * unsettled
+        else:  # medians lie to one side of means, here as in the other records
+            settled = given & ~unsettled
+            residuals += (
+                unsettled * (weights @ (residuals * settled)) / np.maximum(weights @ settled, NULL)
+            )
     return masked + residuals
 
 
@@ -68,8 +81,14 @@ def _with_sums(
     centre = np.append(0, np.average(z[:, 1:], axis=0, weights=weights))
     z -= centre
     z *= root
-    to_basis = _inverse_root(z.T @ z, np.abs(centre) * root.max())
-    explained = to_basis.T @ (cross - np.outer(centre, cross[0]))
+    gram, offsets = z.T @ z, np.abs(centre) * root.max()
+    cross = cross - np.outer(centre, cross[0])
+    for sums in cross.T:  # a withheld sum is taken to be what the others imply
+        if (lost := np.isnan(sums)).any():
+            inverse = _inverse_root(gram[np.ix_(~lost, ~lost)], offsets[~lost])
+            sums[lost] = gram[np.ix_(lost, ~lost)] @ inverse @ (inverse.T @ sums[~lost])
+    to_basis = _inverse_root(gram, offsets)
+    explained = to_basis.T @ cross
     # Groups far from the middle are the widest, which matters to design-based errors.
     spread = masked.std(axis=0)
     far = np.square((masked - masked.mean(axis=0)) / np.where(spread > 0, spread, 1)).mean(axis=1)
@@ -81,12 +100,26 @@ def _with_sums(
     return np.asarray((z @ (to_basis @ explained) + noise @ rest) / root)
 
 
-def _guessed(
-    masked: Floats, outside: Flags, flagged: Flags, typical: Floats, weights: Floats, rng: Generator
-) -> Floats:
-    """Residuals of the records that no scatter covers. They add up to 0 in each group.
+def _with_moments(noise: Floats, rest: Rest, weights: Floats) -> Floats:
+    mean = rest.total / weights.sum()
+    noise = noise - np.average(noise, weights=weights)
+    spread = max(rest.squares - rest.total * mean, 0) / max(float(weights @ noise**2), NULL)
+    return np.asarray(mean + noise * np.sqrt(spread))
 
-    A flagged group is taken to be as wide as its distance from the nearest other one.
+
+def _guessed(
+    step: Microaggregation,
+    masked: Floats,
+    outside: Flags,
+    flagged: Flags,
+    typical: Floats,
+    weights: Floats,
+    rng: Generator,
+) -> Floats:
+    """Residuals of the records that no scatter covers.
+
+    A flagged group is taken to be as wide as its distance from the nearest other one. Its total
+    is known if the centres are means.
     """
     usual = np.sqrt(np.diag(typical))
     shape = _root(typical, usual) / np.where(usual > 0, usual, 1)
@@ -94,10 +127,8 @@ def _guessed(
     noise = np.where(usual > 0, noise, rng.standard_normal(noise.shape))
     values = np.nan_to_num(masked)
     centres, group = np.unique(values[outside], axis=0, return_inverse=True)
-    width, spread = (
-        np.tile(usual, (len(centres), 1)),
-        np.where(values.std(axis=0) > 0, values.std(axis=0), 1),
-    )
+    spread = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
+    width = np.tile(np.where(usual > 0, usual, 1e-3 * values.std(axis=0)), (len(centres), 1))
     for place in np.unique(group[flagged[outside]]):
         distance = np.square((values - centres[place]) / spread).sum(axis=1)
         nearest = values[np.argmin(np.where(distance > 0, distance, np.inf))]
@@ -107,7 +138,9 @@ def _guessed(
         np.stack([np.bincount(group, w * x) for x in noise.T], axis=1)
         / np.bincount(group, w)[:, None]
     )
-    return np.asarray((noise - means[group]) * width[group])
+    return np.asarray(
+        (noise - means[group] * (flagged[outside, None] & step.keeps_totals)) * width[group]
+    )
 
 
 def _inverse_root(gram: Floats, offsets: Floats) -> Floats:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -62,6 +62,7 @@ class Regression:
     pieces: Sequence[Sequence[_Piece]]
     is_logistic: bool
     is_classical: bool
+    is_unflagged: bool = False
 
     @classmethod
     def of(
@@ -148,6 +149,8 @@ class Regression:
         )
         y, domain = self.outcome.values(rows), self.domains.of_rows(setting, rows)
         used = ~np.isnan(x.sum(axis=1) + y)
+        for masked in setting.completer.masked if self.is_unflagged else ():
+            used &= ~masked.flagged[rows.record]
         for name, column in self.categories.items():
             used &= ~_is_absent(column)[rows.codes[name]]
         if self.is_logistic and not np.isin(y[used], [0, 1]).all():
@@ -220,6 +223,7 @@ def regress(
     cluster: str | None = None,
     cuts: Mapping[str, Sequence[float]] | None = None,
     errors: Errors | None = None,
+    unflagged: bool = False,
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
@@ -244,6 +248,8 @@ def regress(
         For a numeric or banded column in `by`, the points at which groups start.
     errors
         By default, errors are design-based if there is a design or PRAM, and classical if not.
+    unflagged
+        Leave out the groups that a microaggregation flagged. The fit to the rest is exact.
     sampling
         How many completed copies each chain draws.
     seed
@@ -257,7 +263,7 @@ def regress(
     columns = [*(factor.column for factor in model.factors), *domains.classes]
     release = opened(data, columns, weight, strata, cluster)
     request = Regression.of(release, model, domains, family, errors, cluster)
-    outcome = request.outcome.name
+    request, outcome = replace(request, is_unflagged=unflagged), request.outcome.name
     result = run(
         release,
         request,

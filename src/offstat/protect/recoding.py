@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ from offstat.core.checks import require_choice, require_number, require_rising
 from offstat.core.errors import InputError
 from offstat.io.categories import spell
 from offstat.io.codebook import BLANKS
+from offstat.protect.range_means import values_and_weights, with_means
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
@@ -27,7 +28,6 @@ from offstat.release.steps import (
 from offstat.release.steps.recoding import GroupMap, read_groups, tidy
 
 Tail: TypeAlias = Literal["limit", "mean"]
-Ranged = TypeVar("Ranged", bound=Bands | TailCodes)
 
 
 def recode(
@@ -97,7 +97,7 @@ def recode(
     after = step.apply(release.table)
     _require_counted_levels(release, step)
     if not isinstance(step, Groups):
-        step = _with_means(release, step)
+        step = with_means(release, step)
     table = release.table.with_column(column, after, relabel=not isinstance(step, TailCodes))
     merged = np.bincount(after.codes, 1 / before.counts[before.codes]) > 1.5
     return release.then(
@@ -112,33 +112,6 @@ def round_limit(near: float, taken: Floats, direction: int) -> float:
     while (tidy(np.array([limit])) == taken).any():
         limit, unit = limit + direction * unit / 2, unit / 10
     return float(tidy(np.array([limit]))[0])
-
-
-def _with_means(release: Release, step: Ranged) -> Ranged:
-    """Add the mean of each range that 10 records hold, which analysts' draws are held to."""
-    values, weights = _values_and_weights(release, step.column)
-    means: dict[str, float] = {}
-    if not any(step.column in earlier.changes for earlier in release.mechanism):
-        lower, upper = step.edges(values)
-        wide = np.flatnonzero(lower < upper)
-        order = wide[np.argsort(values[wide], kind="stable")]
-        for rows in np.split(order, np.flatnonzero(lower[order][1:] != lower[order][:-1]) + 1):
-            x = values[rows]
-            if rows.size >= LEAST_HOLDERS and x[1] < x[-2]:  # nearly equal values would be told
-                # One record must not make up most of the total, or the mean would disclose it.
-                distance = np.abs(x - np.median(x))
-                if distance.max() > distance.sum() / 2:
-                    x = np.clip(x, x[1], x[-2])
-                mean = np.average(x, weights=weights[rows])
-                digits = 4 - math.floor(math.log10(np.ptp(x)))
-                means[step.name_of(lower[rows[0]], upper[rows[0]])] = round(float(mean), digits)
-    is_whole = bool((values == np.round(values)).all())
-    return msgspec.structs.replace(
-        step,
-        means=means,
-        is_weighted=bool(np.ptp(weights) > 0) if weights.size else False,
-        is_whole=is_whole,
-    )
 
 
 def _require_counted_levels(release: Release, step: Recoding) -> None:
@@ -162,20 +135,13 @@ def _limit(
     if value is not None:
         raise InputError(f"Give {side} or {side}_quantile, not both.")
     require_number(f"{side}_quantile", quantile, least=0, most=1)
-    values, weights = _values_and_weights(release, column)
+    values, weights = values_and_weights(release, column)
     if values.size < 2 * LEAST_HOLDERS:
         raise InputError(f"Column {column!r} has too few values for a quantile. Give {side}.")
     near = np.quantile(values, quantile, weights=weights, method="inverted_cdf")
     # Even rounded, a quantile in the far tail would describe the one or two records there.
     inner = np.sort(values)[[LEAST_HOLDERS - 1, -LEAST_HOLDERS]]
     return round_limit(float(np.clip(near, *inner)), values, -1 if side == "top" else 1)
-
-
-def _values_and_weights(release: Release, column: str) -> tuple[Floats, Floats]:
-    numbers = release.table.quantities(column)
-    given = numbers.has_value
-    values = numbers.values.to_numpy(np.float64)[numbers.codes[given]]
-    return values, release.table.weights(release.design.weight)[given]
 
 
 def _groups(column: str, groups: GroupMap, other: str | None) -> Groups:
@@ -223,7 +189,7 @@ def _tail_codes(
 ) -> TailCodes:
     if tail == "limit":
         return TailCodes(column=column, top=top, bottom=bottom)
-    values, weights = _values_and_weights(release, column)
+    values, weights = values_and_weights(release, column)
     means: list[float | None] = []
     for limit, beyond in (top, np.greater_equal), (bottom, np.less_equal):
         inside = np.zeros(values.size, np.bool_) if limit is None else beyond(values, limit)

@@ -91,4 +91,5 @@ def _label_rows(axes: "Axes", labels: Sequence[str], axis: str) -> None:
     axes.set_yticks(range(len(labels)), [shorten(label) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.set_xlabel(axis)
+    axes.locator_params(axis="x", nbins=6)
     axes.grid(axis="x")

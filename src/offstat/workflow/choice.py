@@ -273,10 +273,11 @@ class Choice(Result):
             return []
         notes = [step.describe() for step in release.mechanism]
         notes += [f"Mended: {self.best.remedy}."] if self.best.remedy else []
+        measures = "; ".join(f"{name} {number(x)}" for name, x in release.measures.items())
         notes += filter(None, [heavy_losses(release)])
         if left_out := [name for name in release.data.columns if name not in release.named]:
             notes.append(f"Not published: {listing(left_out, 40)}.")
-        notes += [f"Microaggregation: {name} {number(x)}." for name, x in release.measures.items()]
+        notes += [f"Microaggregation: {measures}."] if measures else []
         if roles.sensitive and roles.keys:
             diversity = key_frequencies(release, keys=roles.keys, sensitive=roles.sensitive)
             for name in roles.sensitive:

@@ -24,12 +24,13 @@ class Scatter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     With r the true values less the published ones, `within` is the sum of r r'. `cross` is the sum
     of z r', with one row for z = 1, one for each of `columns` as published, and one for each term.
+    An entry that would disclose too much is None.
     """
 
     columns: tuple[str, ...]
     terms: tuple[Term, ...]
     within: tuple[tuple[float, ...], ...]
-    cross: tuple[tuple[float, ...], ...]
+    cross: tuple[tuple[float | None, ...], ...]
 
     def __post_init__(self) -> None:
         width = len(self.columns)
@@ -38,12 +39,26 @@ class Scatter(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             raise ValueError("a scatter's matrices do not fit its columns and terms")
 
 
+class Rest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One column's weighted sums of r and its square, over unflagged records in no `Scatter`."""
+
+    total: float
+    squares: float
+
+
+class Cover(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The other columns whose levels, and those whose numbers, a column's sums are against."""
+
+    levels: tuple[str, ...]
+    numbers: tuple[str, ...]
+
+
 class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
     """Numbers replaced by the `centre` of a group of k or more similar records.
 
     `flag` names the column that marks groups left out of the scatters, if any are. `weight` is the
     weight in the scatters' sums, under which the published totals are the true ones if
-    `keeps_totals`. The sums cover the `levels_of` some other columns, and the `numbers_of` some.
+    `keeps_totals`. `covers` has the columns that the scatters reach nearly all values of.
     """
 
     columns: tuple[str, ...]
@@ -57,8 +72,8 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
     weight: str | None = None
     keeps_totals: bool = False
     scatters: tuple[Scatter, ...] = ()
-    levels_of: tuple[str, ...] = ()
-    numbers_of: tuple[str, ...] = ()
+    rest: dict[str, Rest] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    covers: dict[str, Cover] = {}  # noqa: RUF012
 
     @property
     def changes(self) -> tuple[str, ...]:
@@ -70,7 +85,7 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
 
     @property
     def remedy(self) -> str:
-        return "Only its means, by any group, and linear regressions can be estimated."
+        return "Only its means, by one column's groups, and linear regressions can be estimated."
 
     def describe(self) -> str:
         within = f" with the same {listing(self.strata)}" if self.strata else ""
@@ -83,7 +98,7 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
         return text
 
     def advice(self) -> str:
-        if not self.scatters:
+        if not (self.scatters or self.rest):
             return f"No correction exists for {listing(self.columns)}: variances are understated."
         return (
             f"Plain variances and regressions of {listing(self.columns)} are biased. mean and "

@@ -40,10 +40,13 @@ class Ranges(Recoding, frozen=True, kw_only=True):
     """A recoding that leaves numbers known only to a range.
 
     `means` gives the mean of each range that holds 10 records, by its `name_of`. It is weighted
-    if `is_weighted`. `is_whole` says that the numbers were whole.
+    if `is_weighted`. `is_whole` says that the numbers were whole. `zeros` is the share of exact
+    zeros in a band that has many. The mean of a `dominated` range leaves out its one outlier.
     """
 
     means: dict[str, float] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    zeros: dict[str, float] = {}  # noqa: RUF012
+    dominated: tuple[str, ...] = ()
     is_weighted: bool = False
     is_whole: bool = False
 
@@ -54,10 +57,6 @@ class Ranges(Recoding, frozen=True, kw_only=True):
     def name_of(self, lower: float, upper: float) -> str:
         """A range's name in `means`."""
         return band_label(lower, upper)
-
-    def mean_of(self, lower: float, upper: float) -> float:
-        """A range's mean, or NaN if it is not given."""
-        return self.means.get(self.name_of(lower, upper), math.nan)
 
     def advice(self) -> str:
         return (
