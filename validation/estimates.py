@@ -1,10 +1,11 @@
-"""Coverage of `mean` and `regress` for each kind of step, and for chains. About 20 minutes.
+"""Coverage of `mean` and `regress` for each kind of step, and for chains. About 15 minutes.
 
 Usage: python estimates.py SHARED [SAMPLES] [text that a study's name holds]
 """
 
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,11 @@ STUDIES = {
 }
 
 
+def holds(result, truth):
+    found = result.summary().reindex(truth.index)
+    return (found["lower"] <= truth) & (truth <= found["upper"])
+
+
 def study(name, people, protect, analyses, *, weighted, records=RECORDS, samples=SAMPLES):
     """Shares of intervals that hold the population's value: over all terms, and the worst term."""
     rng, quick = (
@@ -113,21 +119,21 @@ def study(name, people, protect, analyses, *, weighted, records=RECORDS, samples
         {"sampling": offstat.Sampling(chains=2), "seed": 1, "workers": 1},
     )
     truths = {label: analyse(people).summary()["estimate"] for label, analyse in analyses.items()}
-    hits = {label: [] for label in analyses}
+    hits, plain = ({label: [] for label in analyses} for _ in range(2))
     odds = 1 + 2.0 * (people.iloc[:, -1] > 0) if weighted else pd.Series(1.0, people.index)
     odds = (odds / odds.sum()).to_numpy()
     for _ in range(samples):
         rows = rng.choice(len(people), records, p=odds)
-        release = protect(people.iloc[rows].assign(w=1 / odds[rows]), rng)
+        sample = people.iloc[rows].assign(w=1 / odds[rows])
+        release = protect(sample, rng)
         with tempfile.TemporaryDirectory() as folder:
             release.save(f"{folder}/out", exact=list(people), weight="w" if weighted else None)
             loaded = offstat.load_release(f"{folder}/out")
         for label, analyse in analyses.items():
-            found, truth = (
-                analyse(loaded, **quick).summary().reindex(truths[label].index),
-                truths[label],
+            hits[label].append(holds(analyse(loaded, **quick), truths[label]))
+            plain[label].append(
+                holds(analyse(sample, weight="w" if weighted else None), truths[label])
             )
-            hits[label].append((found["lower"] <= truth) & (truth <= found["upper"]))
     for label, found in hits.items():
         by_term = pd.concat(found, axis=1).mean(axis=1)
         yield {
@@ -135,41 +141,37 @@ def study(name, people, protect, analyses, *, weighted, records=RECORDS, samples
             "weighted": weighted,
             "estimate": label,
             "covered": by_term.mean(),
+            "unprotected": np.mean(plain[label]),
             "worst": by_term.min(),
             "for": by_term.idxmin(),
         }
 
 
+def run(name):
+    if name in STUDIES:
+        people = make_population()
+        return [x for w in (False, True) for x in study(name, people, *STUDIES[name], weighted=w)]
+    rich = "income_over_50k"
+    analyses = {
+        "by education": mean_of(rich, ["education"]),
+        "by race": mean_of(rich, ["race"]),
+        "logistic": model(f"{rich} ~ age + I(age**2) + C(sex) + C(race)", "binomial"),
+    }
+
+    def protect(data, rng):
+        return offstat.suppress(data, keys=CPS5)
+
+    people = population("cps")[[*CPS5, rich]]
+    return list(
+        study(name, people, protect, analyses, weighted=False, records=14_964, samples=SAMPLES // 4)
+    )
+
+
 def main():
-    people = make_population()
-    for name, (protect, analyses) in STUDIES.items():
-        if ONLY in name:
-            rows = [
-                row
-                for weighted in (False, True)
-                for row in study(name, people, protect, analyses, weighted=weighted)
-            ]
+    names = [name for name in (*STUDIES, "CPS, suppression") if ONLY in name]
+    with ProcessPoolExecutor() as pool:
+        for name, rows in zip(names, pool.map(run, names), strict=True):
             show(name, rows)
-    if ONLY in "CPS":
-        cps, rich = population("cps")[[*CPS5, "income_over_50k"]], "income_over_50k"
-        analyses = {
-            "by education": mean_of(rich, ["education"]),
-            "by race": mean_of(rich, ["race"]),
-            "logistic": model(f"{rich} ~ age + I(age**2) + C(sex) + C(race)", "binomial"),
-        }
-        protect = lambda data, rng: offstat.suppress(data, keys=CPS5)  # noqa: E731
-        show(
-            "CPS",
-            study(
-                "suppression",
-                cps,
-                protect,
-                analyses,
-                weighted=False,
-                records=14_964,
-                samples=SAMPLES // 4,
-            ),
-        )
 
 
 if __name__ == "__main__":

@@ -69,11 +69,13 @@ def _scores(numbers: Floats) -> list[Floats]:
     """Normal scores; and the numbers themselves too, if those differ much, as for incomes."""
     plain = pd.Series(numbers)
     normal = pd.Series(special.ndtri((plain.rank() - 0.5) / plain.count()))
-    scores = [
-        ((x - x.mean()) / (x.std() or 1)).fillna(0).to_numpy(np.float64) for x in (normal, plain)
-    ]
+    ranked, own = (
+        np.asarray(((x - x.mean()) / (x.std() or 1)).fillna(0), np.float64) for x in (normal, plain)
+    )
     return (
-        scores[:1] if np.mean(scores[0] * scores[1]) > 0.98 else [scores[0], scores[1].clip(-5, 5)]
+        [ranked]
+        if np.mean(ranked * own) > 0.98
+        else [ranked, np.asarray(own.clip(-5, 5), np.float64)]
     )
 
 

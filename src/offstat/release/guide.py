@@ -116,7 +116,8 @@ def _kit(files: Sequence[str]) -> list[Part]:
         return []
     return [
         f"For R or Stata, this folder has {len(copies)} completed copies, in which every protected "
-        "value is drawn afresh from the public files. A drawn value is not the respondent's own. Run the "
+        "value is drawn afresh from the public files. A drawn value is not the respondent's own. "
+        "Run the "
         "analysis on each and pool the results, as analyse.R and analyse.do do. codebook.csv "
         "describes their columns."
     ]
