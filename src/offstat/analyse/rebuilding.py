@@ -47,7 +47,9 @@ def rebuilt(
         outside[rows] = False
     if outside.any():
         typical /= max(weights[given.any(axis=1) & ~outside].sum(), NULL)
-        residuals[outside] = _guessed(step, masked, outside, flagged, typical, weights, rng)
+        totals = weights @ residuals + [step.rest.get(n, Rest(0, 0)).total for n in step.columns]
+        lean = totals / np.maximum((weights * ~flagged) @ given, NULL)
+        residuals[outside] = _guessed(step, masked, outside, flagged, typical, lean, weights, rng)
         unsettled = given & outside[:, None]
         for j, name in enumerate(step.columns):
             if name in step.rest:
@@ -59,11 +61,6 @@ def rebuilt(
         if step.keeps_totals:
             gap = weights @ (residuals * given) / np.maximum(weights @ unsettled, NULL)
             residuals -= gap * unsettled
-        else:  # medians lie to one side of means, here as in the other records
-            settled = given & ~unsettled
-            residuals += (
-                unsettled * (weights @ (residuals * settled)) / np.maximum(weights @ settled, NULL)
-            )
     return masked + residuals
 
 
@@ -113,18 +110,20 @@ def _guessed(
     outside: Flags,
     flagged: Flags,
     typical: Floats,
+    lean: Floats,
     weights: Floats,
     rng: Generator,
 ) -> Floats:
     """Residuals of the records that no scatter covers.
 
     A flagged group is taken to be as wide as its distance from the nearest other one. Its total
-    is known if the centres are means.
+    is known if the centres are means. Medians `lean` to one side, more so in a wider group.
     """
     usual = np.sqrt(np.diag(typical))
     shape = _root(typical, usual) / np.where(usual > 0, usual, 1)
     noise = rng.standard_normal((int(outside.sum()), usual.size)) @ shape
     noise = np.where(usual > 0, noise, rng.standard_normal(noise.shape))
+    noise += np.divide(lean, usual, out=np.zeros(usual.size), where=usual > 0)
     values = np.nan_to_num(masked)
     centres, group = np.unique(values[outside], axis=0, return_inverse=True)
     spread = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)

@@ -1,54 +1,38 @@
 """`regress`: linear and logistic regression, with design-based errors."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from offstat.analyse.classes import labels_of
 from offstat.analyse.columns import Column
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
 from offstat.analyse.estimates import LEVEL_STEPS, Estimates, opened, run
 from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.analyse.tabulation import read_classes
-from offstat.core.arrays import Flags, Floats, Ints
+from offstat.analyse.terms import Piece, is_absent, lay_out
+from offstat.core.arrays import Floats, Ints
 from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice
 from offstat.core.errors import InputError, advise, listing
 from offstat.core.parallel import Pool
-from offstat.io.categories import spell
-from offstat.io.codebook import BLANKS, Blank
-from offstat.io.formula import Factor, Formula, parse_formula
+from offstat.io.formula import Formula, parse_formula
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups, Microaggregation, Pram
+from offstat.release.steps import Bands, Microaggregation, Pram
 from offstat.stats import fits
 
 Family: TypeAlias = Literal["gaussian", "binomial", "linear", "logistic"]
 Errors: TypeAlias = Literal["classical", "design"]
 
 IS_LOGISTIC = {"gaussian": False, "linear": False, "binomial": True, "logistic": True}
-MOST_TERMS, MOST_ENTRIES = 1000, 200_000_000
-
-
-class _Piece(NamedTuple):
-    """One factor of one coefficient: a number, or the indicator of a level's code."""
-
-    factor: Factor
-    name: str
-    code: int | None = None
-
-    def values(self, rows: Rows) -> Floats:
-        if self.code is None:
-            return self.factor.apply(rows.numbers[self.factor.column])
-        return np.asarray(rows.codes[self.factor.column] == self.code, np.float64)
+MOST_ENTRIES = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +42,8 @@ class Regression:
     formula: Formula
     domains: Domains
     categories: Mapping[str, Column]
-    outcome: _Piece
-    pieces: Sequence[Sequence[_Piece]]
+    outcome: Piece
+    pieces: Sequence[Sequence[Piece]]
     is_logistic: bool
     is_classical: bool
     is_unflagged: bool = False
@@ -78,25 +62,7 @@ class Regression:
         require_choice("family", family, IS_LOGISTIC)
         as_input(release, columns=domains.classes, allows=LEVEL_STEPS)
         _require_recoverable(release, formula, domains, logistic=IS_LOGISTIC[family])
-        categorical = [factor for factor in formula.factors if _is_categorical(release, factor)]
-        categories = {factor.column: Column.of(release, factor.column) for factor in categorical}
-        present = _present_levels(categories, release, formula)
-        options = {
-            factor: _pieces(factor, categories[factor.column], present[factor.column])
-            if factor in categorical
-            else [_Piece(factor, factor.text)]
-            for factor in formula.factors
-        }
-        if len(options[formula.outcome]) > 2:
-            raise InputError(
-                f"The outcome {formula.outcome.text} has over two levels. Name one, as in "
-                f"I({formula.outcome.column} == 'level')."
-            )
-        pieces = list(itertools.islice(_coefficients(formula, options), MOST_TERMS + 1))
-        if len(pieces) > MOST_TERMS:
-            raise InputError(
-                f"The model has over {MOST_TERMS} coefficients. Merge levels, or drop terms."
-            )
+        categories, outcome, pieces = lay_out(release, formula)
         used = {factor.column for factor in formula.factors} | set(domains.classes)
         is_randomised = any(isinstance(s, Pram) and s.column in used for s in release.mechanism)
         design = release.design
@@ -109,7 +75,6 @@ class Regression:
             raise InputError(
                 "Classical errors ignore weights, clusters and PRAM. Use errors='design'."
             )
-        outcome = options[formula.outcome][-1]
         return cls(
             formula,
             domains,
@@ -152,7 +117,7 @@ class Regression:
         for masked in setting.completer.masked if self.is_unflagged else ():
             used &= ~masked.flagged[rows.record]
         for name, column in self.categories.items():
-            used &= ~_is_absent(column)[rows.codes[name]]
+            used &= ~is_absent(column)[rows.codes[name]]
         if self.is_logistic and not np.isin(y[used], [0, 1]).all():
             raise InputError(
                 f"A logistic outcome must be 0 or 1, or have two levels, "
@@ -205,7 +170,7 @@ class Regression:
         if (clustering := setting.clustering) is None:
             return np.ones(len(self.pieces))
 
-        def alike(piece: _Piece) -> float:
+        def alike(piece: Piece) -> float:
             return max(clustering.correlation(piece.factor.column, of_number=piece.code is None), 0)
 
         shared = alike(self.outcome) * self.domains.agreement(setting) * (clustering.size - 1)
@@ -278,75 +243,6 @@ def regress(
     if left_out := terms.difference(terms[~np.isnan(result.found.estimate)]).tolist():
         advise(f"Left out {listing(left_out)}, which the data do not determine.")
     return result
-
-
-def _is_categorical(release: Release, factor: Factor) -> bool:
-    if factor.function:
-        return factor.function in ("C", "is")
-    recodings = [
-        s for s in release.mechanism if isinstance(s, Bands | Groups) and s.column == factor.column
-    ]
-    if recodings:
-        return isinstance(recodings[-1], Groups)
-    return not release.table.categories(factor.column).is_numeric
-
-
-def _is_absent(column: Column) -> Flags:
-    return np.array([level in BLANKS and level != Blank.RARE for level in column.levels])
-
-
-def _present_levels(
-    categories: Mapping[str, Column], release: Release, formula: Formula
-) -> dict[str, list[int]]:
-    """Each category's levels among the records that the fit can use."""
-    usable = np.ones(len(release.table), np.bool_)
-    for name in {factor.column for factor in formula.factors}:
-        published = release.table.categories(name)
-        usable &= ~(
-            published.is_blank(Blank.NOT_ANSWERED) | published.is_blank(Blank.NOT_APPLICABLE)
-        )
-    present = {}
-    for name, column in categories.items():
-        codes = column.codes[usable & (column.codes >= 0)]
-        held = np.bincount(codes, minlength=len(column.levels)) + column.pool[:-1]
-        held[-1] += column.pool[-1] * (column.levels[-1] == Blank.RARE)
-        present[name] = np.flatnonzero((held > 0) & ~_is_absent(column)).tolist()
-    return present
-
-
-def _pieces(factor: Factor, column: Column, present: list[int]) -> list[_Piece]:
-    if factor.function == "is":
-        if factor.level not in column.levels:
-            raise InputError(
-                f"Column {column.name!r} has no level {factor.level!r}. Check its spelling."
-            )
-        return [_Piece(factor, factor.text, column.levels.index(factor.level))]
-    if not present:
-        raise InputError(f"Column {column.name!r} has no values. Leave it out.")
-    labels = labels_of(column)
-    return [_Piece(factor, f"{factor.text}[{spell(labels[code])}]", code) for code in present]
-
-
-def _coefficients(
-    formula: Formula, options: Mapping[Factor, list[_Piece]]
-) -> Iterator[tuple[_Piece, ...]]:
-    """As in R, a category loses its first level where the model has the term without it."""
-    spanned = {frozenset(term) for term in formula.terms}
-    for term in formula.terms:
-        choices = []
-        for factor in term:
-            pieces, rest = options[factor], frozenset(term) - {factor}
-            if factor.function != "is" and pieces[0].code is not None:
-                if rest in spanned:
-                    prefix = f"{factor.text}["
-                    pieces = [
-                        p._replace(name=p.name.replace(prefix, f"{prefix}T.", 1))
-                        for p in pieces[1:]
-                    ]
-                elif not rest:
-                    spanned.add(rest)  # with no intercept, the first category supplies one
-            choices.append(pieces)
-        yield from itertools.product(*choices)
 
 
 def _require_recoverable(

@@ -23,11 +23,12 @@ from offstat.protect.risk.survey import MOST_KEYS, Survey, read_survey
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.release.screening import MOST_VALUES, refuse_identifying
-from offstat.workflow.choice import Choice, best_of
+from offstat.workflow.choice import Choice
 from offstat.workflow.estimands import Wanted, usual_estimands
 from offstat.workflow.job import Candidate, Estimand, Limits, parse
 from offstat.workflow.ladder import ladder
-from offstat.workflow.trials import Roles, Scene, try_given, try_ladder
+from offstat.workflow.scene import Roles, Scene
+from offstat.workflow.trials import best_of, try_given, try_ladder
 from offstat.workflow.trottini import NormalChoice, choose_by_posteriors
 from offstat.workflow.utility import Yardstick
 

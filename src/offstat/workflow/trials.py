@@ -1,61 +1,34 @@
-"""Trying one candidate: build it, score its risk, mend or refuse its leaks, score its utility."""
+"""Trying one candidate: its risk against the limits, its columns, and then its utility."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from offstat.core.arrays import Ints
 from offstat.core.cells import find_cells, side_by_side
-from offstat.core.checks import require_names
-from offstat.core.errors import InputError, UnsafeError, counted, listing, quietly
-from offstat.core.parallel import Pool, checkpoint
+from offstat.core.errors import InputError, UnsafeError, counted, listing
+from offstat.core.parallel import Pool
 from offstat.core.progress import announce
-from offstat.core.secrecy import Secret
-from offstat.protect.averaging import average_weights
-from offstat.protect.risk.intruder import Exposure, Intruder
+from offstat.protect.risk.intruder import Exposure
 from offstat.protect.risk.linking import with_amounts
-from offstat.release.leaks import Leak, LeakError
 from offstat.release.release import Release
-from offstat.release.screening import count_holders, refuse_identifying
+from offstat.release.screening import count_holders
 from offstat.release.steps import Suppression
-from offstat.workflow.job import STEPS, Candidate, Limits
+from offstat.workflow.job import Candidate
 from offstat.workflow.ladder import Rungs
-from offstat.workflow.utility import Utility, Yardstick
+from offstat.workflow.mending import mended
+from offstat.workflow.scene import Roles, Scene, build
+from offstat.workflow.utility import Utility
 
 LIMITS = ("k", "correct", "claims", "close")
+TIE = 0.005
+"""Distances this close are equal, as far as the estimands can tell."""
 CLEAR_LOSS = 1.25
 MOST_RECORDS_AT_ONCE = 250_000
 """A larger file's recodings are tried one at a time, to save memory."""
-
-
-class Roles(NamedTuple):
-    """What the job says of its columns. `kept` includes the sensitive and the exact ones."""
-
-    keys: list[str]
-    amounts: list[str]
-    kept: list[str]
-    sensitive: list[str]
-    exact: list[str]
-    strata: str | None
-    cluster: str | None
-    household: str | None
-    design_weight: str | None
-
-
-class Scene(NamedTuple):
-    """All that the candidates have in common."""
-
-    original: Release
-    roles: Roles
-    limits: Limits
-    intruder: Intruder
-    yardstick: Yardstick
-    secret: Secret
-    seed: int
-    pool: Pool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,6 +49,18 @@ class Trial:
     is_estimated: bool = False
     """Whether the utility is that of the recoding alone, which already loses."""
     release: Release | None = None
+
+    @property
+    def distance(self) -> float:
+        """From perfect utility, or NaN if that was not scored."""
+        return self.utility.distance if self.utility else math.nan
+
+    @property
+    def broken(self) -> str:
+        """The faults in a sentence or two."""
+        limits = [text for kind, text in self.faults.items() if kind in LIMITS]
+        others = [text for kind, text in self.faults.items() if kind not in LIMITS]
+        return " ".join([f"Breaks {'; '.join(limits)}."] * bool(limits) + others)
 
 
 def climb(scene: Scene, rungs: Rungs) -> list[Trial]:
@@ -118,43 +103,6 @@ def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:
     return replace(trial, release=None) if trial.faults else trial
 
 
-def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str] = ()) -> Release:
-    """Apply a candidate's steps, by default to the job's keys or amounts."""
-    release = scene.original
-    for step in steps:
-        checkpoint()
-        arguments = {name: value for name, value in step.items() if name != "step"}
-        if step["step"] == "pram":
-            arguments["secret"] = scene.secret.text
-        if step["step"] == "suppress":
-            keys = arguments.setdefault("keys", scene.roles.keys)
-            named = set(np.hstack(keys)) if keys and isinstance(keys, list) else set()
-            own = require_names("locked", arguments.get("locked"), least=0)
-            extra = [key for key in (*locked, scene.roles.strata) if key in named]
-            arguments["locked"] = list(dict.fromkeys([*own, *extra]))
-        if step["step"] == "microaggregate":
-            arguments = {"columns": scene.roles.amounts, **arguments, "seed": scene.seed}
-            arguments["household"] = _shared_by(scene.roles.household, release, arguments)
-        with quietly():
-            release = STEPS[step["step"]](release, **arguments)
-    return release
-
-
-def _shared_by(household: str | None, release: Release, arguments: Mapping[str, Any]) -> str | None:
-    """The household column, if its members share everything that a microaggregation groups by."""
-    if household is None:
-        return None
-    table = release.table
-    names = [
-        x
-        for name in ("columns", "strata")
-        for x in require_names(name, arguments.get(name), least=0)
-    ]
-    homes = table.groups(household)
-    codes = [homes.codes, *(table.categories(table.find(name)).codes for name in names)]
-    return household if len(find_cells(side_by_side(codes)).size) == homes.size else None
-
-
 def _judge(scene: Scene, name: str, recipe: Sequence[Mapping[str, Any]] | Release) -> Trial:
     announce(f"Trying {name}")
     trial = Trial(name=name, faults={})
@@ -163,7 +111,7 @@ def _judge(scene: Scene, name: str, recipe: Sequence[Mapping[str, Any]] | Releas
         trial = _with_risk(scene, trial, release)
         if trial.faults:
             return trial
-        cleared, locked = _cleared(scene, release, None if isinstance(recipe, Release) else recipe)
+        cleared, locked = mended(scene, release, None if isinstance(recipe, Release) else recipe)
     except UnsafeError as error:
         return replace(trial, faults={"columns": str(error)})
     if locked:
@@ -235,82 +183,14 @@ def _with_utility(scene: Scene, trial: Trial) -> Trial:
     return replace(trial, utility=utility)
 
 
-def _cleared(
-    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None
-) -> tuple[Release, list[str]]:
-    """Pass the tests of columns: by locking the keys that leak, else by averaging the weight."""
-    try:
-        return _cleared_by_locks(scene, release, steps, average=False)
-    except LeakError as error:
-        if all(leak.source != scene.original.design.weight for leak in error.leaks):
-            raise
-    return _cleared_by_locks(scene, release, steps, average=True)
+def best_of(trials: Sequence[Trial]) -> Trial | None:
+    """The safe candidate of least distance; among ties, the least changed, then the safest."""
+    safe = [trial for trial in trials if not trial.faults]
+    least = min((trial.distance for trial in safe), default=math.inf)
+    tied = [trial for trial in safe if trial.distance <= least + TIE]
+    return min(tied, key=_change_and_risk, default=None)
 
 
-def _cleared_by_locks(
-    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None, *, average: bool
-) -> tuple[Release, list[str]]:
-    weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
-    while True:
-        try:
-            return _tested(scene, release), locked
-        except LeakError as error:
-            seen += error.leaks
-            rest = [leak for leak in error.leaks if not (average and leak.source == weight)]
-            if not rest:
-                mended = average_weights(
-                    release, error.leaks, scene.roles.keys, scene.roles.design_weight
-                )
-                _require_unbiased(scene, mended)
-                return _tested(scene, mended), locked
-            more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
-            if steps is None or not more or any(leak.by != "suppression" for leak in rest):
-                raise LeakError(seen, can_lock=steps is None) from None
-            locked += more
-        try:
-            release = build(scene, steps, locked)
-        except UnsafeError:
-            raise LeakError(seen, can_lock=steps is None) from None
-
-
-def _tested(scene: Scene, release: Release) -> Release:
-    roles, table = scene.roles, release.table
-    # In a job, a step does not excuse a column that is no key from the test for kept ones.
-    touched = {name for step in release.mechanism for name in step.names}
-    homes = None if roles.household is None else table.groups(roles.household).codes
-    refuse_identifying(
-        table,
-        sorted(touched - {*roles.keys, *roles.amounts, *roles.exact, release.design.weight}),
-        homes,
-    )
-    return release.cleared_for_public(
-        columns=[*roles.kept, *roles.keys, *roles.amounts],
-        exact=roles.exact,
-        weight=scene.original.design.weight,
-        strata=roles.strata,
-        cluster=roles.cluster,
-        household=roles.household,
-    )
-
-
-def _require_unbiased(scene: Scene, release: Release) -> None:
-    """Refuse averaged weights that move a kept column's estimates by over a standard error."""
-    weight = scene.original.design.weight
-    before, after = (
-        w / w.sum() for w in (scene.original.table.weights(weight), release.table.weights(weight))
-    )
-    for name in (*scene.roles.kept, *scene.roles.amounts):
-        codes = release.table.categories(name).codes
-        if release.table.variable(name).kind == "number":  # in tenths, which amounts can fill
-            codes = np.searchsorted(np.quantile(codes, np.arange(1, 10) / 10), codes).astype(
-                np.int32
-            )
-        share, moved = np.bincount(codes, before), np.bincount(codes, after - before)
-        variance = (
-            np.bincount(codes, before**2) * (1 - 2 * share) + share**2 * np.square(before).sum()
-        )
-        if np.square(moved).sum() > max(variance.sum(), 1e-18):
-            raise UnsafeError(
-                f"The weight {weight} gives keys away, and averaging it would bias {name}. "
-                "Give design_weight, so that only the adjustment to it is averaged."
-            )
+def _change_and_risk(trial: Trial) -> tuple[float, float, float]:
+    risk = trial.exposure.correct if trial.exposure else math.inf
+    return trial.blanks, 0.0 if math.isnan(trial.loss) else trial.loss, risk

@@ -1,0 +1,94 @@
+"""Getting a candidate through the tests of columns, by locking keys or averaging the weight."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from offstat.core.errors import UnsafeError
+from offstat.protect.averaging import average_weights
+from offstat.release.leaks import Leak, LeakError
+from offstat.release.release import Release
+from offstat.release.screening import refuse_identifying
+from offstat.workflow.scene import Scene, build
+
+
+def mended(
+    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None
+) -> tuple[Release, list[str]]:
+    """The release cleared for the public, and the keys that had to be locked for it."""
+    try:
+        return _cleared_by_locks(scene, release, steps, average=False)
+    except LeakError as error:
+        if all(leak.source != scene.original.design.weight for leak in error.leaks):
+            raise
+    return _cleared_by_locks(scene, release, steps, average=True)
+
+
+def _cleared_by_locks(
+    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None, *, average: bool
+) -> tuple[Release, list[str]]:
+    weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
+    while True:
+        try:
+            return _tested(scene, release), locked
+        except LeakError as error:
+            seen += error.leaks
+            rest = [leak for leak in error.leaks if not (average and leak.source == weight)]
+            if not rest:
+                averaged = average_weights(
+                    release, error.leaks, scene.roles.keys, scene.roles.design_weight
+                )
+                _require_unbiased(scene, averaged)
+                return _tested(scene, averaged), locked
+            more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
+            if steps is None or not more or any(leak.by != "suppression" for leak in rest):
+                raise LeakError(seen, can_lock=steps is None) from None
+            locked += more
+        try:
+            release = build(scene, steps, locked)
+        except UnsafeError:
+            raise LeakError(seen, can_lock=steps is None) from None
+
+
+def _tested(scene: Scene, release: Release) -> Release:
+    roles, table = scene.roles, release.table
+    # In a job, a step does not excuse a column that is no key from the test for kept ones.
+    touched = {name for step in release.mechanism for name in step.names}
+    homes = None if roles.household is None else table.groups(roles.household).codes
+    refuse_identifying(
+        table,
+        sorted(touched - {*roles.keys, *roles.amounts, *roles.exact, release.design.weight}),
+        homes,
+    )
+    return release.cleared_for_public(
+        columns=[*roles.kept, *roles.keys, *roles.amounts],
+        exact=roles.exact,
+        weight=scene.original.design.weight,
+        strata=roles.strata,
+        cluster=roles.cluster,
+        household=roles.household,
+    )
+
+
+def _require_unbiased(scene: Scene, release: Release) -> None:
+    """Refuse averaged weights that move a kept column's estimates by over a standard error."""
+    weight = scene.original.design.weight
+    before, after = (
+        w / w.sum() for w in (scene.original.table.weights(weight), release.table.weights(weight))
+    )
+    for name in (*scene.roles.kept, *scene.roles.amounts):
+        codes = release.table.categories(name).codes
+        if release.table.variable(name).kind == "number":  # in tenths, which amounts can fill
+            codes = np.searchsorted(np.quantile(codes, np.arange(1, 10) / 10), codes).astype(
+                np.int32
+            )
+        share, moved = np.bincount(codes, before), np.bincount(codes, after - before)
+        variance = (
+            np.bincount(codes, before**2) * (1 - 2 * share) + share**2 * np.square(before).sum()
+        )
+        if np.square(moved).sum() > max(variance.sum(), 1e-18):
+            raise UnsafeError(
+                f"The weight {weight} gives keys away, and averaging it would bias {name}. "
+                "Give design_weight, so that only the adjustment to it is averaged."
+            )
