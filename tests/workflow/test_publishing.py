@@ -1,6 +1,7 @@
 import json
 import tomllib
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -94,6 +95,21 @@ def test_a_faulty_job_names_its_remedy(job, tmp_path, old, new, message):
         offstat.publish(job, out=tmp_path / "out")
     assert "\n" not in str(caught.value)
     assert names(tmp_path) == ["job.toml", "survey.csv"]
+
+
+@pytest.mark.filterwarnings("ignore::offstat.OffstatWarning")
+@pytest.mark.parametrize("records", [12, 600])
+def test_small_files_with_a_level_named_other_are_published(job, survey, tmp_path, records):
+    marital = np.select(
+        [survey["person"] % 7 == 0, survey["person"] < 4],
+        ["Other", survey["person"].astype(str)],
+        survey["marital"],
+    )
+    survey.assign(marital=marital, weight=5000)[:records].to_csv(
+        tmp_path / "survey.csv", index=False
+    )
+    offstat.publish(job, out=tmp_path / "out")
+    assert len(pd.read_csv(tmp_path / "out" / "public" / "copy_1.csv")) == records
 
 
 def test_init_writes_a_job_that_runs_once_its_limits_are_set(job, tmp_path):

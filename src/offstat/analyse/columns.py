@@ -92,6 +92,11 @@ class Column:
         return coded_extents(np.array(values, np.float64), self.recodings)
 
     @property
+    def has_scale(self) -> bool:
+        """Whether enough numbers are listed to place any rare ones among them."""
+        return Blank.RARE not in self.levels or self.listed[: self.extents[0].size].sum() >= 2
+
+    @property
     def has_blanks(self) -> bool:
         """Whether any value is suppressed."""
         return bool(self.pool.any())

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from offstat.analyse import scripts
+from offstat.analyse.columns import Column
 from offstat.analyse.copies import Completer, Copy, Needs
 from offstat.analyse.estimates import NUMBER_STEPS
 from offstat.core.arrays import Floats
@@ -28,7 +29,7 @@ from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups
+from offstat.release.steps import Bands, Groups, Pram, Suppression
 
 COPIES = 5
 MOST_LEVELS = 1000
@@ -111,12 +112,12 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
         release = release.with_scatters(names)
     levels, numbers = [], []
     for name in names:
-        column, history = (
-            release.table.categories(name),
-            [s for s in release.mechanism if name in s.changes],
-        )
+        column = release.table.categories(name)
+        history = [step for step in release.mechanism if name in step.changes]
         recodings = [step for step in history if isinstance(step, Bands | Groups)]
         is_number = isinstance(recodings[-1], Bands) if recodings else column.is_numeric
+        if any(isinstance(step, Suppression | Pram) for step in history):
+            is_number = is_number and Column.of(release, name).has_scale
         if is_number and (history or column.size > FEW_NUMBERS):
             numbers.append(name)
         elif history or column.size <= MOST_LEVELS:

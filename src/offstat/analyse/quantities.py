@@ -59,6 +59,10 @@ class Quantity:
         if any(isinstance(step, Bands | Suppression | Pram) for step in history):
             column = Column.of(release, name)
             codes, size, (lower, upper) = column.codes, len(column.levels), column.extents
+            if not column.has_scale:
+                raise InputError(
+                    f"Too much of {name!r} is hidden to treat it as a number. Use tabulate."
+                )
         else:
             numbers = release.table.quantities(name)
             codes, size = numbers.codes, numbers.size
@@ -109,10 +113,6 @@ class Quantity:
     def _unlisted(self, column: Column, count: int, rng: Generator) -> Floats:
         """Draws from the gaps in the listed numbers and beyond, likelier where those thin out."""
         listed = np.flatnonzero(column.listed & ~np.isnan(self.lower))
-        if listed.size < 2:
-            raise InputError(
-                f"Too much of {self.name!r} is hidden to treat it as a number. Use tabulate."
-            )
         known = self.typical[listed]
         held = (
             np.bincount(column.codes[column.codes >= 0], minlength=len(column.levels))[listed]

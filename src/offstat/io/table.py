@@ -171,13 +171,13 @@ class Table:
         return categories
 
     def with_column(self, name: str, categories: Categories, *, relabel: bool = False) -> Self:
-        """A copy with one column replaced. `relabel` drops value labels that no longer apply."""
+        """A copy with one column replaced. `relabel` says that its levels are new ones."""
         frame = self.frame.copy(deep=False)
         frame[name] = categories.column()
         variable = self.variable(name) if name in self.frame else _variable(frame[name].dtype)
         variable = replace(variable, kind=_variable(frame[name].dtype).kind)
         if relabel:
-            variable = replace(variable, labels={})
+            variable = replace(variable, labels={}, case_matters=True)
         reasons = {**self.reasons, name: categories.reasons()}
         if not reasons[name].any():
             del reasons[name]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import find_cells, side_by_side
 from offstat.io.categories import Categories
 from offstat.release.steps import LEAST_HOLDERS
@@ -20,7 +20,7 @@ from offstat.release.steps.microaggregation import Term
 MOST_LEVERAGE = 0.5
 MOST_TERMS, MOST_ENTRIES, MOST_LEVELS = 300, 30_000_000, 120
 UNLISTED = 0.05
-"""The share of the unknowns that may lie in a column's unlisted levels, if it is to be covered."""
+"""The share of the records whose sums against a column may be unknown, if it is covered."""
 
 
 class Part(NamedTuple):
@@ -62,21 +62,11 @@ def cross_products(
                 listed[:, code] = allowed
             if allowed.any():
                 terms.append(Term(name, None if code is None else column.levels[code]))
-                cross.append(
-                    tuple(
-                        x if ok else None
-                        for x, ok in zip((z @ weighted).tolist(), allowed, strict=True)
-                    )
-                )
+                cross.append(tuple(np.where(allowed, z @ weighted, np.array(None)).tolist()))
         for j, guard in enumerate(guards):
-            left = np.bincount(codes[guard.active], minlength=column.size)[~listed[j]]
-            # The sum for one unlisted level follows from the others.
-            has_levels = left.sum() - left.max(initial=0) <= max(
-                LEAST_HOLDERS, UNLISTED * guard.active.sum()
-            )
-            covers[j] += [(name, "levels")] * bool(has_levels) + [(name, "numbers")] * bool(
-                has_levels or has_number[j]
-            )
+            has_levels = guard.covers(codes, listed[j])
+            covers[j] += [(name, "levels")] * has_levels
+            covers[j] += [(name, "numbers")] * bool(has_levels or has_number[j])
     return terms, cross, covers
 
 
@@ -132,6 +122,15 @@ class _Guard:
         self.leverage = leverage
         self.directions.append(new)
         return True
+
+    def covers(self, codes: Codes, listed: Flags) -> bool:
+        """Whether few records of the unlisted levels share a group with other levels."""
+        group = self.group[self.unknowns.of_record]
+        pairs = find_cells(side_by_side([group, codes[self.active]]))
+        mixed = pairs.size * (1 - pairs.size / np.bincount(group)[pairs.codes[:, 0]])
+        left = np.bincount(pairs.codes[:, 1], mixed, listed.size)[~listed]
+        # The sum for one unlisted level follows from the others.
+        return bool(left.sum() - left.max(initial=0) <= max(LEAST_HOLDERS, UNLISTED * group.size))
 
     def _by_unknown(self, z: Floats | Flags) -> Floats:
         return self.unknowns.total(z[self.active].astype(np.float64)) / self.unknowns.size

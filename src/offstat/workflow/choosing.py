@@ -150,9 +150,10 @@ def choose_release(
         free = {name: column for name, column in survey.columns.items() if name != strata}
         trials = try_ladder(scene, ladder(survey.table, free), pool)
     best, if_kept_known = best_of(trials), None
-    if best is not None and best.release is not None and roles.kept:
+    if best and best.release and best.exposure and roles.kept:
         announce("Estimating the risk if the kept columns are known")
-        if_kept_known = _if_kept_known(survey, best.release, roles, rng, pool)
+        found = _if_kept_known(survey, best.release, roles, rng, pool)
+        if_kept_known = max(found, best.exposure.correct)  # knowing more can only help
     return Choice(
         origins=survey.table.origins,
         scene=scene,

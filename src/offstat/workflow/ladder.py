@@ -16,7 +16,7 @@ from offstat.workflow.job import Candidate
 RECODINGS = 3
 MOST_BANDS, LEAST_NUMBERS = 20, 20
 TAIL, SMALL_CATEGORY = 0.01, 0.01
-OTHER = "other"
+OTHER = "small categories"
 
 
 class Rungs(NamedTuple):

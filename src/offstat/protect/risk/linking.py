@@ -20,7 +20,7 @@ from offstat.release.steps.recoding import band_edges
 
 CLOSE = 0.1
 NEIGHBOURS, MOST_ROWS = 10, 20_000
-BLANK, APART = 1e3, 1e6
+BLANK, APART = 1e4, 1e6
 """In standard deviations: where a blank lies, and how far one row of keys is from the next."""
 
 
@@ -82,15 +82,15 @@ def _link_chances(
     member = np.unique(rows.of_record, return_index=True)[1][tried]
     ranks = np.arange(1, min(NEIGHBOURS, len(true)) + 1)
     distance, person = KDTree(people).query(published[member], ranks)
-    is_nearest, same_keys = distance <= distance[:, :1] * (1 + 1e-9), distance < APART / 2
+    is_nearest, comparable = distance <= distance[:, :1] * (1 + 1e-9), distance < BLANK / 2
     in_sample = np.sum(is_nearest & (rows.of_record[person] == tried[:, None]), 1) / is_nearest.sum(
         1
     )
 
     # The neighbours give the density of people, and so the outsiders expected inside the nearest.
-    outsiders = np.maximum(weights[person] - 1, 0) * same_keys
-    reach = np.where(same_keys, distance, 0).max(axis=1)
-    differs = (people[person] != published[member][:, None]) & same_keys[:, :, None]
+    outsiders = np.maximum(weights[person] - 1, 0) * comparable
+    reach = np.where(comparable, distance, 0).max(axis=1)
+    differs = (people[person] != published[member][:, None]) & comparable[:, :, None]
     inside = np.divide(distance[:, 0], reach, out=np.zeros(reach.size), where=reach > 0)
     alone = np.exp(
         -outsiders.sum(axis=1) * inside ** np.maximum(differs.any(axis=1).sum(axis=1), 1)
