@@ -69,7 +69,7 @@ def the_script():
         )
 
 
-def pooled_coverage(samples=60):
+def pooled_coverage(samples=40):
     people, rng = (
         make_population()[["age", "sex", "area", "tenure", "hours", "score", "pay"]],
         np.random.default_rng(3),

@@ -56,12 +56,15 @@ def test_a_true_level_is_drawn_from_its_exact_posterior():
         np.array([0.5, 1, 2]),
     )
     levels, counts, drawn = np.zeros((1, 1), np.int32), np.array([[4], [0], [5]], np.int32), []
+    residuals, effects = np.array([[0.8]]), np.array([[0.0], [1], [-1]])
     for _ in range(10_000):
         _redraw(
             levels,
             np.zeros(1, np.int32),
             counts,
             prior,
+            residuals,
+            effects,
             0,
             0,
             np.zeros(1, np.int64),
@@ -69,7 +72,7 @@ def test_a_true_level_is_drawn_from_its_exact_posterior():
             rng.random(1),
         )
         drawn.append(levels[0, 0])
-    exact = (np.array([3, 0, 5]) + prior) * chances[0]
+    exact = (np.array([3, 0, 5]) + prior) * chances[0] * np.exp(-np.square(0.8 - effects[:, 0]) / 2)
     assert np.bincount(drawn) / 10_000 == pytest.approx(exact / exact.sum(), abs=4 * 0.005)
 
 

@@ -20,7 +20,6 @@ from offstat.release.release import Release
 from offstat.release.steps import Microaggregation, Suppression
 from offstat.release.steps.microaggregation import Term
 
-BINS = 12
 RANGE_ERROR, SPIKE_ERROR = 0.1, 0.6
 MOST_MODELLED = 24
 CYCLES = 3
@@ -171,10 +170,12 @@ class Completer:
 
     def _redraw(self, copy: Copy, rng: Generator) -> None:
         names = sorted(self.columns, key=lambda name: not self.columns[name].is_randomised)
-        others = [_binned(x) for name, x in copy.numbers.items() if name not in self.columns]
-        extras = [_binned(self.weights), *others][: MOST_MODELLED // 2]
-        codes = {name: copy.codes[name] for name in names[:MOST_MODELLED]}
-        copy.codes.update(redrawn(self.columns, codes, extras, rng))
+        guides = [
+            n for n in copy.numbers if n not in self.columns or not self.columns[n].is_randomised
+        ]
+        codes = {name: copy.codes[name] for name in names[:MOST_MODELLED] if name not in guides}
+        numbers = [copy.numbers[name] for name in guides[:MOST_MODELLED]]
+        copy.codes.update(redrawn(self.columns, codes, numbers, self.weights, rng))
         for name, quantity in self.quantities.items():
             if quantity.column is not None and quantity.column.is_randomised:
                 copy.numbers[name] = quantity.numbers(copy.codes[name], rng)
@@ -203,15 +204,6 @@ def _imputer(
     count = max(MOST_MODELLED // 2, sum(column.has_blanks for column in modelled))
     imputer = Imputer.of(release, modelled[:count], weights, learns=True)
     return imputer._replace(numbers=list(numbers.values())[:MOST_MODELLED])
-
-
-def _binned(numbers: Floats) -> Codes:
-    """Numbers as categories of about equal size, for the mixture. NaN is one more."""
-    given = numbers[~np.isnan(numbers)]
-    edges = np.unique(np.quantile(given, np.arange(1, BINS) / BINS)) if given.size else given
-    return np.where(np.isnan(numbers), edges.size + 1, np.searchsorted(edges, numbers)).astype(
-        np.int32
-    )
 
 
 def require_correctable(release: Release, needs: Needs) -> None:

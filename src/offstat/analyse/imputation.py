@@ -14,18 +14,17 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.analyse.columns import Column
-from offstat.analyse.outcomes import Outcomes, Tilt
+from offstat.analyse.outcomes import Outcomes, Tilt, scores_of
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import side_by_side
 from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Bands, Suppression
+from offstat.release.steps import LEAST_HOLDERS, Suppression
 from offstat.stats.mixture import Mixture, weight_bands
 
 WARMUP, SPACING, PASSES = 30, 10, 3
-MANY_NUMBERS = 20
 MOST_SLOTS = 2**24
 
 
@@ -71,16 +70,12 @@ class Imputer(NamedTuple):
         sizes += [int(codes.max()) + 1 for codes in self.extras]
         mixture = Mixture(side_by_side([*dealt, *self.extras]), sizes, rng)
         room = _Room.of(mixture, self.deciding, blanks, self.k)
-        outcomes, tilt = None, Tilt(np.empty((len(dealt[0]), 0)), np.empty((mixture.starts[-1], 0)))
-        if self.numbers and self.learns:
-            positions = [_positions(column) for column in self.columns]
-            positions += [np.full(size, np.nan) for size in sizes[len(positions) :]]
-            outcomes = Outcomes(self.numbers, positions, mixture.starts)
+        scores = [score for x in self.numbers if self.learns for score in scores_of(x)]
+        outcomes = Outcomes(scores, self.columns, mixture.starts)
         for copy in range(count):
             for _ in range((SPACING + WARMUP * (copy == 0)) * self.learns):
                 mixture.sweep()
-                if outcomes is not None:
-                    tilt = outcomes.update(mixture.levels, rng)
+                tilt = outcomes.update(mixture.levels, rng)
                 for j, rows in enumerate(blanks):
                     _swap_values(mixture, j, rows, room, tilt)
             yield {
@@ -125,16 +120,6 @@ def _swap_values(mixture: Mixture, j: int, rows: Ints, room: _Room, tilt: Tilt) 
         model = (mixture.member[rows], mixture.counts, mixture.prior, residuals, tilt.effects)
         _swap(level, place, room.marks, room.left, *model, mixture.rng)
         mixture.levels[rows, j], room.place[rows], tilt.residuals[rows] = level, place, residuals
-
-
-def _positions(column: Column) -> Floats:
-    """Where each level lies, if the column is a quantity: one with bands, or with many numbers."""
-    positions = np.full(column.pool.size, np.nan)
-    is_banded = bool(column.recodings) and isinstance(column.recodings[-1], Bands)
-    if is_banded or (column.published.is_numeric and len(column.levels) > MANY_NUMBERS):
-        ends = np.ma.masked_invalid(column.extents)
-        positions[: ends.shape[1]] = ends.mean(axis=0)
-    return positions
 
 
 def _name_unlisted(column: Column, codes: Codes, rng: Generator) -> Codes:

@@ -1,4 +1,4 @@
-"""Numbers that guide the imputation of keys, through their regression on those keys.
+"""Numbers that guide the imputation of categories, through their regression on them.
 
 The mixture treats levels as unrelated, so it would miss a steady trend such as pay rising with age.
 Here the numbers' normal scores are a sum of one effect for each variable's level, plus noise, and
@@ -13,11 +13,13 @@ import pandas as pd
 from numpy.random import Generator
 from scipy import special
 
+from offstat.analyse.columns import Column
 from offstat.core.arrays import Codes, Floats, Ints
+from offstat.release.steps import Bands
 
 ORDERED_SD, UNORDERED_SD = 0.15, 0.7
 """Prior standard deviations of a level's own effect, in residual standard deviations."""
-MOST_ORDERED = 300
+MANY_NUMBERS, MOST_ORDERED = 20, 300
 
 
 class Tilt(NamedTuple):
@@ -28,19 +30,22 @@ class Tilt(NamedTuple):
 
 
 class Outcomes:
-    """One chain's regression. `positions` gives each variable's levels as numbers, or NaN."""
+    """One chain's regression on a mixture's variables, of which `columns` are the first."""
 
-    def __init__(
-        self, numbers: Sequence[Floats], positions: Sequence[Floats], starts: Ints
-    ) -> None:
-        self.scores = np.stack([score for x in numbers for score in _scores(x)], axis=1)
-        self.starts, self.priors = starts, [_precision(x) for x in positions]
-        self.effects = np.zeros((starts[-1], self.scores.shape[1]))
-        self.root = np.eye(self.scores.shape[1])
+    def __init__(self, scores: Sequence[Floats], columns: Sequence[Column], starts: Ints) -> None:
+        self.scores = scores
+        self.starts, self.root = starts, np.eye(len(self.scores))
+        self.effects = np.zeros((starts[-1], len(self.scores)))
+        positions = [np.full(size, np.nan) for size in np.diff(starts)] if scores else []
+        for column, places in zip(columns, positions, strict=False):
+            _place_levels(column, places)
+        self.priors = [_precision(places) for places in positions]
 
     def update(self, levels: Codes, rng: Generator) -> Tilt:
         """Draw each variable's effects in turn, given the records' present `levels`."""
-        residuals = self.scores - sum(self.effects[column] for column in levels.T)
+        if not self.scores:
+            return Tilt(np.empty((len(levels), 0)), self.effects)
+        residuals = np.stack(self.scores, axis=1) - sum(self.effects[column] for column in levels.T)
         for j, prior in enumerate(self.priors):
             start, size = self.starts[j], len(prior)
             effects, code = self.effects[start : start + size], levels[:, j] - start
@@ -65,7 +70,7 @@ class Outcomes:
         return Tilt(residuals @ whiten, self.effects @ whiten)
 
 
-def _scores(numbers: Floats) -> list[Floats]:
+def scores_of(numbers: Floats) -> list[Floats]:
     """Normal scores; and the numbers themselves too, if those differ much, as for incomes."""
     plain = pd.Series(numbers)
     normal = pd.Series(special.ndtri((plain.rank() - 0.5) / plain.count()))
@@ -77,6 +82,14 @@ def _scores(numbers: Floats) -> list[Floats]:
         if np.mean(ranked * own) > 0.98
         else [ranked, np.asarray(own.clip(-5, 5), np.float64)]
     )
+
+
+def _place_levels(column: Column, positions: Floats) -> None:
+    """Fill in where each level lies, if the column has bands or many numbers."""
+    is_banded = bool(column.recodings) and isinstance(column.recodings[-1], Bands)
+    if is_banded or (column.published.is_numeric and len(column.levels) > MANY_NUMBERS):
+        ends = np.ma.masked_invalid(column.extents)
+        positions[: ends.shape[1]] = ends.mean(axis=0)
 
 
 def _precision(positions: Floats) -> Floats:
