@@ -34,6 +34,7 @@ from offstat.release.steps import Bands, Groups, Pram, Suppression
 COPIES = 5
 MOST_LEVELS = 1000
 FEW_NUMBERS = 20
+LARGE_FILE = 250_000
 
 
 class Copies(list[pd.DataFrame]):
@@ -98,10 +99,12 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
         advise(f"The release has no completed copies. {error}")
         return
     announce("Completing copies")
-    chains = list(enumerate(generator(seed).spawn(copies), start=1))
-    first = Pool(pool.workers).map(_draw_to_file, chains, shared=(source, completer, folder))[0]
-    if first is not None:
-        scripts.write_kit(folder, source, first, copies)
+    # Each copy has its own chain, except in a large file, where warming up takes most of the time.
+    count = min(copies, 2) if len(source.table) > LARGE_FILE else copies
+    chains = [
+        (range(i + 1, copies + 1, count), rng) for i, rng in enumerate(generator(seed).spawn(count))
+    ]
+    Pool(pool.workers).map(_draw_to_files, chains, shared=(source, completer, folder, copies))
 
 
 def _prepared(data: DataLike) -> tuple[Release, Completer]:
@@ -127,7 +130,11 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
 
 def _draw(shared: tuple[Release, Completer], rng: Generator) -> Table:
     release, completer = shared
-    copy, table = next(completer.copies(1, rng)), release.table
+    return _as_table(release, completer, next(completer.copies(1, rng)))
+
+
+def _as_table(release: Release, completer: Completer, copy: Copy) -> Table:
+    table = release.table
     changed = {name for step in release.mechanism for name in step.changes}
     for name in changed & {*copy.codes, *copy.numbers}:
         table = table.with_column(
@@ -157,14 +164,16 @@ def _tidied(numbers: Floats) -> "pd.Series[Any]":
     return column.astype(np.int64) if (numbers == np.round(numbers)).all() else column
 
 
-def _draw_to_file(
-    shared: tuple[Release, Completer, Path], chain: tuple[int, Generator]
-) -> Table | None:
-    """Only the first copy is kept, so that a large file's copies are never in memory together."""
-    (release, completer, folder), (number, rng) = shared, chain
-    table = _draw((release, completer), rng)
-    _write_copy(table, folder, number)
-    return table if number == 1 else None
+def _draw_to_files(
+    shared: tuple[Release, Completer, Path, int], chain: tuple[range, Generator]
+) -> None:
+    """Write each copy as it is drawn, so that they are never in memory together."""
+    (release, completer, folder, copies), (numbers, rng) = shared, chain
+    for number, copy in zip(numbers, completer.copies(len(numbers), rng), strict=True):
+        table = _as_table(release, completer, copy)
+        _write_copy(table, folder, number)
+        if number == 1:
+            scripts.write_kit(folder, release, table, copies)
 
 
 def _write_copy(table: Table, folder: Path, number: int) -> None:
