@@ -41,6 +41,7 @@ def test_trottinis_choices(iek, rdh, chosen):
     assert (result.refusal is None) == (chosen is not None)
 
 
+@pytest.mark.filterwarnings("ignore::offstat.OffstatWarning")
 def test_each_candidates_risk_is_near_the_truth(people, sample, keys, secret):
     keys = [*keys, "education"]
     candidates = {
