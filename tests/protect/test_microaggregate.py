@@ -143,6 +143,16 @@ def test_one_large_household_is_not_taken_for_ten_records(survey):
     assert not release.cleared_for_public(columns=["large"]).mechanism[0].scatters[0].terms
 
 
+def test_the_order_of_the_sums_does_not_tell_which_record_came_first(firms):
+    firms.loc[:99, "y"] = np.nan
+
+    def listed(data):
+        step = offstat.microaggregate(data, columns=XS, seed=1, scatter="all").mechanism[0]
+        return [scatter.columns for scatter in step.scatters]
+
+    assert listed(firms) == listed(firms[::-1]) == [("x",), ("x", "y")]
+
+
 def test_a_flag_takes_no_existing_columns_name(firms):
     firms.loc[7, "x"] = 1e4
     assert masked(firms.assign(x_flagged=7))[["x_flagged", "x_flagged_2"]].loc[7].tolist() == [

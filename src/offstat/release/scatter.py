@@ -117,10 +117,14 @@ def without(step: Microaggregation, changed: Collection[str]) -> Microaggregatio
 
 
 def _patterns(given: Flags) -> Iterator[tuple[Ints, Ints]]:
-    """The rows and the columns of each pattern of blanks that is common enough for a scatter."""
+    """The rows and the columns of each pattern of blanks that is common enough for a scatter.
+
+    Patterns are sorted, because the order in which they are met would tell of the rows' order.
+    """
     kinds = find_cells(given.astype(np.int32))
     least = np.maximum(min(LEAST_RECORDS, kinds.size.max()), 2 * kinds.codes.sum(axis=1) + 2)
-    for kind in np.flatnonzero((kinds.size >= least) & kinds.codes.any(axis=1)):
+    common = np.flatnonzero((kinds.size >= least) & kinds.codes.any(axis=1))
+    for kind in common[np.lexsort(kinds.codes[common].T)]:
         yield np.flatnonzero(kinds.of_record == kind), np.flatnonzero(kinds.codes[kind])
 
 
