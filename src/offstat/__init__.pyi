@@ -11,8 +11,8 @@ from offstat.core.errors import UnsafeError as UnsafeError
 from offstat.io.codebook import Blank as Blank
 from offstat.io.codebook import Variable as Variable
 from offstat.io.files import read_table as read_table
-from offstat.io.files import write_table as write_table
 from offstat.io.table import Table as Table
+from offstat.io.writing import write_table as write_table
 from offstat.protect.frequencies import key_frequencies as key_frequencies
 from offstat.protect.microaggregation.microaggregate import microaggregate as microaggregate
 from offstat.protect.randomising import pram as pram

@@ -1,7 +1,5 @@
 """`python -m offstat` runs the command line."""
 
-import sys
+from offstat.cli.main import run
 
-from offstat.cli.main import main
-
-sys.exit(main())
+run()

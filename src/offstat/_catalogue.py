@@ -28,7 +28,7 @@ COMMANDS = {
 
 OTHERS = {
     "read_table": "io.files",
-    "write_table": "io.files",
+    "write_table": "io.writing",
     "Table": "io.table",
     "Variable": "io.codebook",
     "Blank": "io.codebook",

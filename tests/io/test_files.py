@@ -1,4 +1,7 @@
+import bz2
 import gzip
+import lzma
+import zipfile
 
 import pandas as pd
 import pytest
@@ -37,6 +40,9 @@ def test_codes_stay_as_typed_and_numbers_are_numbers(read):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         CLEAN.replace("1200.5", '"1,200.5"'),
+        CLEAN.replace("NA", ' "NA"').replace("980.25", "\u00a0980.25\u00a0"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1\u202f200"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace(",", " , ").replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",,", ",NA,"),
@@ -50,12 +56,93 @@ def test_files_as_people_save_them_read_like_the_clean_one(read, text):
     pd.testing.assert_frame_equal(read(text).frame, read(CLEAN).frame)
 
 
-def test_other_encodings_and_gzip(read):
+def test_another_encoding_is_named_with_its_line(read):
     text = CLEAN.replace("FR", "Côte")
-    with pytest.raises(InputError, match="encoding"):
+    with pytest.raises(InputError, match=r"Line 4 of data\.csv.*encoding"):
         read(text.encode("cp1252"))
-    assert read(text.encode("cp1252"), encoding="cp1252").frame.equals(read(text).frame)
-    assert read(gzip.compress(text.encode()), "data.csv.gz").frame.equals(read(text).frame)
+    for encoding in ("cp1252", "utf-16"):
+        assert read(text.encode(encoding), encoding=encoding).frame.equals(read(text).frame)
+
+
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_text(read, suffix, packer):
+    packed = packer.compress(CLEAN.replace(",", "\t").encode())
+    assert read(packed, f"data.tsv.{suffix}").frame.equals(read(CLEAN).frame)
+    with pytest.raises(InputError, match="damaged"):
+        read(packed[:-12], f"data.tsv.{suffix}")
+
+
+def test_a_zip_archive_of_one_file(read, tmp_path):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr("survey.csv", CLEAN)
+    assert offstat.read_table(tmp_path / "data.zip").frame.equals(read(CLEAN).frame)
+
+
+def test_what_comes_late_in_a_file_counts_as_much_as_its_first_rows(read, monkeypatch):
+    monkeypatch.setattr("offstat.io.delimited.CELLS_AT_ONCE", 1)
+    early, long = "a,b,c\n" + "1,x,2\n" * 4000, "y" * 300
+    frame = read(f"{early}01001,{long},123456789.125\n").frame
+    assert frame.iloc[-1].tolist() == ["01001", long, 123456789.125]
+    with pytest.raises(InputError, match="Line 4002"):  # the first of a piece
+        read(early + "1,x,2,3\n1,x,2\n")
+    with pytest.raises(InputError, match="Line 4002"):
+        read(early + "1,x,2,3\n1,x\n")
+
+
+@given(st.lists(st.floats(-1e14, 1e14), min_size=1), st.sampled_from([",.2f", ".6f", ".3e", ""]))
+def test_numbers_are_read_to_the_last_bit(tmp_path_factory, numbers, form):
+    path = tmp_path_factory.mktemp("numbers") / "data.csv"
+    texts = [format(x, form) for x in [*numbers, 0.5]]
+    path.write_text("x;y\n" + "".join(f"{text};a\n" for text in texts))
+    assert offstat.read_table(path).numbers("x").tolist() == [
+        float(text.replace(",", "")) for text in texts
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "clean"),
+    [
+        (
+            "31.01.2020|31.1.2020|31/01/2020|1/31/2020|2020/1/31|31JAN2020|31 January 2020"
+            "|Jan 31, 2020|2020-01-31 00:00:00|31-Jan-2020",
+            "2020-01-31",
+        ),
+        ("2020M01|2020m1|2020-M01|2020/01|01/2020|01.2020|Jan 2020|2020 JAN", "2020-01"),
+        ("2020q1|2020-Q1|2020 Q1|Q1 2020|Q1/2020", "2020Q1"),
+    ],
+)
+def test_dates_and_periods_get_one_spelling(read, spellings, clean):
+    for text in spellings.split("|"):
+        assert read(f"when;x\n{text};1\n;2\n").frame["when"].dropna().tolist() == [clean], text
+
+
+@pytest.mark.parametrize("codes", [["2010/11", "2011/12"], ["2020-13", "2020-1"], ["1234-5"]])
+def test_codes_that_resemble_dates_stay_as_typed(read, codes):
+    assert read("a;b\n" + "".join(f"{code};1\n" for code in codes)).frame["a"].tolist() == codes
+
+
+def test_an_ambiguous_date_asks_for_the_option_once_it_is_used(read):
+    text = "born,sex\n01/02/2020,f\n03/04/2020,m\n"
+    assert offstat.key_frequencies(read(text), keys=["sex"])["fk"].tolist() == [1, 1]
+    with pytest.raises(InputError, match="dates='dmy'"):
+        offstat.key_frequencies(read(text), keys=["born"])
+    assert read(text, dates="dmy").frame["born"][0] == "2020-02-01"
+    assert read(text, dates="mdy").frame["born"][0] == "2020-01-02"
+    assert read("born,died\n01/02/2020,31/12/2021\n").frame["born"][0] == "2020-02-01"
+
+
+def test_long_codes_that_a_spreadsheet_has_rounded_are_refused(read):
+    with pytest.raises(InputError, match="last digits"):
+        read("home,x\n1.23457E+17,1\n1.23457E+17,2\n").groups("home")
+
+
+@pytest.mark.parametrize("limit", ["MOST_ROWS", "MOST_COLUMNS", "MOST_VALUES"])
+@pytest.mark.parametrize("suffix", ["csv", "sav", "dta", "parquet"])
+def test_a_file_past_a_limit_is_refused(read, tmp_path, monkeypatch, limit, suffix):
+    offstat.write_table(read(CLEAN), tmp_path / f"large.{suffix}")
+    monkeypatch.setattr(f"offstat.io.limits.{limit}", 2)
+    with pytest.raises(InputError, match="past the limit of 2"):
+        offstat.read_table(tmp_path / f"large.{suffix}")
 
 
 def test_an_ambiguous_number_asks_for_the_option(read):
@@ -85,6 +172,7 @@ def test_a_key_in_two_letter_cases_asks_for_the_option(read):
         ("a,a\n1,2\n", "Two columns"),
         (CLEAN + "Total,,105,2196.5\n", "a total or a note"),
         (CLEAN + "Source: labour survey,,,\n", "a total or a note"),
+        (CLEAN + CLEAN, "Row 4 .* repeats the header"),
         (CLEAN + "01003,DE\n", "Line 5"),
         (CLEAN + "01003,DE,1,2,3\n", "Line 5"),
         (CLEAN + '"01003,DE,1,2\n', "quote"),

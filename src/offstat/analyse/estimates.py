@@ -19,6 +19,7 @@ from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.results import charts
 from offstat.results.display import number
+from offstat.results.labels import labelled
 from offstat.results.page import Page, Points, Section
 from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result, with_index
@@ -69,7 +70,7 @@ class Estimates(Result):
         return estimates(self.index[defined], value, np.sqrt(variance), lower, upper)
 
     def finding(self) -> str:
-        summary = self.summary()
+        summary = labelled(self.summary(), self.codebook)
         # Lead with the estimate that stands out most from its uncertainty.
         rest = summary[[name != "Intercept" for name in summary.index.get_level_values(-1)]]
         rest = rest if len(rest) else summary
@@ -91,7 +92,7 @@ class Estimates(Result):
         return {"table": self.table}
 
     def page(self) -> Page:
-        summary = self.summary()
+        summary = labelled(self.summary(), self.codebook)
         drawn = summary[[name != "Intercept" for name in summary.index.get_level_values(-1)]]
         drawn = drawn if len(drawn) else summary
         caption = "Estimates and 95% intervals"
@@ -142,6 +143,7 @@ def run(
             raise InputError("No record has all the values that are needed. Check the columns.")
         return Estimates(
             origins=release.table.origins,
+            codebook=release.table.entries([*request.needs.numbers, *request.needs.levels]),
             title=title,
             axis=axis,
             index=request.index(setting),

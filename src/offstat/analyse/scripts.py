@@ -3,24 +3,18 @@
 The scripts refer to columns only by plain names made here, so no text of the data can run in them.
 """
 
-import re
-import unicodedata
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 
 from offstat.io import delimited
+from offstat.io.names import plain_names
 from offstat.io.table import Table
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS, Microaggregation
 
 MOST_LISTED = 50
-_RESERVED = re.compile(
-    "if|else|for|in|while|repeat|function|next|break|using|with|byte|int|long|float|double"
-    "|true|false|null|na|inf|nan",
-    re.IGNORECASE,
-)
 
 
 def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
@@ -65,7 +59,8 @@ def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
 
 
 def _codebook(release: Release, copy: Table) -> pd.DataFrame:
-    clustering, rows, taken = release.design.clustering, {}, set[str]()
+    clustering, rows = release.design.clustering, {}
+    plain = plain_names(copy.frame.columns, "scripts")
     for name in copy.frame.columns:
         column, variable = copy.categories(name), copy.variable(name)
         effect = 1.0
@@ -81,7 +76,7 @@ def _codebook(release: Release, copy: Table) -> pd.DataFrame:
                 if n >= LEAST_HOLDERS
             ]
         rows[name] = {
-            "script_name": _plain_name(name, taken),
+            "script_name": plain[name],
             "kind": "number" if column.is_numeric else "category",
             "label": variable.label,
             "levels": len(column.values),
@@ -90,17 +85,3 @@ def _codebook(release: Release, copy: Table) -> pd.DataFrame:
             "design_effect": effect,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("column")
-
-
-def _plain_name(name: str, taken: set[str]) -> str:
-    """A name that both R and Stata accept, and that is not among those `taken`."""
-    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    plain = re.sub(r"\W", "_", letters)[:28]
-    if not plain[:1].isalpha() or _RESERVED.fullmatch(plain):
-        plain = f"v{plain}"
-    stem, number = plain, 1
-    while plain in taken:
-        number += 1
-        plain = f"{stem}{number}"
-    taken.add(plain)
-    return plain

@@ -166,7 +166,12 @@ def tabulate(
     announce("Estimating the table")
 
     def tabulation(tables: Sequence[Shares]) -> Tabulation:
-        return Tabulation(origins=release.table.origins, release=release, shares=tables[0])
+        return Tabulation(
+            origins=release.table.origins,
+            codebook=release.table.entries(axis.column.name for axis in tables[0].axes),
+            release=release,
+            shares=tables[0],
+        )
 
     rng, pool = generator(seed), Pool(workers, executor)
     with ConvergenceError.presented(tabulation):

@@ -82,10 +82,7 @@ def _present_levels(
     """Each category's levels among the records that the fit can use."""
     usable = np.ones(len(release.table), np.bool_)
     for name in {factor.column for factor in formula.factors}:
-        published = release.table.categories(name)
-        usable &= ~(
-            published.is_blank(Blank.NOT_ANSWERED) | published.is_blank(Blank.NOT_APPLICABLE)
-        )
+        usable &= ~release.table.categories(name).was_blank
     present = {}
     for name, column in categories.items():
         codes = column.codes[usable & (column.codes >= 0)]

@@ -16,14 +16,16 @@ from offstat.cli import terminal
 from offstat.cli.options import Option, alternatives, option_for
 from offstat.core.chains import Sampling
 from offstat.core.errors import InputError, UnsafeError
-from offstat.io.files import read_table, write_table
+from offstat.io.files import read_table
 from offstat.io.folders import require_free
 from offstat.io.table import Table
+from offstat.io.writing import format_of, write_table
 from offstat.release.package import package_of
 from offstat.release.release import Release
 from offstat.results.records import Records
 from offstat.results.result import Result, with_index
 
+_WRITING = ("secret", "force", "formats")
 _PYTHON_ONLY = ("self", "executor", "sampling")
 
 
@@ -70,9 +72,9 @@ def as_command(name: str) -> Callable[..., None]:
         inputs = tuple(
             x.resolve() for key, x in arguments.items() if isinstance(x, Path) and key != "out"
         )
-        if out is not None and protects and out.suffix == ".csv":
+        if out is not None and protects and format_of(out):
             raise InputError("A release is a folder with its mechanism. Give --out a folder.")
-        if out is not None and out.suffix != ".csv":
+        if out is not None and not format_of(out):
             require_free(out, force=force, inputs=inputs)
         with terminal.showing_progress():
             for table in tables if taken(reading) else ():
@@ -82,14 +84,12 @@ def as_command(name: str) -> Callable[..., None]:
             answer = function(**arguments)
             if protects:  # what is printed is then what would be saved
                 names = {p.name: spelt.get(p.name, p.name) for p in saving}
-                unused = (
-                    values.keys() - {"secret", "force", *arguments} | {"household"} & values.keys()
-                )
+                unused = values.keys() - {*_WRITING, *arguments} | {"household"} & values.keys()
                 answer = answer.cleared_for_public(
                     **{k: values[x] for k, x in names.items() if x in unused}
                 )
             if out is not None:
-                _save(answer, out, force=force, inputs=inputs, secret=values.get("secret"))
+                _save(answer, out, inputs, {x: values[x] for x in _WRITING if x in values})
         written = values.get("out", shown["out"].default) if writes else out
         terminal.show(answer, written and Path(written), as_json=values.get("json", False))
         if isinstance(answer, Result) and answer.refusal:
@@ -126,7 +126,9 @@ def _output(writes: bool) -> list[_Parameter]:
         return [as_json]
     return [
         _Parameter(
-            "out", Option(Path), "The folder to save in, or a .csv file for just the table."
+            "out",
+            Option(Path),
+            "The folder to save in, or a file such as x.csv for just the table.",
         ),
         _Parameter("force", Option(bool), "Replace an earlier output."),
         as_json,
@@ -160,16 +162,15 @@ def _read(path: Path, options: dict[str, Any]) -> Table:
 def _save(
     answer: Release | Result | Copies | pd.DataFrame,
     out: Path,
-    *,
-    force: bool,
     inputs: tuple[Path, ...],
-    secret: str | None,
+    writing: dict[str, Any],
 ) -> None:
+    force = writing.get("force", False)
     if isinstance(answer, Release):
-        answer.save(out, force=force, secret=secret)
+        answer.save(out, **writing)
     elif isinstance(answer, Copies):
         answer.save(out, force=force)
-    elif out.suffix == ".csv":
+    elif format_of(out):
         frame = with_index(answer.overview()) if isinstance(answer, Result) else answer
         write_table(replace(Table.of(frame), origins=inputs), out, force=force)
     elif isinstance(answer, Result):

@@ -23,6 +23,7 @@ from offstat.io.folders import CONFIDENTIAL, PUBLIC
 from offstat.release import guide
 from offstat.release.release import Release
 from offstat.results.display import number, printable, shown
+from offstat.results.labels import labelled
 from offstat.results.records import Records
 from offstat.results.result import Result, json_rows
 
@@ -88,6 +89,7 @@ def show(
     else:
         result = Records(records=answer) if isinstance(answer, pd.DataFrame) else answer
         lines, table, content = [result.finding()], result.overview(), result.as_json()
+        table = labelled(table, result.codebook)
     if as_json:
         print(json.dumps(content, indent=1))
         return

@@ -61,6 +61,15 @@ def quietly() -> Iterator[None]:
         _is_quiet.reset(token)
 
 
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import in this block into the command that installs what is missing."""
+    try:
+        yield
+    except ImportError:
+        raise InputError(f"{purpose} need an extra: pip install 'offstat[{extra}]'") from None
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Join names for a sentence, as in `a, b and c`."""
     words = [str(name) for name in names]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -26,7 +27,10 @@ def kernel(function: Function) -> Function:
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_cache_folder())
     try:
-        return cast(Function, compiler(cache=True)(function))
+        compiled = compiler(cache=True)(function)
+        # Numba lets a full disk fail the call that it has just compiled.
+        compiled._cache.save_overload = _if_possible(compiled._cache.save_overload)
+        return cast(Function, compiled)
     except RuntimeError:  # Numba found nowhere to write
         return cast(Function, compiler()(function))
     finally:
@@ -36,6 +40,14 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A piece of a kernel's innermost loop, compiled into its callers to save passing arrays."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def _if_possible(save: Callable[..., None]) -> Callable[..., None]:
+    def attempt(*arguments: Any) -> None:
+        with suppress(OSError):
+            save(*arguments)
+
+    return attempt
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """A column as category codes, in which each kind of blank is a level of its own."""
 
+import datetime
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.io.codebook import BLANKS, Blank
-
-_REASONS = {blank.value: reason for reason, blank in enumerate(BLANKS)}
+from offstat.io.codebook import BLANKS, REASONS, Blank
 
 
 def spell(value: object) -> str:
@@ -20,6 +19,8 @@ def spell(value: object) -> str:
     if isinstance(value, float | np.floating):
         number = float(value)
         return str(int(number)) if number.is_integer() and abs(number) < 1e15 else repr(number)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
     return unicodedata.normalize("NFC", str(value).strip())
 
 
@@ -95,6 +96,13 @@ class Categories:
         matches: Flags = self.codes == code
         return matches
 
+    @property
+    def was_blank(self) -> Flags:
+        """Which records had no value before any protection."""
+        return np.array([False] * len(self.values) + [b.is_from_input for b in self.blanks])[
+            self.codes
+        ]
+
     def reasons(self) -> NDArray[np.int8]:
         """For each blank record, its place in `BLANKS`; 0 for the others."""
         by_level = [0] * len(self.values) + [BLANKS.index(blank) for blank in self.blanks]
@@ -122,14 +130,14 @@ class Categories:
 def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Merge values with the same text, and turn the codes of blanks into blanks."""
     texts = [spell(value) for value in values.tolist()]
-    distinct = [text for text in dict.fromkeys(texts) if text not in _REASONS]
+    distinct = [text for text in dict.fromkeys(texts) if text not in REASONS]
     if values.dtype == object and len(distinct) == len(texts):
         values = values.infer_objects()
     respelt = values.dtype == "str" and texts != values.tolist()
     if values.dtype == object or len(distinct) < len(texts) or respelt:
         values = pd.Index(sorted(distinct), dtype="str")
         place = {text: code for code, text in enumerate(values)}
-        place |= {text: -1 - reason for text, reason in _REASONS.items()}
+        place |= {text: -1 - reason for text, reason in REASONS.items()}
         renumber = [place[text] for text in texts]
     elif values.is_monotonic_increasing:
         return codes, values

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,21 @@ from numpy.typing import NDArray
 from offstat.core.arrays import Floats
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError, unknown
+from offstat.io import numerals
 from offstat.io.categories import Categories
-from offstat.io.codebook import Blank, Variable
-from offstat.io.numerals import depends_on_mark, parse_numbers, possible_marks
+from offstat.io.codebook import REASONS, Variable
+
+
+class Column(NamedTuple):
+    """One column as a reader gives it: its array, its `Table.reasons` and its codebook entry."""
+
+    values: Any
+    reasons: NDArray[np.int8]
+    variable: Variable
+
+    def with_doubt(self, doubt: str) -> Self:
+        """The column, marked as one that can be read in two ways."""
+        return self._replace(variable=replace(self.variable, doubt=doubt))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,11 +60,22 @@ class Table:
         return cls(frame, {str(name): _variable(dtype) for name, dtype in frame.dtypes.items()})
 
     @classmethod
+    def from_columns(cls, columns: Mapping[str, Column]) -> Self:
+        """Build a table from what a reader gives."""
+        frame = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=False)
+        return cls(
+            frame,
+            {name: column.variable for name, column in columns.items()},
+            {name: column.reasons for name, column in columns.items() if column.reasons.any()},
+        )
+
+    @classmethod
     def from_categories(cls, columns: Mapping[str, Categories]) -> Self:
         """Build a table from encoded columns, keeping the reasons for their blanks."""
-        frame = pd.DataFrame({name: column.column() for name, column in columns.items()})
-        reasons = {name: column.reasons() for name, column in columns.items() if column.blanks}
-        return replace(cls.of(frame), reasons=reasons)
+        arrays = {name: column.column() for name, column in columns.items()}
+        return cls.from_columns(
+            {n: Column(x, columns[n].reasons(), _variable(x.dtype)) for n, x in arrays.items()}
+        )
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -99,8 +122,17 @@ class Table:
 
     def labelled(self, name: str, levels: Iterable[str]) -> list[str]:
         """Levels of a column as a report shows them: by their labels, and blanks in words."""
-        labels = {blank.value: blank.label for blank in Blank} | dict(self.variable(name).labels)
-        return [labels.get(level, level) for level in levels]
+        return list(map(self.variable(name).label_of, levels))
+
+    def entries(self, names: Iterable[str | None]) -> dict[str, Variable]:
+        """The codebook of these columns."""
+        return {name: self.variable(name) for name in names if name is not None}
+
+    def require_clear(self, names: Iterable[str]) -> None:
+        """Refuse a column that can be read in two ways."""
+        for name in names:
+            if doubt := self.variable(name).doubt:
+                raise InputError(doubt)
 
     def categories(self, name: str) -> Categories:
         """A column as category codes."""
@@ -108,7 +140,7 @@ class Table:
 
     def key(self, name: str) -> Categories:
         """A column as category codes, where a category spelt in two ways would mislead."""
-        categories = self.categories(name)
+        categories = self._codes(name)
         if not categories.is_numeric and not self.variable(name).case_matters:
             folded = pd.Index([level.casefold() for level in categories.levels])
             if folded.has_duplicates:
@@ -164,7 +196,7 @@ class Table:
 
     def groups(self, name: str) -> Categories:
         """A column that puts every record in a group, such as a household or a stratum."""
-        categories = self.categories(name)
+        categories = self._codes(name)
         if categories.blanks:
             rows = which_rows(~categories.has_value)
             raise InputError(f"Column {name!r} is blank in {rows}. Give every record a group.")
@@ -175,15 +207,21 @@ class Table:
         frame = self.frame.copy(deep=False)
         frame[name] = categories.column()
         variable = self.variable(name) if name in self.frame else _variable(frame[name].dtype)
-        variable = replace(variable, kind=_variable(frame[name].dtype).kind)
+        variable = replace(variable, kind=_variable(frame[name].dtype).kind, doubt="")
         if relabel:
-            variable = replace(variable, labels={}, case_matters=True)
+            of_blanks = {code: text for code, text in variable.labels.items() if code in REASONS}
+            variable = replace(variable, labels=of_blanks, case_matters=True)
         reasons = {**self.reasons, name: categories.reasons()}
         if not reasons[name].any():
             del reasons[name]
         return replace(
             self, frame=frame, codebook={**self.codebook, name: variable}, reasons=reasons
         )
+
+    def with_labels(self, name: str, labels: Mapping[str, str]) -> Self:
+        """A copy with more labels for one column's levels."""
+        variable = replace(self.variable(name), labels={**labels, **self.variable(name).labels})
+        return replace(self, codebook={**self.codebook, name: variable})
 
     def compacted(self, names: Iterable[str]) -> Self:
         """A copy with these text columns as categoricals, which are far quicker to encode."""
@@ -199,6 +237,17 @@ class Table:
         """A copy with one column replaced by numbers."""
         return self.with_column(name, Categories.of(pd.Series(values)))
 
+    def _codes(self, name: str) -> Categories:
+        categories = self.categories(name)
+        if categories.values.dtype.kind == "f":
+            numbers = np.abs(categories.values.to_numpy(np.float64))
+            if (np.isfinite(numbers) & (numbers >= numerals.LARGEST)).any():
+                raise InputError(
+                    f"Column {name!r} has codes of over 15 digits that were stored as numbers, "
+                    "which loses their last digits. Export them again as text."
+                )
+        return categories
+
 
 def _variable(dtype: Any) -> Variable:
     return Variable(kind="number" if dtype.kind in "iuf" else "category")
@@ -206,18 +255,15 @@ def _variable(dtype: Any) -> Variable:
 
 def _read_numbers(name: str, categories: Categories) -> Floats:
     texts = categories.value_levels
-    marks = possible_marks(texts)
+    marks = numerals.possible_marks(texts)
     if not marks:
-        faulty = [code for code, text in enumerate(texts) if not possible_marks([text])]
+        faulty = [code for code, text in enumerate(texts) if not numerals.possible_marks([text])]
         if not faulty:
             raise InputError(f"Column {name!r} mixes decimal points and commas. Use one of them.")
         rows = which_rows(np.isin(categories.codes, faulty))
         raise InputError(
             f"Column {name!r} must hold numbers, but has text in {rows}. Correct them."
         )
-    if len(marks) > 1 and depends_on_mark(texts):
-        raise InputError(
-            f"In column {name!r} the point or comma could mark decimals or thousands. "
-            "Read the file with decimal='.' or decimal=','."
-        )
-    return parse_numbers(texts, marks[0])
+    if len(marks) > 1 and numerals.depends_on_mark(texts):
+        raise InputError(numerals.ambiguity(name))
+    return numerals.parse_numbers(np.array([x.encode() for x in texts], np.bytes_), marks[0])

@@ -99,6 +99,10 @@ def recode(
     if not isinstance(step, Groups):
         step = with_means(release, step)
     table = release.table.with_column(column, after, relabel=not isinstance(step, TailCodes))
+    if isinstance(step, Groups):  # a level that is left on its own keeps its label
+        labels = release.table.variable(column).labels
+        alone = [new for new, old in step.groups.items() if list(old) == [new] and new in labels]
+        table = table.with_labels(column, {level: labels[level] for level in alone})
     merged = np.bincount(after.codes, 1 / before.counts[before.codes]) > 1.5
     return release.then(
         step, table, Hidden(column, "recoding", before, merged[after.codes], after.codes)

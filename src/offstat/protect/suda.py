@@ -104,6 +104,7 @@ def special_uniques(
     shares = 100 * by_key / max(score.sum(), 1)
     return SpecialUniques(
         origins=survey.table.origins,
+        codebook=survey.table.entries(survey.columns),
         records=pd.DataFrame(records, survey.table.frame.index),
         contributions=pd.Series(shares, pd.Index(list(survey.columns), name="key"), name="percent"),
     )

@@ -4,15 +4,16 @@ It is drawn from the published contents alone, so it cannot say more than they d
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from offstat.core.errors import counted, listing
-from offstat.io.codebook import Blank
-from offstat.release.package import Contents
+from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
+from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import Microaggregation, Pram, Suppression
 from offstat.results import charts
+from offstat.results.labels import legend
 from offstat.results.page import Code, Page, Part, Points, Section
 
 
@@ -22,14 +23,15 @@ def column_summary(contents: Contents) -> pd.DataFrame:
     for name in contents.table.frame.columns:
         column = contents.table.categories(name)
         steps = [step.kind.replace("_", " ") for step in contents.mechanism if name in step.changes]
+        declared = set(column.blanks) - set(COMMON_BLANKS)
         rows[name] = {
             "protection": ", ".join(steps) or "none",
             "levels": len(column.values),
-            **{blank.label: int(column.is_blank(blank).sum()) for blank in Blank},
+            **{blank.label: int(column.is_blank(blank).sum()) for blank in COMMON_BLANKS},
+            "missing code": sum(int(column.is_blank(b).sum()) for b in declared),
         }
     summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("column")
-    unused = [b.label for b in Blank if b != Blank.SUPPRESSED and not summary[b.label].any()]
-    return summary.drop(columns=unused)
+    return summary.loc[:, summary.any() | summary.columns.isin(["levels", Blank.SUPPRESSED.label])]
 
 
 def headline(contents: Contents) -> str:
@@ -54,10 +56,11 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
     warning = (
         " Plain estimates from the data are biased: use the corrections below." if biased else ""
     )
+    codebook = published_codebook(contents.table)
     figures: list[Part] = []
     for step in mechanism:
         for title, frame in step.tables().items():
-            figures += [f"{title}:", frame]
+            figures += [f"{title}:", _with_labels(frame, step.changes, codebook)]
     return Page(
         title="Guide to this release",
         finding=headline(contents) + warning,
@@ -65,7 +68,16 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
         sections=[
             Section("What was done", [Points([*(s.describe() for s in mechanism), _SHUFFLED])]),
             Section("How to allow for it", [*_advice(contents), *_kit(files)]),
-            Section("Columns", [summary, _CODES, *_blank_chart(summary, len(contents.table))]),
+            Section(
+                "Columns",
+                [
+                    summary,
+                    _CODES,
+                    *_other_formats(files),
+                    *_blank_chart(summary, len(contents.table)),
+                ],
+            ),
+            Section("Labels", legend(codebook)),
             Section("The mechanism's figures", figures),
         ],
     )
@@ -73,9 +85,33 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
 
 _SHUFFLED = "The saved rows are in random order."
 _CODES = (
-    f"In data.csv an empty cell means not answered. {Blank.SUPPRESSED} and {Blank.NOT_APPLICABLE} "
-    "are written out; tell other programs to read them as missing."
+    f"In data.csv an empty cell means not answered. Other blanks are written out in brackets, like "
+    f"{Blank.SUPPRESSED}; tell other programs to read them as missing."
 )
+
+
+def _with_labels(
+    frame: pd.DataFrame, changed: Sequence[str], codebook: Mapping[str, Variable]
+) -> pd.DataFrame:
+    """A step's table, which lists levels of several columns, or has one column's on both sides."""
+    if {"column", "level"} <= set(frame.columns):
+        pairs = zip(frame["column"], frame["level"], strict=True)
+        return frame.assign(
+            level=[codebook[n].label_of(x) if n in codebook else x for n, x in pairs]
+        )
+    if len(changed) == 1 and frame.index.tolist() == frame.columns.tolist():
+        label = codebook[changed[0]].label_of
+        return frame.rename(index=label, columns=label)
+    return frame
+
+
+def _other_formats(files: Sequence[str]) -> list[Part]:
+    others = sorted(name for name in files if name.startswith("data.") and name != "data.csv")
+    text = (
+        f"The same records are in {listing(others)}, with their labels. datapackage.json lists "
+        "any names and codes that a format could not take as they are."
+    )
+    return [text] if others else []
 
 
 def _advice(contents: Contents) -> list[Part]:

@@ -38,7 +38,9 @@ def as_input(
                 f"Column {changed[0]!r} went through {step.kind}, which this method cannot allow "
                 f"for. {step.remedy}"
             )
-    return replace(release, table=release.table.spelt_as(names))
+    table = release.table.spelt_as(names)
+    table.require_clear(names)
+    return replace(release, table=table)
 
 
 def _open(data: TableLike) -> Release:

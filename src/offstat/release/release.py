@@ -18,6 +18,7 @@ from offstat.io.codebook import Blank
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
 from offstat.io.table import Table
+from offstat.io.writing import require_formats
 from offstat.release import guide, leaks, package, scatter, screening, weights
 from offstat.release.design import Design, measure_clustering
 from offstat.release.leaks import Hidden, LeakError
@@ -128,6 +129,7 @@ class Release:
         kept = [find(name) for name in require_names("columns", columns, least=0)]
         wanted = {*release.named, *kept, *meant}
         names = [name for name in self.data.columns if name in wanted]
+        self.table.require_clear(names)
         if not names:
             raise InputError("No column would be published. Name some with columns.")
         for group in filter(None, (household, cluster)):
@@ -154,6 +156,7 @@ class Release:
         cluster: str | None = None,
         household: str | None = None,
         exact: Sequence[str] = (),
+        formats: Sequence[str] = (),
         secret: SecretLike | None = None,
         force: bool = False,
     ) -> None:
@@ -174,11 +177,14 @@ class Release:
             Columns of group numbers. They are not published; their effect on variances is.
         exact
             Columns to publish even though they look like identifiers, free text or exact amounts.
+        formats
+            Also write the data, with their labels, as any of xlsx, sav, dta and parquet.
         secret
             Fixes the order of the rows. By default it is fresh.
         force
             Replace a folder that offstat wrote.
         """
+        formats = require_formats(formats, self.table)
         self.cleared_for_public(
             columns=columns,
             weight=weight,
@@ -186,7 +192,7 @@ class Release:
             cluster=cluster,
             household=household,
             exact=exact,
-        ).write(Path(folder), Secret.of(secret), force=force)
+        ).write(Path(folder), Secret.of(secret), force=force, formats=formats)
 
     def write(
         self,
@@ -194,6 +200,7 @@ class Release:
         secret: Secret,
         *,
         force: bool,
+        formats: Sequence[str] = (),
         extend: Callable[[Path], None] | None = None,
     ) -> None:
         """Write a release that is `cleared_for_public`. `extend` adds files to the folder."""
@@ -201,7 +208,7 @@ class Release:
             raise UnsafeError("Only a release that has passed its tests can be written. Use save.")
         order, contents = np.argsort(secret.uniforms("row order", len(self.table))), self.contents
         with new_folder(folder, force=force, inputs=self.table.origins, private=False) as draft:
-            package.write_package(draft, contents, order)
+            package.write_package(draft, contents, order, formats)
             verify(draft / package.DATA, list(contents.table.frame.columns), self.mechanism)
             if extend is not None:
                 extend(draft)

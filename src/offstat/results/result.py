@@ -3,16 +3,19 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from offstat import __version__
-from offstat.io.files import PathLike, write_table
+from offstat.io.codebook import Variable
+from offstat.io.files import PathLike
 from offstat.io.folders import FILES_PROPERTY, new_file, new_folder
-from offstat.results.page import Page
+from offstat.io.writing import write_table
+from offstat.results.labels import labelled, legend
+from offstat.results.page import Page, Section
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -24,6 +27,8 @@ class Result(ABC):
 
     origins: tuple[Path, ...] = ()
     """The input files, which saving never replaces."""
+    codebook: Mapping[str, Variable] = field(default_factory=dict)
+    """The columns that the result is about, whose labels its report shows."""
 
     @abstractmethod
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -52,7 +57,7 @@ class Result(ABC):
 
     def report(self, path: PathLike, *, force: bool = False) -> None:
         """Write the report as one HTML file. It replaces an earlier report; `force`, any file."""
-        write_page(self.page(), Path(path), force=force, inputs=self.origins)
+        write_page(self._labelled_page(), Path(path), force=force, inputs=self.origins)
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write the tables as CSV, `summary.json` and `report.html`, for the owner's eyes only."""
@@ -63,7 +68,7 @@ class Result(ABC):
         with new_folder(folder, force=force, inputs=self.origins, private=True) as draft:
             for name, frame in {"summary": self.summary(), **self.frames()}.items():
                 write_table(with_index(frame), draft / f"{name}.csv")
-            for name, text in {"report.html": self.page().html(), **texts}.items():
+            for name, text in {"report.html": self._labelled_page().html(), **texts}.items():
                 (draft / name).write_text(text, encoding="utf-8")
             files = sorted(["summary.json", *(path.name for path in draft.iterdir())])
             content = {**self.as_json(), "offstat:version": __version__, FILES_PROPERTY: files}
@@ -77,7 +82,21 @@ class Result(ABC):
         return f"<{type(self).__name__}: {self.finding()}>"
 
     def _repr_html_(self) -> str:
-        return self.page().framed()
+        return self._labelled_page().framed()
+
+    def _labelled_page(self) -> Page:
+        page = self.page()
+        sections = [
+            replace(
+                section,
+                parts=[
+                    labelled(part, self.codebook) if isinstance(part, pd.DataFrame) else part
+                    for part in section.parts
+                ],
+            )
+            for section in page.sections
+        ]
+        return replace(page, sections=[*sections, Section("Labels", legend(self.codebook))])
 
 
 def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -156,6 +156,7 @@ def choose_release(
         if_kept_known = max(found, best.exposure.correct)  # knowing more can only help
     return Choice(
         origins=survey.table.origins,
+        codebook=survey.table.entries([*roles.keys, *roles.amounts, *roles.kept, weight]),
         scene=scene,
         trials=[trial if trial is best else replace(trial, release=None) for trial in trials],
         best=best,

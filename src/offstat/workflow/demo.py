@@ -6,7 +6,8 @@ from pathlib import Path
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret
-from offstat.io.files import PathLike, write_table
+from offstat.io.files import PathLike
+from offstat.io.writing import write_table
 from offstat.workflow.choice import Choice
 from offstat.workflow.publishing import run_job
 from offstat.workflow.survey import generate_survey

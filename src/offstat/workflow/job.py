@@ -90,7 +90,9 @@ class Reading(Part, frozen=True, kw_only=True):
     """The options of `read_table`."""
 
     encoding: str = "utf-8-sig"
+    sheet: str | None = None
     decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy"] | None = None
     case: Literal["fold", "keep"] | None = None
     not_answered: Codes | None = None
     not_applicable: Codes | None = None
@@ -101,6 +103,7 @@ class Job(Part, frozen=True, kw_only=True):
 
     data: str
     read: Reading = Reading()
+    formats: tuple[str, ...] = ()
     copies: Annotated[int, msgspec.Meta(ge=0, le=100)] = COPIES
     keys: tuple[str, ...] = ()
     amounts: tuple[str, ...] = ()
@@ -125,7 +128,7 @@ def read_job(path: Path) -> tuple[Job, str]:
         content = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read {path.name}: {error.strerror}. Check the name.") from None
-    except (UnicodeError, tomllib.TOMLDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
         raise InputError(f"{path.name} is not a job file in TOML: {cause}.") from None
     if isinstance(content.get("read"), dict):

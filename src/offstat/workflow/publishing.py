@@ -20,6 +20,7 @@ from offstat.core.progress import announce
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.files import PathLike, read_table
 from offstat.io.folders import CONFIDENTIAL, PUBLIC, SECRET, new_folder, require_free
+from offstat.io.writing import require_formats
 from offstat.release.package import package_of
 from offstat.workflow.choice import Choice
 from offstat.workflow.choosing import choose_release
@@ -80,6 +81,8 @@ def run_job(
 ) -> Choice:
     """`publish`, with any `extras` to file in the confidential folder by name."""
     job, text = read_job(path)
+    if "\0" in job.data:
+        raise InputError("The job's data must be the name of a file.")
     source = path.parent / job.data
     inputs = (path.resolve(), source.resolve())
     require_free(out, force=force, inputs=inputs)
@@ -88,9 +91,9 @@ def run_job(
         raise InputError("The job's data are a folder or a release. Name the confidential file.")
     announce("Reading the data")
     table = read_table(source, **msgspec.structs.asdict(job.read))
-    arguments = {
-        n: x for n, x in msgspec.structs.asdict(job).items() if n not in ("data", "read", "copies")
-    }
+    formats = require_formats(job.formats, table)
+    own = ("data", "read", "formats", "copies")
+    arguments = {name: x for name, x in msgspec.structs.asdict(job).items() if name not in own}
     found = choose_release(
         table, **arguments, secret=secret.text, workers=pool.workers, executor=pool.executor
     )
@@ -107,7 +110,11 @@ def run_job(
                 add_copies, copies=job.copies, seed=secret.seed("copies"), pool=pool
             )
             choice.release.write(
-                draft / PUBLIC, secret, force=False, extend=extend if job.copies else None
+                draft / PUBLIC,
+                secret,
+                force=False,
+                formats=formats,
+                extend=extend if job.copies else None,
             )
         choice.save_with(draft / CONFIDENTIAL, {**files, **(extras or {})})
     if choice.release is None:

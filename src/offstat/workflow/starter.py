@@ -6,10 +6,12 @@ import re
 from pathlib import Path
 
 from offstat.core.errors import InputError
-from offstat.io.files import PathLike, read_table
+from offstat.io.dates import Order
+from offstat.io.files import ENCODING, PathLike, read_table
 from offstat.io.folders import new_file
 from offstat.io.numerals import Mark
 from offstat.io.table import Table
+from offstat.io.writing import format_of
 from offstat.release.screening import identifying
 
 _KEY_WORDS = (
@@ -39,6 +41,9 @@ keep = []
 # strata = ""        # published, as a key that is never blanked
 # household = ""     # never published; nor is cluster
 
+# The release is always written as CSV. Add any of "xlsx", "sav", "dta" and "parquet".
+formats = {formats}
+
 # The file's columns:
 {columns}
 {reading}
@@ -66,7 +71,9 @@ def init(
     *,
     out: PathLike = "job.toml",
     encoding: str | None = None,
+    sheet: str | None = None,
     decimal: Mark | None = None,
+    dates: Order | None = None,
     force: bool = False,
 ) -> Path:
     """Write a commented job file for a data file, and return its path.
@@ -77,27 +84,31 @@ def init(
         The confidential file. The job names its columns, and quotes none of their values.
     out
         The job file to write.
-    encoding, decimal
+    encoding, sheet, decimal, dates
         How to read the file, if it needs saying. They are written into the job.
     force
         Replace an existing job file.
     """
     if Path(out).suffix != ".toml":
         raise InputError("A job file's name must end in .toml.")
-    table = read_table(data, encoding=encoding or "utf-8-sig", decimal=decimal)
+    table = read_table(
+        data, encoding=encoding or ENCODING, sheet=sheet, decimal=decimal, dates=dates
+    )
     names, target = list(table.frame.columns), Path(out)
     faults = {name: identifying(table.categories(name)) for name in names}
     weight = next((name for name in names if _is_weight(table, name)), None)
-    options = {"encoding": encoding, "decimal": decimal}
+    options = {"encoding": encoding, "sheet": sheet, "decimal": decimal, "dates": dates}
     reading = "".join(f"{name} = {_quoted(x)}\n" for name, x in options.items() if x)
     text = _TEMPLATE.format(
         data=_quoted(
             Path(os.path.relpath(Path(data).resolve(), target.resolve().parent)).as_posix()
         ),
         keys=_quoted([name for name in names if _LIKELY_KEY.search(name) and not faults[name]]),
+        formats=_quoted([kind for kind in [format_of(data)] if kind not in (None, "csv")]),
         weight=f"weight = {_quoted(weight)}" if weight else '# weight = ""',
         columns="\n".join(
             f"#   {_quoted(name)}: {fault or f'{table.categories(name).size} levels'}"
+            + f", {_quoted(table.variable(name).label)}" * bool(table.variable(name).label)
             for name, fault in faults.items()
         ),
         reading=f"\n[read]\n{reading}" if reading else "",

@@ -102,7 +102,12 @@ def assess_risk(
             records |= diversity(cells, name, table.categories(name))
         frame = pd.DataFrame(records, table.frame.index)
         return RiskAssessment(
-            origins=table.origins, method=method, records=frame, survey=survey, fit=fit
+            origins=table.origins,
+            codebook=table.entries(survey.columns),
+            method=method,
+            records=frame,
+            survey=survey,
+            fit=fit,
         )
 
     if survey.is_census:

@@ -20,7 +20,7 @@ from offstat.release.inputs import DataLike, as_input
 from offstat.release.steps import MeanWeights, Recoding, RoundedWeights
 from offstat.results.posterior import Posterior
 
-MOST_KEYS = 30
+MOST_KEYS, MOST_LEVELS = 30, 100_000
 TOTALS = ("tau1", "tau2", "reidentifications")
 
 
@@ -134,4 +134,9 @@ def read_survey(
             "been rescaled. Give population as well."
         )
     columns = {key: table.key(key) for key in keys}
+    for key, column in columns.items():
+        if column.size > MOST_LEVELS and not optional:
+            raise InputError(
+                f"The key {key!r} is past the limit of {MOST_LEVELS:,} levels. Recode it first."
+            )
     return Survey(table, columns, weights, is_sized=weight is not None or population is not None)
