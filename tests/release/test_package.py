@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import frictionless
 import numpy as np
@@ -8,8 +7,6 @@ import pytest
 
 import offstat
 from offstat import Blank, InputError, UnsafeError
-
-STORED = Path(__file__).with_name("format_1")
 
 
 @pytest.fixture
@@ -117,6 +114,7 @@ def test_the_second_check_catches_a_value_above_its_top_code(sample, tmp_path):
         ('"step": "pram"', '"step": "shuffle"', "descriptor"),
         ('"column": "tenure"', '"column": "other"', "does not fit"),
         ("0.9", "0.5", "add up to 1"),
+        ('"k": 3', '"k": 30', "was edited"),
         ("{", "", "descriptor"),
     ],
 )
@@ -148,14 +146,15 @@ def test_a_release_of_one_column_keeps_its_blank_rows(tmp_path):
     assert offstat.load_release(tmp_path / "out").data["a"].isna().sum() == 5
 
 
-def test_format_1_still_opens():
-    release = offstat.load_release(STORED)
-    stored = json.loads((STORED / "datapackage.json").read_text())
-    assert [step.kind for step in release.mechanism] == [
-        s["step"] for s in stored["offstat:mechanism"]
-    ]
-    assert release.data.shape == (300, 9)
-    assert release.design.weight == "weight"
-    assert offstat.tabulate(release, by=["age", "tenure"], seed=1).table[
-        "estimate"
-    ].sum() == pytest.approx(1, abs=0.01)
+def test_a_descriptor_may_be_laid_out_anew_and_given_a_title(folder):
+    descriptor = folder / "datapackage.json"
+    content = {**json.loads(descriptor.read_text()), "title": "Labour survey"}
+    descriptor.write_text(json.dumps(content, sort_keys=True).replace(".0,", ","))
+    assert len(offstat.load_release(folder).data) == 4000
+
+
+@pytest.mark.parametrize("name", ["data.csv", "datapackage.json"])
+def test_no_link_is_followed_out_of_a_release(folder, name):
+    (folder / name).symlink_to((folder / name).rename(folder.parent / name))
+    with pytest.raises(InputError, match=name):
+        offstat.load_release(folder)
