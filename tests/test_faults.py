@@ -85,7 +85,7 @@ def test_a_full_disk_keeps_the_earlier_file(here, survey, suffix):
 
 def test_ctrl_c_does_not_wait_for_a_call_and_leaves_no_draft(here):
     stuck = (
-        "import time, offstat.release.package as package, offstat.cli.main as cli\n"
+        "import time, offstat.release.package as package, offstat.cli.program as cli\n"
         "package.list_files = lambda folder: (open('waiting', 'w').close(), time.sleep(3600))\n"
         "cli.run()"
     )

@@ -1,5 +1,5 @@
 """`python -m offstat` runs the command line."""
 
-from offstat.cli.main import run
+from offstat.cli.program import run
 
 run()

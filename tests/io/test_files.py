@@ -93,7 +93,8 @@ def test_what_comes_late_in_a_file_counts_as_much_as_its_first_rows(read, monkey
 def test_numbers_are_read_to_the_last_bit(tmp_path_factory, numbers, form):
     path = tmp_path_factory.mktemp("numbers") / "data.csv"
     texts = [format(x, form) for x in [*numbers, 0.5]]
-    path.write_text("x;y\n" + "".join(f"{text};a\n" for text in texts))
+    cells = [text.replace("-", "\u2212", text[0] == "-" and len(text) % 2) for text in texts]
+    path.write_text("x;y\n" + "".join(f"{cell};a\n" for cell in cells), encoding="utf-8")
     assert offstat.read_table(path).numbers("x").tolist() == [
         float(text.replace(",", "")) for text in texts
     ]
@@ -172,6 +173,7 @@ def test_a_key_in_two_letter_cases_asks_for_the_option(read):
         ("a,a\n1,2\n", "Two columns"),
         (CLEAN + "Total,,105,2196.5\n", "a total or a note"),
         (CLEAN + "Source: labour survey,,,\n", "a total or a note"),
+        (CLEAN.replace("weight\n", "weight\n,,years,kg\n"), "units or labels"),
         (CLEAN + CLEAN, "Row 4 .* repeats the header"),
         (CLEAN + "01003,DE\n", "Line 5"),
         (CLEAN + "01003,DE,1,2,3\n", "Line 5"),

@@ -1,35 +1,15 @@
 """The `offstat` command. Only the command that is asked for is imported."""
 
-import os
-import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 import cyclopts
 
 from offstat import __version__
 from offstat._catalogue import COMMANDS
 from offstat.core.errors import OffstatError, UnsafeError
-from offstat.core.interrupts import interruptibly
-from offstat.io.folders import abandon_drafts
 
-FAILED, BAD_INPUT, UNSAFE, INTERRUPTED = 1, 2, 3, 130
-
-
-def run() -> NoReturn:
-    """The program. The command runs on another thread, so Ctrl-C need not wait for it."""
-    try:
-        status = interruptibly(main)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader of our output, such as head, has had enough
-        os._exit(FAILED)
-    except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        abandon_drafts()
-        os.write(2, b"\r\x1b[2K\x1b[?25h" * os.isatty(2) + b"offstat: Interrupted.\n")
-        os._exit(INTERRUPTED)
-    sys.exit(status)
+FAILED, BAD_INPUT, UNSAFE = 1, 2, 3
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

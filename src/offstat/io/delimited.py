@@ -28,7 +28,7 @@ from offstat.io.table import Column
 from offstat.io.texts import WIDEST, Spelling, TextColumn, escaped, typed, unescaped
 
 SEPARATORS = ",;\t|"
-CELLS_AT_ONCE = 500_000
+CELLS_AT_ONCE = 400_000
 LONGEST_LINE = 10_000_000
 
 
@@ -38,6 +38,8 @@ class Layout(NamedTuple):
     separator: str
     rows_above: int
     columns: int
+    is_spaced: bool
+    """Whether spaces follow the separators, and so may precede a quote."""
 
 
 def read_delimited(path: Path, encoding: str, spelling: Spelling) -> dict[str, Column]:
@@ -47,7 +49,9 @@ def read_delimited(path: Path, encoding: str, spelling: Spelling) -> dict[str, C
     fits = {separator: grids.usual_width(rows) for separator, rows in tried.items()}
     separator = max(fits, key=lambda x: (fits[x][1] > 1, fits[x]))
     above = grids.find_header(tried[separator], path.name)
-    header, columns = _read_below(path, encoding, separator, tried[separator], above)
+    is_spaced = any(f"{separator} " in line for line in lines[above:])
+    layout = Layout(separator, above, len(tried[separator][above]), is_spaced)
+    header, columns = _read_below(path, encoding, layout, tried[separator][above:])
     named = grids.named_columns(header, columns, path.name)
     return typed(named, spelling, has_commas=separator == ",")
 
@@ -57,7 +61,7 @@ def read_plain(path: Path) -> tuple[list[str], list[TextColumn]]:
     rows = _rows(_first_lines(path, "utf-8"), ",", path)
     if not rows or not rows[0]:
         raise grids.no_records(path.name)
-    return _read_below(path, "utf-8", ",", rows, 0)
+    return _read_below(path, "utf-8", Layout(",", 0, len(rows[0]), False), rows)
 
 
 def _rows(lines: Sequence[str], separator: str, path: Path) -> list[list[str]]:
@@ -67,13 +71,12 @@ def _rows(lines: Sequence[str], separator: str, path: Path) -> list[list[str]]:
 
 
 def _read_below(
-    path: Path, encoding: str, separator: str, rows: Sequence[Sequence[str]], above: int
+    path: Path, encoding: str, layout: Layout, rows: Sequence[Sequence[str]]
 ) -> tuple[list[str], list[TextColumn]]:
-    """The header, which is `rows[above]`, and every value below it as text."""
-    header = [unescaped(cell.strip()) for cell in rows[above]]
-    first = [row for row in rows[above + 1 :] if len(row) == len(header)] or [header]
+    """The header, which is the first of `rows`, and every value below it as text."""
+    header = [unescaped(cell.strip()) for cell in rows[0]]
+    first = [row for row in rows[1:] if len(row) == len(header)] or [header]
     sizes = [max(len(cell.encode()) for cell in cells) for cells in zip(*first, strict=True)]
-    layout = Layout(separator, above, len(header))
     require_size(path.name, 0, layout.columns)
     _refuse_if_long(path, layout.columns)
     # Cells of a fixed width are several times quicker than strings. One that is full may be cut.
@@ -135,7 +138,7 @@ def _read_parts(
         next(itertools.islice(above, layout.rows_above, None), None)
         source = _Counted(file, layout.separator)
         try:
-            for chunk in _chunks(source, widths):
+            for chunk in _chunks(source, layout, widths):
                 rows += len(chunk)
                 require_size(path.name, rows, widths.size)
                 for place, (_, column) in enumerate(chunk.items()):
@@ -165,16 +168,16 @@ def _count(block: bytes, letter: str) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(letter)))
 
 
-def _chunks(source: Any, widths: Ints) -> Iterator[pd.DataFrame]:
+def _chunks(source: Any, layout: Layout, widths: Ints) -> Iterator[pd.DataFrame]:
     places = list(range(widths.size))
     chunks = pd.read_csv(
         source,
-        sep=source.separator,
+        sep=layout.separator,
         names=places,
         index_col=False,
         dtype={i: f"S{width}" if width <= WIDEST else object for i, width in enumerate(widths)},
         na_filter=False,
-        skipinitialspace=True,
+        skipinitialspace=layout.is_spaced,
         chunksize=max(CELLS_AT_ONCE // widths.size, 2000),
         low_memory=False,
     )
@@ -209,7 +212,7 @@ def _refuse_if_long(path: Path, columns: int) -> None:
 def _require_even_rows(path: Path, layout: Layout, encoding: str) -> None:
     width = layout.columns
     with _opened(path, encoding) as file:
-        reader = csv.reader(file, delimiter=layout.separator, skipinitialspace=True)
+        reader = csv.reader(file, delimiter=layout.separator, skipinitialspace=layout.is_spaced)
         for row in itertools.islice(reader, layout.rows_above, None):
             if len(row) != width and "".join(row[width:] or row).strip():
                 raise InputError(

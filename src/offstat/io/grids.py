@@ -7,7 +7,7 @@ import numpy as np
 
 from offstat.core.errors import InputError
 from offstat.io.numerals import possible_marks
-from offstat.io.texts import TextColumn
+from offstat.io.texts import BLANK_TEXTS, TextColumn
 
 ROWS_TO_LOOK_AT = 200
 
@@ -62,7 +62,9 @@ def named_columns(
             raise InputError(f"Two columns of {source} are named {name!r}. Rename one.")
         if title.strip() or not column.holds("").all():
             named[name] = column.rows(~empty) if empty.any() else column
-    _refuse_other_rows(named, source)
+    if len(next(iter(named.values())).codes) > 1:
+        _refuse_footer(list(named.values()), source)
+        _refuse_second_header(named, source)
     return named
 
 
@@ -77,20 +79,32 @@ def _is_short_header(above: Sequence[str], header: Sequence[str]) -> bool:
     return names >= 2 and (has_numbers or names == len(above) == len(header) - 1 > 2)
 
 
-def _refuse_other_rows(named: dict[str, TextColumn], source: str) -> None:
-    """A row of totals, a note or a second header would pass for a record."""
-    columns = list(named.values())
+def _refuse_footer(columns: Sequence[TextColumn], source: str) -> None:
+    """A row of totals or a note, padded to the table's width, would pass for a record."""
     last = [column.text_at(-1) for column in columns]
-    filled = [place for place, text in enumerate(last) if text]
-    if len(columns[0].codes) < 2 or not filled:
-        return
+    filled = [place for place, text in enumerate(last) if text] or [0]
     text = last[filled[0]]
     is_note = len(last) > 2 and filled == [0] and (":" in text or len(text.split()) > 3)
     is_total = text.casefold().rstrip(":") in _TOTALS
     if (is_note or is_total) and columns[filled[0]].holds(text).sum() == 1:
         raise InputError(f"The last row of {source} is a total or a note, not a record. Remove it.")
-    repeats = np.ones(len(columns[0].codes), np.bool_)
+
+
+def _refuse_second_header(named: dict[str, TextColumn], source: str) -> None:
+    """So would a row of units or questions under the names, or the names again in joined files."""
+    if not any(possible_marks([column.text_at(0)]) for column in named.values()) and (
+        sum(map(_is_word_above_numbers, named.values())) > 1
+    ):
+        raise InputError(f"The row below the header of {source} holds units or labels. Remove it.")
+    repeats = np.array([len(named) > 1])
     for name, column in named.items():
-        if len(columns) < 2 or not (repeats := repeats & column.holds(name)).any():
+        if not (repeats := repeats & column.holds(name)).any():
             return
     raise InputError(f"Row {repeats.argmax() + 1} of {source} repeats the header. Remove it.")
+
+
+def _is_word_above_numbers(column: TextColumn) -> bool:
+    word, *below = map(column.text_at, range(min(len(column.codes), 20)))
+    numbers = [text for text in below if text not in BLANK_TEXTS]
+    is_above = word not in BLANK_TEXTS and numbers and possible_marks(numbers)
+    return bool(is_above and column.holds(word).sum() == 1)

@@ -18,6 +18,7 @@ LARGEST = 1e15
 """From here on a whole number may lose digits as a float, so it is a code."""
 
 _POWERS = np.array([10**power for power in range(16)], np.float64)
+_MINUS = "\u2212"  # as Nordic spreadsheets write it
 _SPACES = " '\u00a0\u202f\u2019"
 
 
@@ -27,7 +28,7 @@ def _pattern(mark: Mark) -> re.Pattern[str]:
     plain = rf"(?:(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+)?|[{mark}]\d+)"
     exponent = r"(?:[eE][+-]\d{1,3})?"  # with its sign: 1E5 may be a code
     grouped = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}}){{1,4}}(?:[{mark}]\d+)?"
-    return re.compile(rf"[+-]?(?:{plain}{exponent}|{grouped})", re.ASCII)
+    return re.compile(rf"[-+{_MINUS}]?(?:{plain}{exponent}|{grouped})", re.ASCII)
 
 
 def _other(mark: Mark) -> Mark:
@@ -76,7 +77,7 @@ def parse_numbers(cells: NDArray[np.bytes_], mark: Mark) -> Floats:
     ignored = f" '{_other(mark)}".encode() + bytes(range(128, 256))
 
     def parsed(part: NDArray[np.bytes_], kind: type[np.generic], dropped: bytes) -> NDArray[Any]:
-        padded = part.astype(f"S{part.itemsize + 1}").tobytes()
+        padded = part.astype(f"S{part.itemsize + 1}").tobytes().replace(_MINUS.encode(), b"-")
         plain = padded.translate(bytes.maketrans(b"\0" + mark.encode(), b" ."), dropped)
         return np.fromstring(plain, kind, sep=" ")
 
@@ -97,6 +98,8 @@ def are_dotted_codes(cells: NDArray[np.bytes_], shapes: Sequence[str], mark: Mar
     """Whether the cells hold a pair like 10.1 and 10.10, which as numbers would be merged."""
     if {shape[:-1] for shape in shapes if mark in shape[:-2]}.isdisjoint(shapes):
         return False
-    padded = [x for x in cells[np.strings.endswith(cells, b"0")].tolist() if mark.encode() in x]
-    shorter = {x[:-1] for x in padded if not x.rstrip(b"0").endswith(mark.encode())}
+    point, padded = mark.encode(), cells[np.strings.endswith(cells, b"0")]
+    padded = padded[np.strings.find(padded, point) >= 0]
+    padded = padded[~np.strings.endswith(np.strings.rstrip(padded, b"0"), point)]
+    shorter = {cell[:-1] for cell in padded.tolist()}
     return bool(shorter) and not shorter.isdisjoint(cells.tolist())

@@ -19,11 +19,12 @@ from offstat.io.table import Column
 
 WIDEST = 64
 """No number or date takes as many bytes. Longer cells are not padded to one width."""
-GLANCE = 20_000
+GLANCE, TABLE = 20_000, 4096
+BLANK_TEXTS = dict.fromkeys(numerals.NO_NUMBER, 0) | REASONS
+"""What stands for a blank among numbers or dates, with its place in `BLANKS`."""
 
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*(?:[=@].|[+-](?![\d.]*(?:[eE][+-]?\d+)?$))", re.DOTALL)
-_NO_NUMBER = dict.fromkeys(numerals.NO_NUMBER, 0) | REASONS
 
 
 def escaped(text: str) -> str:
@@ -46,9 +47,10 @@ class TextColumn:
 
     @classmethod
     def of_bytes(cls, cells: NDArray[np.bytes_]) -> Self:
-        """From cells of one width. Repeats are merged where that saves work."""
-        first = cells[:GLANCE]
-        has_repeats = len(_distinct(first)[1]) < 0.97 * len(first)
+        """From cells of one width. Repeats are merged where that is quicker than reading them."""
+        first = _distinct(cells[:GLANCE])[1]
+        are_numbers = numerals.possible_marks(_given(x.decode() for x in first[:20].tolist()))
+        has_repeats = len(first) < (0.25 if are_numbers else 0.97) * min(len(cells), GLANCE)
         codes, cells = _distinct(cells) if has_repeats else (np.arange(len(cells)), cells)
         return cls(codes, np.strings.strip(cells))
 
@@ -100,7 +102,7 @@ class TextColumn:
         if self.shapes is None or mark not in numerals.possible_marks(self.numerals):
             raise ValueError("not numbers")
         place, shapes = self.shapes
-        reasons = np.array([_NO_NUMBER.get(shape, -1) for shape in shapes], np.int8)[place]
+        reasons = np.array([BLANK_TEXTS.get(shape, -1) for shape in shapes], np.int8)[place]
         given = self.cells[reasons < 0] if reasons.max() >= 0 else self.cells
         values = np.zeros(len(self.cells))
         values[reasons < 0] = numerals.parse_numbers(given, mark)
@@ -202,7 +204,7 @@ def _are_whole(values: Floats) -> bool:
 
 
 def _given(texts: Iterable[str]) -> list[str]:
-    return [text for text in texts if text not in _NO_NUMBER]
+    return [text for text in texts if text not in BLANK_TEXTS]
 
 
 def _shown(options: Iterable[list[Any]]) -> Any:
@@ -215,14 +217,14 @@ def _distinct(cells: NDArray[np.bytes_]) -> tuple[Ints, NDArray[np.bytes_]]:
     """Each cell's place among the distinct ones, found eight bytes at a time."""
     count = -(-cells.itemsize // 8)
     words = cells.astype(f"S{8 * count}", copy=False).view(np.uint64).reshape(-1, count).T
-    codes, distinct = pd.factorize(words[0], size_hint=1)
+    codes, distinct = pd.factorize(words[0], size_hint=TABLE)
     for word in words[1:]:
         # Most cells are told apart by their first bytes, which one look can confirm.
         of_code = np.empty(len(distinct), np.uint64)
         of_code[codes] = word
         if (of_code[codes] != word).any():
-            more, seen = pd.factorize(word, size_hint=1)
-            codes, distinct = pd.factorize(codes * len(seen) + more, size_hint=1)
+            more, seen = pd.factorize(word, size_hint=TABLE)
+            codes, distinct = pd.factorize(codes * len(seen) + more, size_hint=TABLE)
     place = np.empty(len(distinct), np.int64)
     place[codes] = np.arange(len(cells))
     return codes, cells[place]
