@@ -1,5 +1,10 @@
 from offstat.analyse.completion import complete as complete
-from offstat.analyse.means import mean as mean
+from offstat.analyse.figures import gini as gini
+from offstat.analyse.figures import mean as mean
+from offstat.analyse.figures import poverty_rate as poverty_rate
+from offstat.analyse.figures import quantile as quantile
+from offstat.analyse.figures import ratio as ratio
+from offstat.analyse.figures import total as total
 from offstat.analyse.regression import regress as regress
 from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.core.chains import Sampling as Sampling

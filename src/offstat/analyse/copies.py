@@ -17,10 +17,11 @@ from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.errors import InputError, listing
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
-from offstat.release.steps import Microaggregation, Suppression
+from offstat.release.steps import Derived, Microaggregation, Suppression
 from offstat.release.steps.microaggregation import Term
 
 RANGE_ERROR, SPIKE_ERROR = 0.1, 0.6
+SHAPE_ERROR = 0.7
 MOST_MODELLED = 24
 CYCLES = 3
 """Passes over the ranged numbers, when there are several and each predicts the others."""
@@ -31,6 +32,7 @@ class Needs(NamedTuple):
 
     `interactions` are the products of columns in its model, and `positive` the numbers whose
     logarithm it takes. `drawn` asks for true levels in place of those that PRAM published.
+    `summed` are the numbers that it uses only through their sums.
     """
 
     levels: Sequence[str] = ()
@@ -38,6 +40,7 @@ class Needs(NamedTuple):
     interactions: Sequence[Sequence[str]] = ()
     positive: Collection[str] = ()
     drawn: bool = False
+    summed: Collection[str] = ()
 
 
 class Copy(NamedTuple):
@@ -63,6 +66,7 @@ class Completer:
     weights: Floats
     imputer: Imputer | None
     masked: Sequence[_Masked]
+    derived: dict[str, Derived]
 
     @classmethod
     def of(cls, release: Release, needs: Needs) -> Self:
@@ -87,7 +91,12 @@ class Completer:
                 masked.append(
                     _Masked(step, np.stack([table.amounts(n) for n in step.columns], 1), flagged)
                 )
-        return cls(needs, columns, quantities, weights, imputer, masked)
+        derived = {
+            step.column: step
+            for step in release.mechanism
+            if isinstance(step, Derived) and step.changes and step.column in quantities
+        }
+        return cls(needs, columns, quantities, weights, imputer, masked, derived)
 
     @property
     def ranged(self) -> list[Quantity]:
@@ -101,7 +110,8 @@ class Completer:
     @property
     def is_random(self) -> bool:
         """Whether one copy differs from the next."""
-        return bool(self.imputer or self.masked or self.ranged)
+        has_gaps = any(q.gaps is not None for q in self.quantities.values())
+        return bool(self.imputer or self.masked or self.ranged or has_gaps)
 
     @property
     def range_error(self) -> float:
@@ -115,6 +125,20 @@ class Completer:
             typical = q.typical[copy.codes.get(q.name, q.codes)]
             numbers[q.name] = np.where(np.isnan(typical), numbers[q.name], typical)
         return Copy(copy.codes, numbers)
+
+    def reshaped(self, copy: Copy, summed: Collection[str]) -> Copy:
+        """The copy with each derived number moved to the distribution that it had at first."""
+        moved = {
+            name: step.reshaped(copy.numbers[name])
+            for name, step in self.derived.items()
+            if not (step.is_unbiased and name in summed)
+        }
+        return Copy(copy.codes, copy.numbers | moved)
+
+    def reshaping_error(self, needs: Needs) -> float:
+        """Its error, as a share of the change that it makes; none for a column taken alone."""
+        is_alone = len({*needs.levels, *needs.numbers}) == 1
+        return 0.0 if is_alone or self.derived.keys().isdisjoint(needs.numbers) else SHAPE_ERROR
 
     def uninformed(self) -> Self:
         """The same, but dealing the blanks out at random: what the imputation improves on."""

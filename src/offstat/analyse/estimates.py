@@ -1,4 +1,4 @@
-"""The answer of `mean` and `regress`, and the steps that the two have in common."""
+"""The answer of the figures and of `regress`, and the steps that they have in common."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from offstat.analyse.designs import with_replicates
 from offstat.analyse.pooling import Found, Request, Setting, estimate, setting_for
 from offstat.core.chains import Sampling
 from offstat.core.draws import generator
@@ -27,12 +28,12 @@ from offstat.stats.design import share_interval
 
 WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights)
 LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, *WEIGHT_STEPS)
-NUMBER_STEPS = (*LEVEL_STEPS, steps.Microaggregation)
+NUMBER_STEPS = (*LEVEL_STEPS, steps.Microaggregation, steps.Derived)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Estimates(Result):
-    """Means or coefficients, with intervals that allow for the design and the protection.
+    """Figures or coefficients, with intervals that allow for the design and the protection.
 
     Attributes
     ----------
@@ -111,15 +112,20 @@ class Estimates(Result):
 
 def opened(
     data: DataLike,
-    columns: Sequence[str],
+    columns: Sequence[str | None],
     weight: str | None,
     strata: str | None,
     cluster: str | None,
+    replicates: Sequence[str] = (),
+    replicate_scale: float | None = None,
 ) -> Release:
     """Resolve the data and their design."""
+    if len(replicates or ()) and (strata or cluster):
+        raise InputError("Replicates stand in for strata and clusters. Give one or the other.")
     release = as_input(data, columns=columns, allows=NUMBER_STEPS)
     release = as_input(release, columns=[weight, strata, cluster], allows=LEVEL_STEPS)
     release = release.with_design(weight=weight, strata=strata)
+    release = with_replicates(release, replicates, replicate_scale)
     return as_input(release, columns=[release.design.weight], allows=WEIGHT_STEPS)
 
 
@@ -140,7 +146,10 @@ def run(
 
     def presented(found: Sequence[Found]) -> Estimates:
         if np.isnan(found[0].estimate).all():
-            raise InputError("No record has all the values that are needed. Check the columns.")
+            raise InputError(
+                "The data give no estimate: too few records have all the values, or a total that "
+                "must be positive is not. Check the columns."
+            )
         return Estimates(
             origins=release.table.origins,
             codebook=release.table.entries([*request.needs.numbers, *request.needs.levels]),
@@ -175,6 +184,19 @@ def _notes(release: Release, request: Request, setting: Setting) -> list[str]:
                 "It is guessed, so the truth may lie beyond these wide intervals."
             )
             advise(notes[-1])
+    for name, step in setting.completer.derived.items():
+        if step.is_dominated:
+            notes.append(
+                f"Too few records decide how far the protection moved {name} for that to be "
+                "published in full, so the truth may lie beyond these intervals."
+            )
+            advise(notes[-1])
+    if (replicates := setting.variance.replicates) is not None:
+        count, how = replicates.changes.shape[1], "given" if release.design.scale else "inferred"
+        notes.append(
+            f"Variances are from {count} replicate weights, with the {how} scale "
+            f"{replicates.scale:.4g}."
+        )
     weighted = f"weighted by {release.design.weight}" if release.design.weight else "unweighted"
     return [*notes, f"The estimates are {weighted}, and leave out records that lack a value."]
 

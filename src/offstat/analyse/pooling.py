@@ -11,6 +11,7 @@ from numpy.random import Generator
 from scipy import sparse
 
 from offstat.analyse.copies import Completer, Copy, Needs, require_correctable
+from offstat.analyse.designs import design_of
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.diagnostics import between_chain_error
@@ -19,6 +20,7 @@ from offstat.core.parallel import Pool, checkpoint
 from offstat.release.design import Clustering
 from offstat.release.release import Release
 from offstat.stats.design import Sample
+from offstat.stats.variance import Scores, Variance
 
 COPIES = 6
 IMPUTATION_ERROR = 0.3
@@ -51,13 +53,17 @@ class Setting(NamedTuple):
     """What every estimate from a release shares."""
 
     completer: Completer
-    sample: Sample
+    variance: Variance
     clustering: Clustering | None
+
+    @property
+    def sample(self) -> Sample:
+        """The weights, strata and clusters."""
+        return self.variance.sample
 
     def variances(self, scores: sparse.csr_array) -> Floats:
         """The design variances of the sums over records of `scores`, which are weighted already."""
-        per_weight = sparse.csr_array(scores.multiply(1 / self.sample.weights[:, None]))
-        return self.sample.shares(np.arange(scores.shape[0]), per_weight)[1]
+        return self.variance.of(Scores(scores))
 
 
 class Request(Protocol):
@@ -87,18 +93,6 @@ class _Chain(NamedTuple):
     errors: list[Floats]
 
 
-def design_of(release: Release, cluster: str | None) -> tuple[Sample, Clustering | None]:
-    """The sample's design, and the published effects if they stand in for its clusters."""
-    table, design = release.table, release.design
-    clustering = design.clustering if cluster is None else None  # its effects cover the strata too
-    strata = table.categories(design.strata).codes if design.strata and not clustering else None
-    clusters = None if cluster is None else table.groups(cluster).codes
-    sample = Sample.of(table.weights(design.weight), strata, clusters)
-    if cluster is not None and len(sample.cluster_starts) < 3:
-        raise InputError(f"Column {cluster!r} has one cluster, which gives no variance.")
-    return sample, clustering
-
-
 def setting_for(release: Release, requests: Sequence[Request], cluster: str | None) -> Setting:
     """Prepare the completions, or refuse an analysis that they cannot put right."""
     every = [request.needs for request in requests]
@@ -119,7 +113,11 @@ def estimate(
 ) -> list[Found]:
     """Run the analyses on shared copies."""
     if not setting.completer.is_random:
-        return [Found(*copies[0]) for copies in _run_chain(_Task(setting, requests, 1), rng).copies]
+        found = zip(*_run_chain(_Task(setting, requests, 1), rng), strict=True)
+        return [
+            Found(*only)._replace(variance=only[1] + np.square(errors).sum(axis=0))
+            for (only,), errors in found
+        ]
     return run_ensemble(
         _run_chain,
         _Task(setting, requests, sampling.draws or COPIES),
@@ -146,19 +144,20 @@ def relative_chain_error(draws: Sequence[Floats], variances: Sequence[Floats]) -
 
 
 def _run_chain(task: _Task, rng: Generator) -> _Chain:
-    def findings(copy: Copy) -> list[Floats]:
+    def finding(request: Request, copy: Copy, *, reshape: bool = True) -> Floats:
         checkpoint()
-        return [
-            np.array(request.fit(task.setting, _rows(task.setting, copy, request.needs)))
-            for request in task.requests
-        ]
+        copy = completer.reshaped(copy, request.needs.summed) if reshape else copy
+        return np.array(request.fit(task.setting, _rows(task.setting, copy, request.needs)))
+
+    def findings(copy: Copy) -> list[Floats]:
+        return [finding(request, copy) for request in task.requests]
 
     completer, found = task.setting.completer, []
     for copy in completer.copies(task.copies, rng):
         found.append(findings(copy))
     copies = [np.array(part) for part in zip(*found, strict=True)]
     # Each model's error is a share of the change that it makes to the estimates.
-    errors = [np.zeros((2, part.shape[2])) for part in copies]
+    errors = [np.zeros((3, part.shape[2])) for part in copies]
     baselines = {}
     if completer.imputer is not None:
         baselines[0] = (next(completer.uninformed().copies(1, rng)), IMPUTATION_ERROR)
@@ -168,6 +167,9 @@ def _run_chain(task: _Task, rng: Generator) -> _Chain:
         with contextlib.suppress(InputError):  # such as the logarithm of a range's end
             for error, part, plain in zip(errors, copies, findings(baseline), strict=True):
                 error[model] = share * np.nan_to_num(part[:, 0].mean(axis=0) - plain[0])
+    for error, part, request in zip(errors, copies, task.requests, strict=True):
+        if share := completer.reshaping_error(request.needs):
+            error[2] = share * np.nan_to_num(part[-1, 0] - finding(request, copy, reshape=False)[0])
     return _Chain(copies, errors)
 
 

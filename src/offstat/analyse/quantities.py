@@ -1,5 +1,6 @@
 """A published column as a number: exact, in a known range, or a group's centre."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +12,18 @@ from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.errors import InputError
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups, Microaggregation, Pram, Suppression, TailCodes
+from offstat.release.steps import (
+    Bands,
+    Derived,
+    Groups,
+    Microaggregation,
+    Pram,
+    Step,
+    Suppression,
+    TailCodes,
+)
+
+MOST_GAPS = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,6 +40,8 @@ class Quantity:
         Each range's published mean, or NaN; its share of zeros; whether its mean omits an outlier.
     shown
         Each record's number as published, if some of them stand for coded tails.
+    gaps
+        The level of a derived column that a blanked source left without a value, if there is one.
     """
 
     name: str
@@ -41,6 +55,7 @@ class Quantity:
     shown: Floats | None
     is_whole: bool = False
     has_weighted_means: bool = False
+    gaps: int | None = None
 
     @classmethod
     def of(cls, release: Release, name: str) -> Self:
@@ -55,7 +70,7 @@ class Quantity:
             raise InputError(
                 f"Column {name!r} is published as categories. Use tabulate, or C({name})."
             )
-        column = None
+        column, gaps = None, _gaps(release, name, history)
         if any(isinstance(step, Bands | Suppression | Pram) for step in history):
             column = Column.of(release, name)
             codes, size, (lower, upper) = column.codes, len(column.levels), column.extents
@@ -87,6 +102,7 @@ class Quantity:
             shown=release.table.amounts(name) if ranged and column is None else None,
             is_whole=bool(ranged) and ranged[0].is_whole,
             has_weighted_means=bool(ranged) and ranged[-1].is_weighted,
+            gaps=gaps,
         )
 
     @property
@@ -105,6 +121,9 @@ class Quantity:
     def numbers(self, codes: Codes, rng: Generator) -> Floats:
         """The typical number for each code. A rare level gets one that no listed level has."""
         numbers = self.typical[codes]
+        if self.gaps is not None:
+            lost = codes == self.gaps
+            numbers[lost] = rng.choice(numbers[~np.isnan(numbers)], int(lost.sum()))
         if self.column is not None and Blank.RARE in self.column.levels:
             rare = codes == self.column.levels.index(Blank.RARE)
             numbers[rare] = self._unlisted(self.column, int(rare.sum()), rng)
@@ -130,3 +149,22 @@ class Quantity:
         is_free = (np.abs(spots - known[nearest]) > step / 2) & ((spots >= 0) | (known[0] < 0))
         odds = is_free / np.maximum(held[nearest], 1) ** 2
         return rng.choice(spots, count, p=odds / odds.sum())
+
+
+def _gaps(release: Release, name: str, history: Sequence[Step]) -> int | None:
+    """A derived column's blanks are filled from its other values, which will do for a few."""
+    if not any(isinstance(step, Derived) for step in history):
+        return None
+    if len(history) > 1:
+        raise InputError(
+            f"Column {name!r} is derived and was changed by another step too, and no correction "
+            "exists for that. Its sources can be estimated."
+        )
+    numbers = release.table.quantities(name)
+    lost = numbers.is_blank(Blank.SUPPRESSED)
+    if lost.sum() > MOST_GAPS * (lost | numbers.has_value).sum():
+        raise InputError(
+            f"Over {MOST_GAPS:.0%} of {name!r} is suppressed along with its sources, and no "
+            "correction exists for that. Its sources can be estimated."
+        )
+    return int(numbers.codes[lost.argmax()]) if lost.any() else None

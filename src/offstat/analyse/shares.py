@@ -12,12 +12,12 @@ from scipy import sparse
 
 from offstat.analyse.classes import Axis, Classes, axis_of
 from offstat.analyse.columns import Column
+from offstat.analyse.designs import design_of
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.pooling import (
     COPIES,
     IMPUTATION_ERROR,
     between_copies,
-    design_of,
     relative_chain_error,
 )
 from offstat.core.arrays import Codes, Floats, Ints
@@ -26,7 +26,7 @@ from offstat.core.errors import InputError, listing
 from offstat.core.parallel import Pool, checkpoint
 from offstat.release.design import Clustering
 from offstat.release.release import Release
-from offstat.stats.design import Sample
+from offstat.stats.variance import Variance
 
 MOST_CELLS, MOST_TERMS = 1_000_000, 30_000_000
 
@@ -84,7 +84,7 @@ class _Tally(NamedTuple):
 
 class _Task(NamedTuple):
     plans: Sequence[_Plan]
-    sample: Sample
+    design: Variance
     clustering: Clustering | None
     imputer: Imputer | None
     copies: int
@@ -100,18 +100,18 @@ def estimate_shares(
     pool: Pool,
 ) -> list[Shares]:
     """Estimate several tables, each given as its columns and their classes, in one imputation."""
-    sample, clustering = design_of(release, cluster)
-    weights = sample.weights
+    design, clustering = design_of(release, cluster)
+    weights = design.sample.weights
     names = dict.fromkeys(name for classes in tables for name in classes)
     columns = {name: Column.of(release, name) for name in names}
     plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
-    task = _Task(plans, sample, clustering, None, 1)
+    task = _Task(plans, design, clustering, None, 1)
     incomplete = [plan for plan in plans if plan.blank.size]
     if not incomplete:
         return _pooled(task, [_run_chain(task, rng)])
     wanted = {axis.column.name: axis.column for plan in incomplete for axis in plan.axes}
     # With equal weights and no design, the published counts settle a one-way table by themselves.
-    plain = sample.freedom == weights.size - 1 and np.ptp(weights) == 0
+    plain = design.freedom == weights.size - 1 and np.ptp(weights) == 0
     learns = not plain or any(len(plan.axes) > 1 for plan in incomplete)
     imputer = Imputer.of(release, list(wanted.values()), weights, learns=learns)
     task = task._replace(imputer=imputer, copies=sampling.draws or COPIES)
@@ -131,7 +131,7 @@ def _product(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
 
 
 def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
-    weights = task.sample.weights
+    weights = task.design.sample.weights
     copies = [{}] if task.imputer is None else task.imputer.copies(task.copies, rng)
     found: list[list[tuple[ArrayLike, ...]]] = [[] for _ in task.plans]
     for completed in copies:
@@ -143,7 +143,7 @@ def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
             cell, size = plan.cells(completed), plan.spread.shape[0]
             imputed = np.bincount(cell[plan.blank], weights[plan.blank], size)
             rows.append(
-                (*task.sample.shares(cell, plan.spread), np.bincount(cell, weights, size), imputed)
+                (*task.design.shares(cell, plan.spread), np.bincount(cell, weights, size), imputed)
             )
     parts = [[np.array(part) for part in zip(*rows, strict=True)] for rows in found]
     return [_Tally(shares, *(part.mean(axis=0) for part in rest)) for shares, *rest in parts]
@@ -155,7 +155,7 @@ def _pooled(task: _Task, chains: Sequence[Sequence[_Tally]]) -> list[Shares]:
 
 def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
     """Rubin's rule, plus the errors that no copy shows."""
-    sample, axes = task.sample, plan.axes
+    sample, axes = task.design.sample, plan.axes
     draws = np.stack([tally.shares for tally in tallies])
     share = draws.mean(axis=(0, 1))
     within, published, imputed = (np.mean([t[i] for t in tallies], axis=0) for i in (1, 2, 3))
@@ -175,7 +175,7 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
         # In a one-way table the imputed counts are known, and only their weights are in doubt.
         unevenness = math.sqrt(max(sample.unit_variance * len(sample.weights) - 1, 0))
         variance += (IMPUTATION_ERROR * imputed * (1 if len(axes) > 1 else min(unevenness, 1))) ** 2
-    return Shares(axes, share, variance, unit, imputed, sample.freedom)
+    return Shares(axes, share, variance, unit, imputed, task.design.freedom)
 
 
 def _chain_error(task: _Task, chains: Sequence[Sequence[_Tally]]) -> float:

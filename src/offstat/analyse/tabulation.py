@@ -128,6 +128,8 @@ def tabulate(
     weight: str | None = None,
     strata: str | None = None,
     cluster: str | None = None,
+    replicates: Sequence[str] = (),
+    replicate_scale: float | None = None,
     cuts: Mapping[str, Sequence[float]] | None = None,
     groups: Mapping[str, GroupMap] | None = None,
     sampling: Sampling = Sampling(),
@@ -145,6 +147,10 @@ def tabulate(
         The table's columns. Each kind of blank in the input is a class of its own.
     weight, strata, cluster
         The sample design. A release supplies its own.
+    replicates
+        Columns of replicate weights in place of strata and clusters, or a pattern such as "rep*".
+    replicate_scale
+        What multiplies the replicates' sum of squares. By default it is inferred from them.
     cuts
         For a numeric or banded column, the points at which classes start.
     groups
@@ -161,7 +167,7 @@ def tabulate(
     classes = read_classes(by, cuts, groups)
     if clash := [name for name in classes if name in RESERVED]:
         raise InputError(f"The result has a column named {clash[0]!r}. Rename that of the data.")
-    release = opened(data, list(classes), weight, strata, cluster)
+    release = opened(data, list(classes), weight, strata, cluster, replicates, replicate_scale)
     as_input(release, columns=classes, allows=LEVEL_STEPS)
     announce("Estimating the table")
 

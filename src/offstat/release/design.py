@@ -6,10 +6,12 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
+from scipy import sparse
 
 from offstat.core.arrays import Codes, Floats
 from offstat.io.categories import Categories
 from offstat.stats.design import Sample, identity
+from offstat.stats.variance import Scores, Variance
 
 Effect: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
 
@@ -21,13 +23,16 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     `effects` is by column, for the strata and the unpublished clusters together. `unstratified`
     is for the clusters alone, and `numbers` is that for the mean of a numeric column. `size` is the
-    effect on a column that is constant within clusters.
+    effect on a column that is constant within clusters. `population` is the relative variance of
+    the sum of the weights, and `totals` what a column's total has beyond that of its mean.
     """
 
     size: Annotated[float, msgspec.Meta(ge=1)]
     effects: dict[str, Effect]
     unstratified: dict[str, Effect]
     numbers: dict[str, Effect]
+    population: Effect | None = None
+    totals: dict[str, float] = {}
 
     def correlation(self, name: str, *, of_number: bool) -> float:
         """How alike a cluster's members are on a column's number or levels; 1 if not given."""
@@ -57,16 +62,29 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
 
 class Design(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The published columns that hold the weight and the stratum, and the effect of clusters."""
+    """The published columns that hold the design, or the effect of unpublished clusters.
+
+    Estimates use the `replicates` if there are any: their sum of squares, times `scale`, is a
+    variance. Otherwise they use the `cluster`, and failing that the `clustering`.
+    """
 
     weight: str | None = None
     strata: str | None = None
     clustering: Clustering | None = None
+    cluster: str | None = None
+    replicates: tuple[str, ...] = ()
+    scale: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
         """The columns that the design needs."""
-        return tuple(name for name in (self.weight, self.strata) if name is not None)
+        columns = (self.weight, self.strata, self.cluster, *self.replicates)
+        return tuple(name for name in columns if name is not None)
+
+    @property
+    def effects(self) -> Clustering | None:
+        """The design effects, unless published columns make them needless."""
+        return None if self.cluster or self.replicates else self.clustering
 
 
 def measure_clustering(
@@ -85,17 +103,29 @@ def measure_clustering(
             cell, spread = column.codes.astype(np.int64), identity(column.size)
             plain, *others = (float(design.shares(cell, spread)[1].sum()) for design in designs)
             unstratified[name], effects[name] = (round(others[i] / plain, 2) for i in (0, -1))
-    on_means = {}
+    size = np.square(np.bincount(clusters, weights)).sum() / np.square(weights).sum()
+    on_means, on_totals, whole = {}, {}, Variance(designs[-1])
+
+    def relative_variance(scores: Floats) -> float:
+        return float(whole.of(Scores(sparse.csr_array(scores[:, None])))[0] / scores.sum() ** 2)
+
     for name, x in numbers.items():
         given = ~np.isnan(x)
         if given.any() and np.ptp(x[given]) > 0:
             scores = weights[given] * (x[given] - np.average(x[given], weights=weights[given]))
             together = np.square(np.bincount(clusters[given], scores)).sum()
             on_means[name] = round(float(together / np.square(scores).sum()), 2)
-    size = np.square(np.bincount(clusters, weights)).sum() / np.square(weights).sum()
+            if total := float(weights[given] @ x[given]):
+                of_mean = on_means[name] * np.square(scores).sum() / total**2
+                share = weights[given].sum() / weights.sum()
+                of_share = size * np.square(weights * (given / share - 1) / weights.sum()).sum()
+                rest = relative_variance(np.nan_to_num(weights * x)) - of_mean - of_share
+                on_totals[name] = float(f"{rest:.2g}")
     return Clustering(
         size=max(round(float(size), 2), 1.0),
         effects=effects,
         unstratified=unstratified,
         numbers=on_means,
+        population=float(f"{relative_variance(weights):.2g}"),
+        totals=on_totals,
     )

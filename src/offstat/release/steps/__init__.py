@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, Step
+from offstat.release.steps.derived import Derived
 from offstat.release.steps.microaggregation import Microaggregation
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
@@ -18,6 +19,7 @@ AnyStep: TypeAlias = (
     | Microaggregation
     | MeanWeights
     | RoundedWeights
+    | Derived
 )
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "AnyStep",
     "Bands",
     "ColumnStep",
+    "Derived",
     "Groups",
     "MeanWeights",
     "Microaggregation",

@@ -26,6 +26,11 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="step", forbid_u
         return self.changes
 
     @property
+    def keeps_expectations(self) -> bool:
+        """Whether each record's published number is, on average, its true one."""
+        return False
+
+    @property
     def remedy(self) -> str:
         """What to do instead, for a method that cannot allow for the step."""
         return "Use the data from before that step, or release.data for a naive answer."
