@@ -19,6 +19,8 @@ from offstat.io.files import read_table as read_table
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.protect.frequencies import key_frequencies as key_frequencies
+from offstat.protect.masking import add_noise as add_noise
+from offstat.protect.masking import round_amounts as round_amounts
 from offstat.protect.microaggregation.microaggregate import microaggregate as microaggregate
 from offstat.protect.randomising import pram as pram
 from offstat.protect.recoding import recode as recode

@@ -22,6 +22,8 @@ COMMANDS = {
     "recode": ("protect.recoding", "Band numbers, merge categories, or code the tails."),
     "suppress": ("protect.suppression.suppress", "Blank key values to reach k-anonymity."),
     "pram": ("protect.randomising", "Randomise a category by a published matrix."),
+    "round_amounts": ("protect.masking", "Round amounts to a base or to significant digits."),
+    "add_noise": ("protect.masking", "Multiply amounts by random factors."),
     "microaggregate": (
         "protect.microaggregation.microaggregate",
         "Replace numbers by group means.",

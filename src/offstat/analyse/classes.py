@@ -109,12 +109,11 @@ def labels_of(column: Column) -> list[Any]:
     for step in column.recodings:
         if isinstance(step, TailCodes):
             for i, value in enumerate(labels):
-                if not isinstance(value, str) and step.top is not None and value >= step.top:
-                    labels[i] = f"{spell(step.top)} or more"
-                elif (
-                    not isinstance(value, str) and step.bottom is not None and value <= step.bottom
-                ):
-                    labels[i] = f"{spell(step.bottom)} or less"
+                high, low = step.tails(np.array([np.nan if isinstance(value, str) else value]))
+                if high[0] or low[0]:
+                    labels[i] = (
+                        f"{spell(step.top)} or more" if high[0] else f"{spell(step.bottom)} or less"
+                    )
     return labels
 
 

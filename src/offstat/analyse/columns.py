@@ -15,7 +15,16 @@ from offstat.io.categories import Categories
 from offstat.io.codebook import BLANKS, Blank
 from offstat.io.table import Table
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups, Pram, Recoding, Step, Suppression, TailCodes
+from offstat.release.steps import (
+    Bands,
+    Groups,
+    Pram,
+    Recoding,
+    Rounding,
+    Step,
+    Suppression,
+    TailCodes,
+)
 from offstat.release.steps.pram import is_invertible
 from offstat.release.steps.recoding import band_edges
 from offstat.stats.design import identity
@@ -38,6 +47,8 @@ class Column:
         Whether the counts are withheld, as they are when all blanks hide one level.
     unmix
         Undoes PRAM: row `offsets[record] + code` spreads a record over the true levels.
+    is_shared
+        Whether PRAM made one draw for each household.
     """
 
     name: str
@@ -51,6 +62,7 @@ class Column:
     offsets: Ints | int
     unmix: sparse.csr_array
     is_randomised: bool
+    is_shared: bool
 
     @classmethod
     def of(cls, release: Release, name: str) -> Self:
@@ -78,6 +90,7 @@ class Column:
             offsets=offsets,
             unmix=unmix,
             is_randomised=bool(prams),
+            is_shared=any(step.household for step in prams),
         )
 
     @cached_property
@@ -103,10 +116,10 @@ class Column:
 
 
 def coded_extents(values: Floats, steps: Sequence[Step]) -> tuple[Floats, Floats]:
-    """Each number's range, closed on the left: itself, unless it stands for a coded tail."""
+    """Each number's range, closed on the left: itself, unless it is rounded or in a coded tail."""
     lower, upper = values.copy(), values.copy()
     for step in steps:
-        if isinstance(step, TailCodes):
+        if isinstance(step, TailCodes | Rounding):
             ends = step.edges(values)
             lower, upper = np.where(ends[0] < ends[1], ends, (lower, upper))
     return lower, upper

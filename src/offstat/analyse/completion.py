@@ -15,7 +15,7 @@ from offstat.analyse import scripts
 from offstat.analyse.columns import Column
 from offstat.analyse.copies import Completer, Copy, Needs
 from offstat.analyse.estimates import NUMBER_STEPS
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import require_whole
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise
@@ -29,7 +29,7 @@ from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups, Pram, Suppression
+from offstat.release.steps import Bands, Groups, MaskStep, Microaggregation, Pram, Suppression
 
 COPIES = 5
 MOST_LEVELS = 1000
@@ -68,9 +68,9 @@ def complete(
 ) -> Copies:
     """Draw completed copies of a release, to analyse elsewhere and pool by Rubin's rule.
 
-    Blanks and randomised levels get true levels, and bands and coded tails get numbers, given all
-    the other columns and the weight. Microaggregated numbers get their spread back, which is right
-    for means and linear regressions only.
+    Blanks and randomised levels get true levels, and bands, coded tails and masked amounts get
+    numbers, given all the other columns and the weight. Microaggregated numbers get their spread
+    back, which is right for means and linear regressions only.
 
     Parameters
     ----------
@@ -109,7 +109,12 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
 
 def _prepared(data: DataLike) -> tuple[Release, Completer]:
     release = as_input(data, columns=[], allows=[])
-    names = [name for name in release.data.columns if name != release.design.weight]
+    design = release.design
+    names = [
+        n
+        for n in release.data.columns
+        if n not in {design.weight, design.cluster, *design.replicates}
+    ]
     release = as_input(release, columns=names, allows=NUMBER_STEPS)
     if not release.cleared:
         release = release.with_scatters(names)
@@ -137,10 +142,25 @@ def _as_table(release: Release, completer: Completer, copy: Copy) -> Table:
     table = release.table
     changed = {name for step in release.mechanism for name in step.changes}
     for name in changed & {*copy.codes, *copy.numbers}:
-        table = table.with_column(
-            name, _completed(name, completer, copy, table), relabel=name in copy.numbers
-        )
+        column = _completed(name, completer, copy, table)
+        column = replace(column, codes=column.codes[_speakers(release, name)])
+        table = table.with_column(name, column, relabel=name in copy.numbers)
     return table
+
+
+def _speakers(release: Release, name: str) -> Ints:
+    """For each record, whose draw it takes: the first member's, if a household shares the value."""
+    table = release.table
+    for step in release.mechanism:
+        if (
+            isinstance(step, MaskStep | Microaggregation)
+            and name in step.changes
+            and step.household in table.frame
+        ):
+            homes = table.categories(str(step.household)).codes
+            _, first, home = np.unique(homes, return_index=True, return_inverse=True)
+            return first[home]
+    return np.arange(len(table))
 
 
 def _completed(name: str, completer: Completer, copy: Copy, table: Table) -> Categories:

@@ -6,12 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
+from scipy import sparse
 
 from offstat.analyse.columns import Column
+from offstat.analyse.denoising import denoised
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.quantities import Quantity
 from offstat.analyse.ranges import RangeModel, predictors
-from offstat.analyse.rebuilding import rebuilt
+from offstat.analyse.rebuilding import rebuilt, with_signs
 from offstat.analyse.redrawing import redrawn
 from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.errors import InputError, listing
@@ -162,15 +164,22 @@ class Completer:
             if self.needs.drawn and any(c.is_randomised for c in self.columns.values()):
                 self._redraw(copy, rng)
             for name in list(models) * (CYCLES if len(models) > 1 else 1):
-                interactions = [names for names in self.needs.interactions if name not in names]
-                categories = {n: x for n, x in copy.codes.items() if n != name}
-                numbers = {n: x for n, x in copy.numbers.items() if n != name}
-                if np.ptp(self.weights) > 0:
-                    numbers[name] = self.weights  # the design may favour some values
-                x = predictors(categories, numbers, interactions, len(self.weights))
+                x = self._predictors(name, copy)
                 levels = copy.codes.get(name, self.quantities[name].codes)
                 copy.numbers[name] = models[name].draw(levels, x, copy.numbers[name], rng)
+            for name, quantity in self.quantities.items() if self.needs.drawn else ():
+                if size := quantity.log_variance:
+                    x = self._predictors(name, copy)
+                    copy.numbers[name] = denoised(copy.numbers[name], size, x, self.weights, rng)
             yield copy
+
+    def _predictors(self, name: str, copy: Copy) -> sparse.csr_array:
+        interactions = [names for names in self.needs.interactions if name not in names]
+        categories = {n: x for n, x in copy.codes.items() if n != name}
+        numbers = {n: x for n, x in copy.numbers.items() if n != name}
+        if np.ptp(self.weights) > 0:
+            numbers[name] = self.weights  # the design may favour some values
+        return predictors(categories, numbers, interactions, len(self.weights))
 
     def _rebuild(self, part: _Masked, copy: Copy, rng: Generator) -> None:
         def values(term: Term) -> Floats | None:
@@ -188,6 +197,8 @@ class Completer:
             return None
 
         found = rebuilt(part.step, part.values, part.flagged, values, self.weights, rng)
+        if self.needs.drawn and part.step.keeps_signs:
+            found = with_signs(found, part.values, self.weights)
         copy.numbers.update(
             {n: x for n, x in zip(part.step.columns, found.T, strict=True) if n in copy.numbers}
         )
@@ -231,8 +242,9 @@ def _imputer(
 
 
 def require_correctable(release: Release, needs: Needs) -> None:
-    """Refuse an analysis of microaggregated columns that their scatter does not cover."""
+    """Refuse an analysis that a scatter does not cover, or that mixes related errors."""
     numbers = {name: Quantity.of(release, name) for name in needs.numbers}
+    _require_independent(release, needs)
     for step in release.mechanism:
         if isinstance(step, Microaggregation) and not numbers.keys().isdisjoint(step.columns):
             _require_scatter(step, release.design.weight)
@@ -260,6 +272,19 @@ def _uncovered(step: Microaggregation, needs: Needs, numbers: Mapping[str, Quant
         ):
             return f"{name} against {listing(sorted(missing))}"
     return None
+
+
+def _require_independent(release: Release, needs: Needs) -> None:
+    """A derived column has its sources' errors in it, which only sums are blind to."""
+    changed = {name for step in release.mechanism for name in step.changes} - set(needs.summed)
+    for step in release.mechanism:
+        if not isinstance(step, Derived) or set(step.changes).isdisjoint(needs.numbers):
+            continue
+        if shared := changed & set(step.sources) & set(needs.numbers):
+            raise InputError(
+                f"Column {step.column!r} is derived from {shared.pop()!r} and shares its "
+                "protection, so no correction exists for the two together. Use one of them."
+            )
 
 
 def _require_scatter(step: Microaggregation, weight: str | None) -> None:

@@ -28,7 +28,14 @@ from offstat.stats.design import share_interval
 
 WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights)
 LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, *WEIGHT_STEPS)
-NUMBER_STEPS = (*LEVEL_STEPS, steps.Microaggregation, steps.Derived)
+NUMBER_STEPS = (
+    *LEVEL_STEPS,
+    steps.Microaggregation,
+    steps.Derived,
+    steps.Noise,
+    steps.StratumTails,
+)
+CUT_STEPS = (*LEVEL_STEPS, steps.Noise, steps.StratumTails)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

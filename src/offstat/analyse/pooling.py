@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.random import Generator
 from scipy import sparse
 
 from offstat.analyse.copies import Completer, Copy, Needs, require_correctable
+from offstat.analyse.denoising import undoing
 from offstat.analyse.designs import design_of
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.chains import Sampling, run_ensemble
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
     """A copy with PRAM undone: a record becomes one row for each true level that it may have.
 
     `weights` are the records' weights times the inverse matrix's entries, which can be negative.
+    Noise is undone in the same way, by rows with multiples of the number.
     """
 
     record: Ints
@@ -196,7 +198,34 @@ def _rows(setting: Setting, copy: Copy, needs: Needs) -> Rows:
         else copy.numbers[name][record]
         for name in needs.numbers
     }
-    return Rows(record, weights, codes, numbers)
+    noisy = {
+        name: completer.quantities[name].log_variance
+        for name in needs.numbers
+        if completer.quantities[name].log_variance and name not in needs.summed
+    }
+    rows = Rows(record, weights, codes, numbers)
+    return _without_noise(rows, noisy) if noisy else rows
+
+
+def _without_noise(rows: Rows, noisy: Mapping[str, float]) -> Rows:
+    """Repeat each row with one noisy number scaled at a time. The noises are independent."""
+    count, parts = rows.record.size, {name: undoing(size) for name, size in noisy.items()}
+    weights = [1 + sum(c[0] - 1 for _, c in parts.values())]
+    scaled: list[dict[str, float]] = [{}]
+    for name, (factors, c) in parts.items():
+        weights += list(c[1:])
+        scaled += [{name: factor} for factor in factors[1:]]
+    if count * len(weights) > MOST_ROWS:
+        raise InputError("Too many columns have noise for one estimate. Use fewer of them.")
+    return Rows(
+        np.tile(rows.record, len(weights)),
+        np.outer(weights, rows.weights).ravel(),
+        {name: np.tile(codes, len(weights)) for name, codes in rows.codes.items()},
+        {
+            name: np.outer([factors.get(name, 1.0) for factors in scaled], x).ravel()
+            for name, x in rows.numbers.items()
+        },
+    )
 
 
 def _pooled(chains: Sequence[_Chain]) -> list[Found]:

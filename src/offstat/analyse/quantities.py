@@ -17,13 +17,18 @@ from offstat.release.steps import (
     Derived,
     Groups,
     Microaggregation,
+    Noise,
     Pram,
+    Rounding,
     Step,
+    StratumTails,
     Suppression,
     TailCodes,
 )
+from offstat.release.steps.recoding import Ranges
 
 MOST_GAPS = 0.02
+NEGLIGIBLE = 0.002
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,6 +47,8 @@ class Quantity:
         Each record's number as published, if some of them stand for coded tails.
     gaps
         The level of a derived column that a blanked source left without a value, if there is one.
+    log_variance
+        Of any multiplicative noise, which the numbers and their ranges still hold.
     """
 
     name: str
@@ -56,6 +63,7 @@ class Quantity:
     is_whole: bool = False
     has_weighted_means: bool = False
     gaps: int | None = None
+    log_variance: float = 0.0
 
     @classmethod
     def of(cls, release: Release, name: str) -> Self:
@@ -81,15 +89,35 @@ class Quantity:
         else:
             numbers = release.table.quantities(name)
             codes, size = numbers.codes, numbers.size
-            lower, upper = coded_extents(numbers.values.to_numpy(np.float64), history)
+            lower, upper = _extents(numbers.values.to_numpy(np.float64), history)
         lower, upper = (np.append(x, np.full(size - x.size, np.nan)) for x in (lower, upper))
-        ranged = [step for step in history if isinstance(step, Bands | TailCodes)]
+        ranged = [step for step in history if isinstance(step, Bands | TailCodes | Rounding)]
+        owners = {
+            int(level): _owner(ranged, lower[level], upper[level])
+            for level in np.flatnonzero(lower < upper)
+        }
+        for step in history:
+            if isinstance(step, StratumTails):
+                _require_last(release, step)
+                codes, numbers_shown = codes.copy(), release.table.amounts(name)
+                for part, rows in step.strata(release.table):
+                    ranged.append(part)
+                    for tail in (rows[inside] for inside in part.tails(numbers_shown[rows])):
+                        if tail.size:  # each stratum's tail is a level of its own
+                            codes[tail], owners[lower.size] = lower.size, part
+                            ends = part.edges(numbers_shown[tail[:1]])
+                            lower, upper = np.append(lower, ends[0]), np.append(upper, ends[1])
+        size = lower.size
         means, zeros, dominated = np.full(size, np.nan), np.zeros(size), np.zeros(size, np.bool_)
-        for level in np.flatnonzero(lower < upper):
-            last = ranged[-1]
-            label = last.name_of(lower[level], upper[level])
-            means[level], zeros[level] = last.means.get(label, np.nan), last.zeros.get(label, 0)
-            dominated[level] = label in last.dominated
+        for level, owner in owners.items():
+            if owner.means:
+                label = owner.name_of(lower[level], upper[level])
+                means[level] = owner.means.get(label, np.nan)
+                zeros[level], dominated[level] = owner.zeros.get(label, 0), label in owner.dominated
+        for step in history:
+            if isinstance(step, Rounding):
+                later = [level for level, owner in owners.items() if owner is not step]
+                lower[later], upper[later] = (step.before(x[later]) for x in (lower, upper))
         return cls(
             name=name,
             column=column,
@@ -101,8 +129,9 @@ class Quantity:
             dominated=dominated,
             shown=release.table.amounts(name) if ranged and column is None else None,
             is_whole=bool(ranged) and ranged[0].is_whole,
-            has_weighted_means=bool(ranged) and ranged[-1].is_weighted,
+            has_weighted_means=any(step.is_weighted for step in ranged),
             gaps=gaps,
+            log_variance=sum(step.log_variance for step in history if isinstance(step, Noise)),
         )
 
     @property
@@ -168,3 +197,31 @@ def _gaps(release: Release, name: str, history: Sequence[Step]) -> int | None:
             "correction exists for that. Its sources can be estimated."
         )
     return int(numbers.codes[lost.argmax()]) if lost.any() else None
+
+
+def _extents(values: Floats, history: Sequence[Step]) -> tuple[Floats, Floats]:
+    """Each number's range. Rounding that is tiny beside the number and the column is ignored."""
+    lower, upper = coded_extents(values, history)
+    if values.size and any(isinstance(step, Rounding) for step in history):
+        scale = np.minimum(np.abs(values), np.ptp(np.quantile(values, [0.25, 0.75])))
+        is_fine = upper - lower < NEGLIGIBLE * scale
+        lower, upper = np.where(is_fine, values, (lower, upper))
+    return lower, upper
+
+
+def _owner(ranged: Sequence[Ranges], lower: float, upper: float) -> Ranges:
+    """The latest step that gives a range, and so may have its mean."""
+    for step in reversed(ranged):
+        inside = np.array([lower if np.isfinite(lower) else np.nextafter(upper, -np.inf)])
+        if not isinstance(step, TailCodes) or np.any(step.tails(inside)):
+            return step
+    return ranged[-1]
+
+
+def _require_last(release: Release, step: StratumTails) -> None:
+    later = release.mechanism[release.mechanism.index(step) + 1 :]
+    if any(set(step.names) & set(other.changes) for other in later):
+        raise InputError(
+            f"Column {step.column!r} has codes by {step.by}, and one of the two was changed "
+            "afterwards. No correction exists for that: code the tails last."
+        )

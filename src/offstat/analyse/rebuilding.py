@@ -64,6 +64,18 @@ def rebuilt(
     return masked + residuals
 
 
+def with_signs(found: Floats, masked: Floats, weights: Floats) -> Floats:
+    """Rebuilt values with the published zeros and signs. Totals stay, and the other sums nearly."""
+    kept = masked.copy()
+    for x, new, out in zip(masked.T, found.T, kept.T, strict=True):
+        squares = weights * np.nan_to_num(new - x) ** 2
+        moved = x + (new - x) * np.sqrt(squares.sum() / max(squares[x != 0].sum(), NULL))
+        for side in (x > 0, x < 0):
+            own = np.where(moved * x > 0, moved, x)[side]
+            out[side] = own * (weights[side] @ x[side]) / (weights[side] @ own or 1)
+    return kept
+
+
 def _with_sums(
     covariates: Sequence[Floats],
     cross: Floats,

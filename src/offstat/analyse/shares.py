@@ -162,8 +162,12 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
     binomial = share * (1 - share)
     unit = np.full(share.size, sample.unit_variance)
     effect = 1.0 if task.clustering is None else task.clustering.effect(_margins(axes, share))
-    if any(axis.column.is_randomised for axis in axes):  # clusters do not touch PRAM's noise
-        within = within + (effect - 1) * unit * np.maximum(binomial, 0)
+    if any(axis.column.is_randomised for axis in axes):
+        # Clusters do not touch PRAM's noise, unless a household's members share their draw.
+        sampled = unit * np.maximum(binomial, 0)
+        if task.clustering is not None and any(axis.column.is_shared for axis in axes):
+            within = within + (task.clustering.size - 1) * np.maximum(within - sampled, 0)
+        within = within + (effect - 1) * sampled
         unit = np.minimum(unit * effect, within / np.maximum(binomial, 1e-300))
     else:
         np.divide(within, binomial, out=unit, where=binomial > 1e-12)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
-from offstat.analyse.estimates import LEVEL_STEPS
+from offstat.analyse.estimates import CUT_STEPS, LEVEL_STEPS
 from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import require_choice, require_number, require_rising
@@ -67,7 +67,8 @@ class Figure:
         if require_number("fraction", fraction, least=0) == 0:
             raise InputError("fraction must be above 0, as 0.6 is for 60% of the median.")
         line = None if threshold is None else require_number("threshold", threshold)
-        as_input(release, columns=domains.classes, allows=LEVEL_STEPS)
+        as_input(release, columns=domains.levels, allows=LEVEL_STEPS)
+        as_input(release, columns=domains.numbers, allows=CUT_STEPS)
         if column is not None and statistic not in SUMS:
             _require_distribution(release, column)
         return cls(statistic, column, domains, denominator, probabilities, fraction, line)

@@ -1,14 +1,17 @@
 """Randomness for protection, which an intruder must not be able to replay."""
 
 import hashlib
+import hmac
 import secrets
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, for_kernel
 from offstat.core.errors import InputError
+from offstat.core.siphash import Words, siphash
 
 SecretLike: TypeAlias = str | bytes | int
 
@@ -42,6 +45,30 @@ class Secret:
         stream = hashlib.shake_256(key + purpose.encode()).digest(8 * size)
         return np.asarray((np.frombuffer(stream, dtype="<u8") >> 11) / 2.0**53, np.float64)
 
+    def record_uniforms(self, purpose: str, *columns: Floats | NDArray[np.bytes_]) -> Floats:
+        """Draw a number in (0, 1) for each record, from its own entries in the columns alone.
+
+        A record gets the same draw wherever it stands and whatever the other records are, and an
+        unrelated one if any of its entries changes.
+        """
+        key = hashlib.sha256(self.text.encode()).digest()
+        words = np.frombuffer(hmac.digest(key, purpose.encode(), "sha256"), "<u8")
+        hashes = np.stack([_hashed(words[:2], column) for column in columns], axis=1)
+        joined = hashes.astype("<u8").view(f"V{8 * len(columns)}")[:, 0]
+        return np.asarray(((_hashed(words[2:], joined) >> 12) + 0.5) / 2.0**52, np.float64)
+
     def seed(self, purpose: str) -> int:
         """A seed for a sampler whose draws need to be repeatable but are never published."""
         return int(self.uniforms(purpose, 1)[0] * 2**53)
+
+
+def _hashed(key: Words, column: NDArray[Any]) -> Words:
+    if column.dtype.kind == "f":
+        column = (column + 0.0).astype("<f8")  # which gives zero one spelling
+    lengths = np.full(column.size, column.itemsize)
+    if column.dtype.kind == "S":
+        lengths = np.strings.str_len(column)
+    messages = np.ascontiguousarray(column).view(np.uint8).reshape(column.size, column.itemsize)
+    return siphash(
+        for_kernel(key, np.uint64), for_kernel(messages, np.uint8), for_kernel(lengths, np.int64)
+    )

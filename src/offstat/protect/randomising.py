@@ -12,6 +12,7 @@ from offstat.core.errors import InputError
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.categories import Categories, spell
 from offstat.io.codebook import BLANKS, Blank
+from offstat.protect.holders import Holders, as_bytes, identities
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
@@ -32,6 +33,8 @@ def pram(
     levels: Sequence[str] | None = None,
     zeros: Sequence[Sequence[str]] = (),
     strata: str | None = None,
+    household: str | None = None,
+    id: str | None = None,
     weight: str | None = None,
     secret: SecretLike | None = None,
 ) -> Release:
@@ -56,30 +59,43 @@ def pram(
         Pairs of true and published level that must never happen.
     strata
         Draw only among the levels found in each record's stratum. The column is published.
+    household
+        For a column that a household's members share: it is drawn once for them all, and the least
+        numbers of holders count households.
+    id
+        A column that identifies the record. With the same secret, an unchanged value then gets the
+        same draw in a corrected edition, and a changed one a fresh draw.
     weight
         The survey weight, which the release then carries.
     secret
         At least 128 bits, to repeat the draws. By default it is fresh, and it is never stored.
     """
-    release = as_input(data, columns=[column, strata, weight], allows=[Step])
+    release = as_input(data, columns=[column, strata, household, id, weight], allows=[Step])
     release = release.with_design(weight=weight)
     before = release.table.key(column)
+    holders = Holders.of(release.table, household, [column, strata]).first
+    held = np.bincount(before.codes[holders], minlength=before.size)
     if keep is not None and matrix is not None:
         raise InputError("Give keep or matrix, not both.")
-    declared, chances = _declared(before, column, matrix, levels)
+    declared, chances = _declared(before, held, column, matrix, levels)
     stay = require_number("keep", 0.8 if keep is None else keep, least=0, most=1)
     banned = _pairs(zeros, declared or before.value_levels)
-    names, stratum = _strata(release, column, strata)
+    names, stratum = _strata(release, column, strata, holders)
     named = declared or before.value_levels
     values = _values_of(before, named)
     place = pd.Index(named).get_indexer(pd.Index(before.levels))[before.codes]
 
     earlier = sum(isinstance(step, Pram) and step.column == column for step in release.mechanism)
-    uniforms = Secret.of(secret).uniforms(f"pram {earlier} {column}", len(place))
+    key, purpose = Secret.of(secret), f"pram {earlier} {column}"
+    if household is None and id is None:
+        uniforms = key.uniforms(purpose, len(place))
+    else:
+        ids = identities(release.table, household, id)
+        uniforms = key.record_uniforms(purpose, ids, as_bytes(before))
     codes = np.where(before.has_value, place, -1 - before.reasons())
     rare_code = -1 - BLANKS.index(Blank.RARE)
     if declared is None:
-        codes[before.has_value & (before.counts < LEAST_HOLDERS)[before.codes]] = rare_code
+        codes[before.has_value & (held < LEAST_HOLDERS)[before.codes]] = rare_code
     transitions = []
     for number, name in enumerate(names):
         rows = np.flatnonzero((stratum == number) & ((codes >= 0) | (codes == rare_code)))
@@ -99,13 +115,13 @@ def pram(
         )
     after = Categories.with_blanks(codes, values)
     changed = before.has_value & (codes != place)
-    step = Pram(column=column, strata=strata, transitions=tuple(transitions))
+    step = Pram(column=column, strata=strata, transitions=tuple(transitions), household=household)
     table = release.table.with_column(column, after)
     return release.then(step, table, Hidden(column, "PRAM", before, changed))
 
 
 def _declared(
-    before: Categories, column: str, matrix: Matrix | None, levels: Sequence[str] | None
+    before: Categories, held: Ints, column: str, matrix: Matrix | None, levels: Sequence[str] | None
 ) -> tuple[list[str] | None, Floats | None]:
     """The levels that the user made public, and their own matrix among them."""
     declared = None if levels is None else list(map(spell, require_list("levels", levels)))
@@ -121,7 +137,7 @@ def _declared(
     except (TypeError, ValueError):
         raise InputError("matrix must be a square table of chances, one row a level.") from None
     if declared is None:
-        if chances is not None and (before.counts[: len(before.values)] < LEAST_HOLDERS).any():
+        if chances is not None and (held[: len(before.values)] < LEAST_HOLDERS).any():
             raise InputError(f"Column {column!r} has rare levels. Declare the matrix's levels.")
         return (None if chances is None else before.value_levels), chances
     missing = [code for code, level in enumerate(before.value_levels) if level not in declared]
@@ -152,11 +168,13 @@ def _pairs(zeros: Sequence[Sequence[str]], levels: Sequence[str]) -> set[tuple[s
     return pairs
 
 
-def _strata(release: Release, column: str, strata: str | None) -> tuple[list[str | None], Codes]:
+def _strata(
+    release: Release, column: str, strata: str | None, holders: Ints
+) -> tuple[list[str | None], Codes]:
     if strata is None:
         return [None], np.zeros(len(release.table), np.int32)
     groups = release.table.groups(strata)
-    if strata == column or (groups.counts < LEAST_HOLDERS).any():
+    if strata == column or (np.bincount(groups.codes[holders]) < LEAST_HOLDERS).any():
         raise InputError(
             f"strata must be another column, with at least {LEAST_HOLDERS} records in each "
             f"stratum. Merge the small strata of {strata!r}."

@@ -7,27 +7,32 @@ from typing import Literal, TypeAlias
 import msgspec
 import numpy as np
 
-from offstat.core.arrays import Floats
+from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_number, require_rising
 from offstat.core.errors import InputError
-from offstat.io.categories import spell
+from offstat.io.categories import Categories, spell
 from offstat.io.codebook import BLANKS
-from offstat.protect.range_means import values_and_weights, with_means
+from offstat.protect.holders import Holders
+from offstat.protect.range_means import Held, with_means
+from offstat.protect.tails import Coding, Limit, Side, are_amounts, limits
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
 from offstat.release.steps import (
-    LEAST_HOLDERS,
     Bands,
     Groups,
+    Noise,
     Recoding,
+    Rounding,
     Step,
+    StratumTails,
     Suppression,
     TailCodes,
 )
-from offstat.release.steps.recoding import GroupMap, read_groups, tidy
+from offstat.release.steps.recoding import GroupMap, read_groups
 
 Tail: TypeAlias = Literal["limit", "mean"]
+AnyRecoding: TypeAlias = Bands | Groups | TailCodes | Rounding | StratumTails
 
 
 def recode(
@@ -38,11 +43,14 @@ def recode(
     breaks: Sequence[float] | None = None,
     groups: GroupMap | None = None,
     other: str | None = None,
-    top: float | None = None,
-    bottom: float | None = None,
+    top: Limit | None = None,
+    bottom: Limit | None = None,
     top_quantile: float | None = None,
     bottom_quantile: float | None = None,
     tail: Tail = "limit",
+    by: str | None = None,
+    keep_signs: bool | None = None,
+    household: str | None = None,
     weight: str | None = None,
 ) -> Release:
     """Make a column coarser: put numbers in bands, merge categories, or code the tails.
@@ -64,58 +72,77 @@ def recode(
         The category for levels that `groups` does not list; without it they are an error.
     top, bottom
         With bands, the start of an open top band and the end of an open bottom one. Alone, limits
-        that replace the values beyond them.
+        that replace the values beyond them; with `by`, they may map each stratum to its limit.
     top_quantile, bottom_quantile
         The same limits as quantiles, rounded so as to be no record's value.
     tail
         Without bands: replace a tail by its limit, or by its weighted mean, which keeps totals.
+    by
+        Without bands: a column whose levels each get their own limits and means. It is published.
+    keep_signs
+        Without bands: leave zeros alone, and refuse a limit that would change a sign. By default
+        that holds for amounts, but not for small whole numbers such as ages.
+    household
+        For a column that members share: the least numbers of holders then count households.
     weight
         The survey weight, which the release then carries.
     """
-    release = as_input(data, columns=[column, weight], allows=[Step]).with_design(weight=weight)
+    release = as_input(data, columns=[column, by, household, weight], allows=[Step])
+    release = release.with_design(weight=weight)
     require_choice("tail", tail, ("limit", "mean"))
-    top = _limit(release, column, "top", top, top_quantile)
-    bottom = _limit(release, column, "bottom", bottom, bottom_quantile)
-    if top is not None and bottom is not None and bottom >= top:
-        raise InputError("bottom must be below top.")
+    sides = Side("top", top, top_quantile), Side("bottom", bottom, bottom_quantile)
     ways = sum(way is not None for way in (width, breaks, groups))
-    has_limit = top is not None or bottom is not None
+    has_limit = any(x is not None for x in (top, bottom, top_quantile, bottom_quantile))
     if ways > 1 or not (ways or has_limit) or (groups is not None and has_limit):
         raise InputError("Give one of width, breaks and groups; or top or bottom for numbers.")
-    if (other is not None and groups is None) or (tail == "mean" and ways):
-        raise InputError("other goes only with groups, and tail only with top or bottom alone.")
+    if (other is not None and groups is None) or (ways and (tail == "mean" or by is not None)):
+        raise InputError("other goes only with groups; tail and by only with top or bottom alone.")
+    Holders.of(release.table, household, [column, by])
+    history = [step for step in release.mechanism if column in step.changes]
     step: Bands | Groups | TailCodes
+    if any(isinstance(s, StratumTails) for s in history) or (
+        by is not None and not all(isinstance(s, Noise | Rounding) for s in history)
+    ):
+        raise InputError(
+            f"Codes by stratum must be the only recoding of {column!r}, and come last."
+        )
     if groups is not None:
-        step = _groups(column, groups, other)
-    elif any(isinstance(s, Bands) and s.column == column for s in release.mechanism):
+        step = _groups(column, groups, other, household)
+    elif any(isinstance(s, Bands) for s in history):
         raise InputError(f"{column!r} is in bands already. Give bands and limits in one step.")
     elif ways:
-        step = _bands(release, column, width, breaks, top, bottom)
+        held = Held.of(release, column, household)
+        step = _bands(release, column, width, breaks, *limits(*sides, held))
+        step = msgspec.structs.replace(step, household=household)
+        step.apply(release.table)  # which refuses a value that is in no band
+        step = with_means(step, held)
     else:
-        step = _tail_codes(release, column, top, bottom, tail)
-    before = (release.table.categories if groups is not None else release.table.quantities)(column)
-    after = step.apply(release.table)
+        held = Held.of(release, column, household)
+        keeps = are_amounts(held.values) if keep_signs is None else keep_signs
+        coding = Coding(*sides, by_mean=tail == "mean", keeps_signs=keeps)
+        if by == column:
+            raise InputError("by must be another column.")
+        if by is not None:
+            return recoded(release, *coding.by_stratum(release, held, by, household))
+        step = coding.step(held, household)
     _require_counted_levels(release, step)
-    if not isinstance(step, Groups):
-        step = with_means(release, step)
-    table = release.table.with_column(column, after, relabel=not isinstance(step, TailCodes))
+    return recoded(release, step, step.apply(release.table))
+
+
+def recoded(release: Release, step: AnyRecoding, after: Categories) -> Release:
+    """The release after a step that turned its column into `after`."""
+    table, column = release.table, step.column
+    before = (table.categories if isinstance(step, Groups) else table.quantities)(column)
+    table = table.with_column(column, after, relabel=not isinstance(step, TailCodes | StratumTails))
     if isinstance(step, Groups):  # a level that is left on its own keeps its label
         labels = release.table.variable(column).labels
         alone = [new for new, old in step.groups.items() if list(old) == [new] and new in labels]
         table = table.with_labels(column, {level: labels[level] for level in alone})
-    merged = np.bincount(after.codes, 1 / before.counts[before.codes]) > 1.5
+    pairs = find_cells(side_by_side([after.codes, before.codes]))
+    merged = np.bincount(pairs.codes[:, 0]) > 1
     return release.then(
         step, table, Hidden(column, "recoding", before, merged[after.codes], after.codes)
     )
-
-
-def round_limit(near: float, taken: Floats, direction: int) -> float:
-    """A number of two significant digits near `near`, nudged in `direction` until not `taken`."""
-    unit = 10.0 ** (math.floor(math.log10(abs(near))) - 1) if near else 1.0
-    limit = round(near / unit) * unit
-    while (tidy(np.array([limit])) == taken).any():
-        limit, unit = limit + direction * unit / 2, unit / 10
-    return float(tidy(np.array([limit]))[0])
 
 
 def _require_counted_levels(release: Release, step: Recoding) -> None:
@@ -131,29 +158,12 @@ def _require_counted_levels(release: Release, step: Recoding) -> None:
             ) from None
 
 
-def _limit(
-    release: Release, column: str, side: str, value: float | None, quantile: float | None
-) -> float | None:
-    if quantile is None:
-        return None if value is None else require_number(side, value)
-    if value is not None:
-        raise InputError(f"Give {side} or {side}_quantile, not both.")
-    require_number(f"{side}_quantile", quantile, least=0, most=1)
-    values, weights = values_and_weights(release, column)
-    if values.size < 2 * LEAST_HOLDERS:
-        raise InputError(f"Column {column!r} has too few values for a quantile. Give {side}.")
-    near = np.quantile(values, quantile, weights=weights, method="inverted_cdf")
-    # Even rounded, a quantile in the far tail would describe the one or two records there.
-    inner = np.sort(values)[[LEAST_HOLDERS - 1, -LEAST_HOLDERS]]
-    return round_limit(float(np.clip(near, *inner)), values, -1 if side == "top" else 1)
-
-
-def _groups(column: str, groups: GroupMap, other: str | None) -> Groups:
+def _groups(column: str, groups: GroupMap, other: str | None, household: str | None) -> Groups:
     members = read_groups(groups)
     rest = None if other is None else spell(other)
     if any(label in BLANKS for label in (*members, rest)):
         raise InputError("A group cannot be named like a blank. Choose another name.")
-    return Groups(column=column, groups=members, other=rest)
+    return Groups(column=column, groups=members, other=rest, household=household)
 
 
 def _bands(
@@ -186,22 +196,3 @@ def _bands(
             if np.isfinite(upper[1]):
                 bands = msgspec.structs.replace(bands, bottom=float(upper[1]))
     return bands
-
-
-def _tail_codes(
-    release: Release, column: str, top: float | None, bottom: float | None, tail: Tail
-) -> TailCodes:
-    if tail == "limit":
-        return TailCodes(column=column, top=top, bottom=bottom)
-    values, weights = values_and_weights(release, column)
-    means: list[float | None] = []
-    for limit, beyond in (top, np.greater_equal), (bottom, np.less_equal):
-        inside = np.zeros(values.size, np.bool_) if limit is None else beyond(values, limit)
-        if 0 < inside.sum() < LEAST_HOLDERS:
-            raise InputError(
-                f"A tail of {column!r} has under {LEAST_HOLDERS} records, which its mean would "
-                "disclose. Move the limit inwards, or use tail='limit'."
-            )
-        mean = np.average(values[inside], weights=weights[inside]) if inside.any() else None
-        means.append(None if mean is None else float(mean))
-    return TailCodes(column=column, top=top, bottom=bottom, top_mean=means[0], bottom_mean=means[1])

@@ -4,6 +4,7 @@ This reads the text back and uses plain Python on it. It shares no logic with th
 the protecting, so that one mistake cannot pass both.
 """
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,11 +18,15 @@ from offstat.release.steps import (
     LEAST_HOLDERS,
     Bands,
     Groups,
+    MaskStep,
     MeanWeights,
     Microaggregation,
+    Noise,
     Pram,
     Recoding,
+    Rounding,
     Step,
+    StratumTails,
     Suppression,
     TailCodes,
 )
@@ -35,6 +40,7 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
     needed = {name for step in mechanism for name in step.names}
     if not needed:
         return
+    needed |= {_household(step) for step in mechanism} & set(names)
     text = pd.read_csv(
         path, header=0, names=list(names), usecols=list(needed), dtype=object, na_filter=False
     )
@@ -47,8 +53,25 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
             )
 
 
+def _household(step: Step) -> str:
+    return (isinstance(step, MaskStep | Microaggregation) and step.household) or ""
+
+
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
-    if isinstance(step, Suppression):
+    if (home := _household(step)) in columns and home:
+        for name in step.changes:
+            if len(set(zip(columns[home], columns[name], strict=True))) > len(set(columns[home])):
+                yield f"{name} differs within a household"
+        one_each = dict(zip(columns[home], itertools.count())).values()
+        columns = {name: [columns[name][row] for row in one_each] for name in step.names}
+    if isinstance(step, StratumTails):
+        yield from _stratum_faults(step, later, columns)
+    elif isinstance(step, Noise):
+        numbers = map(_number, set(columns[step.column]) - _BLANKS)
+        is_last = not any(step.column in s.changes for s in later)
+        if is_last and any(not math.isclose(float(f"{x:.6g}"), x, rel_tol=1e-12) for x in numbers):
+            yield f"{step.column} has a value with more digits than noise leaves"
+    elif isinstance(step, Suppression):
         yield from _suppression_faults(step, later, columns)
     elif isinstance(step, Microaggregation):
         if not any(set(s.changes) & set(step.columns) for s in later):
@@ -57,11 +80,42 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
         if not step.adjustment_only and not _are_averaged(step, columns):
             yield f"{step.column} differs among rows with the same keys"
     elif isinstance(step, Recoding | Pram):
-        if any(isinstance(s, Recoding) and s.column == step.column for s in later):
+        after = [
+            s
+            for s in later
+            if isinstance(s, Recoding | StratumTails | Microaggregation)
+            and step.column in s.changes
+        ]
+        tails = [part for s in after for part in _tail_codes(s)]
+        if after and not (isinstance(step, Rounding) and all(map(_tail_codes, after))):
             return
+        codes = {x for t in tails for x in (t.top, t.bottom, t.top_mean, t.bottom_mean)}
         values = {value.removeprefix("'") for value in set(columns[step.column]) - _BLANKS}
+        values = {value for value in values if not codes or _number(value) not in codes}
         if not all(_is_possible(step, value) for value in values):
             yield f"{step.column} has a value that its {step.kind} step cannot give"
+
+
+def _tail_codes(step: Step) -> list[TailCodes]:
+    if isinstance(step, StratumTails):
+        return [*step.parts.values(), step.rest]
+    return [step] if isinstance(step, TailCodes) else []
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _stratum_faults(step: StratumTails, later: Sequence[Step], columns: Columns) -> Iterator[str]:
+    if any(step.by in s.changes for s in later):
+        yield f"the limits of {step.column} would give away {step.by}, which was changed after them"
+    for level, value in set(zip(columns[step.by], columns[step.column], strict=True)):
+        part = step.parts.get(level) or step.parts.get(level.removeprefix("'"), step.rest)
+        if value not in _BLANKS and not _is_possible(part, value):
+            yield f"{step.column} has a value beyond the limits for its {step.by}"
 
 
 def _is_possible(step: Step, value: str) -> bool:
@@ -72,7 +126,13 @@ def _is_possible(step: Step, value: str) -> bool:
         if isinstance(step, TailCodes):
             above = step.top is not None and float(value) > step.top
             below = step.bottom is not None and float(value) < step.bottom
-            return not (above or below) or float(value) in (step.top_mean, step.bottom_mean)
+            kept = (step.top_mean, step.bottom_mean, 0 if step.keeps_zeros else None)
+            return not (above or below) or float(value) in kept
+        if isinstance(step, Rounding):
+            if step.base is None:
+                return float(f"{float(value):.{step.digits}g}") == float(value)
+            steps = float(value) / step.base
+            return math.isclose(steps, round(steps), rel_tol=1e-12)
     except ValueError:
         return False
     if isinstance(step, Groups):
@@ -138,12 +198,13 @@ def _fewest_matches(wanted: list[tuple[str, ...]], rows: Counter[tuple[str, ...]
 
 
 def _group_faults(step: Microaggregation, columns: Columns) -> Iterator[str]:
-    """Each row of values must occur k times; one with blanks, k times in each value that it has."""
+    """Each row of values must occur k times; a rarer one, k times in each value that it has."""
     rows = Counter(zip(*(columns[name] for name in step.columns), strict=True))
     short = [row for row, count in rows.items() if count < step.k]
     held = [Counter(columns[name]) for name in step.columns] if short else []
+    free = _BLANKS | ({"0"} if step.keeps_signs else set())
     for row in short:
-        if any(x not in _BLANKS and n[x] < step.k for x, n in zip(row, held, strict=True)):
+        if any(x not in free and n[x] < step.k for x, n in zip(row, held, strict=True)):
             yield f"a value of {step.columns[0]} or its fellows occurs fewer than {step.k} times"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
@@ -18,10 +18,12 @@ from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
-from offstat.io.table import Table
+from offstat.protect.holders import Holders
 from offstat.protect.microaggregation.geometry import group_means
 from offstat.protect.microaggregation.measures import affinity, loss
 from offstat.protect.microaggregation.partition import Criterion, Method, partition
+from offstat.protect.microaggregation.signs import hosts_by_sign
+from offstat.protect.range_means import has_many_zeros
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.release.steps import MeanWeights, Microaggregation, Recoding, RoundedWeights, Step
@@ -52,6 +54,7 @@ def microaggregate(
     strata: Sequence[str] = (),
     weight: str | None = None,
     household: str | None = None,
+    keep_signs: bool | None = None,
     scatter: Guard = "guarded",
     seed: int | None = None,
     workers: int | None = None,
@@ -82,6 +85,9 @@ def microaggregate(
         The survey weight, for the grouping and the centres. The release then carries it.
     household
         For amounts that a household's members share: k then counts households.
+    keep_signs
+        Leave zeros alone, and average only amounts of one sign. By default that is done if a tenth
+        of any column is zero, as with kinds of income that many people lack.
     scatter
         "guarded" publishes the scatter within groups, without the groups that it would expose.
         "all" leaves none out. With "none", analysts cannot correct their estimates.
@@ -113,15 +119,26 @@ def microaggregate(
     stratum = find_cells(
         side_by_side([table.key(s).codes for s in strata] or [np.zeros(len(table), np.int32)])
     ).of_record
-    respondent, first = _respondents(table, names, stratum, household)
+    respondent, first = Holders.of(table, household, [*names, *strata])
     weights = np.bincount(respondent, table.weights(release.design.weight)).astype(np.float64)
     _require_k(stratum[first], respondent, k, strata)
 
     announce("Forming groups")
     pool = Pool(workers, executor)
     task = _Task(true[first], weights, k, method, criterion, pool)
-    group = _groups(task, stratum[first], generator(seed))
-    masked = _centres(task, group, centre)[respondent]
+    if keep_signs is None:
+        keep_signs = any(has_many_zeros(column) for column in task.values.T)
+    rng = generator(seed)
+    if keep_signs:  # a zero takes no part, just as a blank does not
+        amounts = task._replace(values=np.where(task.values == 0, np.nan, task.values))
+        group, _ = _groups(amounts, stratum[first], np.nan_to_num(np.sign(task.values), nan=2), rng)
+        hosts = hosts_by_sign(amounts.values, stratum[first], group, k)
+        masked = np.where(true == 0, 0, _centres(amounts, hosts, centre)[respondent])
+    else:
+        group, rare = _groups(task, stratum[first], np.isnan(task.values), rng)
+        if rare.size:
+            _join_nearest(task.values, stratum[first], group, rare)
+        masked = _centres(task, np.repeat(group[:, None], len(names), 1), centre)[respondent]
     for name, before, after in zip(names, true.T, masked.T, strict=True):
         reasons = table.quantities(name).reasons()
         column = Categories.of(pd.Series(after), reasons)
@@ -134,6 +151,8 @@ def microaggregate(
         criterion=criterion,
         centre=centre,
         strata=tuple(strata),
+        household=household,
+        keeps_signs=keep_signs,
         guard=scatter,
     )
     measures = _measures(task, masked[first], group)
@@ -146,27 +165,9 @@ def microaggregate(
     hidden = [
         replace(h, peers=(*h.peers, *names)) if h.column in strata else h for h in release.hidden
     ]
-    amounts = {**release.amounts, **dict(zip(names, true.T, strict=True))}
-    release = replace(release, hidden=tuple(hidden), amounts=amounts, measures=measures)
+    truth = {**release.amounts, **dict(zip(names, true.T, strict=True))}
+    release = replace(release, hidden=tuple(hidden), amounts=truth, measures=measures)
     return release.then(step, table).with_scatters(())
-
-
-def _respondents(
-    table: Table, names: Sequence[str], stratum: Ints, household: str | None
-) -> tuple[Ints, Ints]:
-    """Each record's respondent, and one record of each."""
-    if household is None:
-        return np.arange(len(table)), np.arange(len(table))
-    home = table.groups(household).codes
-    first = np.unique(home, return_index=True)[1]
-    shared: dict[str, Codes | Ints] = {repr(name): table.categories(name).codes for name in names}
-    for name, codes in (shared | {"the strata": stratum}).items():
-        if (differs := codes != codes[first][home]).any():
-            raise InputError(
-                f"Members of a household differ on {name}, in {which_rows(differs)}. "
-                "Give household only for amounts that its members share."
-            )
-    return home.astype(np.int64), first
 
 
 def _require_k(stratum: Ints, respondent: Ints, k: int, strata: Sequence[str]) -> None:
@@ -182,9 +183,14 @@ def _require_k(stratum: Ints, respondent: Ints, k: int, strata: Sequence[str]) -
         )
 
 
-def _groups(task: _Task, stratum: Ints, rng: Generator) -> Ints:
-    """Group each stratum's records among those with the same blanks; -1 for one with no value."""
-    kinds = find_cells(np.column_stack([stratum, np.isnan(task.values)]).astype(np.int32))
+def _groups(
+    task: _Task, stratum: Ints, pattern: Floats | Flags, rng: Generator
+) -> tuple[Ints, Ints]:
+    """Group each stratum's records among those with the same pattern; also list those too rare to.
+
+    They, and the records with no value, have the group -1.
+    """
+    kinds = find_cells(np.column_stack([stratum, pattern]).astype(np.int32))
     members = np.split(np.argsort(kinds.of_record, kind="stable"), np.cumsum(kinds.size)[:-1])
     members = [rows for rows in members if not np.isnan(task.values[rows[0]]).all()]
     common = [rows for rows in members if rows.size >= task.k]
@@ -197,9 +203,7 @@ def _groups(task: _Task, stratum: Ints, rng: Generator) -> Ints:
     ):
         group[rows], used = used + found, used + found.max() + 1
     rare = [row for rows in members if rows.size < task.k for row in rows]
-    if rare:
-        _join_nearest(task.values, stratum, group, np.array(rare))
-    return group
+    return group, np.array(rare, np.int64)
 
 
 def _partition(task: _Task, item: tuple[Ints, Generator]) -> Ints:
@@ -231,12 +235,12 @@ def _join_nearest(values: Floats, stratum: Ints, group: Ints, rare: Ints) -> Non
         group[row] = group[near[np.argmin(gaps.sum(axis=1))]] if near.size else unplaced[row]
 
 
-def _centres(task: _Task, group: Ints, centre: Centre) -> Floats:
-    """Each value's replacement; NaN if under k of its group have one to hide it among."""
+def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
+    """Each value's replacement, given its group; NaN if under k values are there to hide it."""
     centres = np.full(task.values.shape, np.nan)
     for j, column in enumerate(task.values.T):
         rows = np.flatnonzero(~np.isnan(column))
-        _, first, place = np.unique(group[rows], return_index=True, return_inverse=True)
+        _, first, place = np.unique(groups[rows, j], return_index=True, return_inverse=True)
         x, w = column[rows], task.weights[rows]
         if centre == "median":
             middle = _weighted_medians(x, w, place)

@@ -2,8 +2,9 @@
 
 from typing import TypeAlias
 
-from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, Step
+from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.derived import Derived
+from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
@@ -20,6 +21,9 @@ AnyStep: TypeAlias = (
     | MeanWeights
     | RoundedWeights
     | Derived
+    | Rounding
+    | Noise
+    | StratumTails
 )
 
 __all__ = [
@@ -29,12 +33,16 @@ __all__ = [
     "ColumnStep",
     "Derived",
     "Groups",
+    "MaskStep",
     "MeanWeights",
     "Microaggregation",
+    "Noise",
     "Pram",
     "Recoding",
     "RoundedWeights",
+    "Rounding",
     "Step",
+    "StratumTails",
     "Suppression",
     "TailCodes",
     "Transition",

@@ -56,3 +56,17 @@ class ColumnStep(Step, frozen=True, kw_only=True):
     @property
     def changes(self) -> tuple[str, ...]:
         return (self.column,)
+
+
+class MaskStep(ColumnStep, frozen=True, kw_only=True):
+    """A step that, with `household`, protects once a value that the members share.
+
+    `household` names the input's column, which need not be published.
+    """
+
+    household: str | None = None
+
+    @property
+    def sharing(self) -> str:
+        """The words that say so."""
+        return ", once for each household" if self.household else ""

@@ -58,7 +58,9 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
 
     `flag` names the column that marks groups left out of the scatters, if any are. `weight` is the
     weight in the scatters' sums, under which the published totals are the true ones if
-    `keeps_totals`. `covers` has the columns that the scatters reach nearly all values of.
+    `keeps_totals`. `covers` has the columns that the scatters reach nearly all values of. With
+    `household`, k counts households. If it `keeps_signs`, zeros are as they were, and no group
+    mixes signs.
     """
 
     columns: tuple[str, ...]
@@ -67,6 +69,8 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
     criterion: str
     centre: Centre
     strata: tuple[str, ...] = ()
+    household: str | None = None
+    keeps_signs: bool = False
     guard: Guard
     flag: str | None = None
     weight: str | None = None
@@ -91,8 +95,10 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
         within = f" with the same {listing(self.strata)}" if self.strata else ""
         text = (
             f"Each value of {listing(self.columns)} is the {self.centre} of a group of at least "
-            f"{self.k} similar records{within}."
+            f"{self.k} similar {'households' if self.household else 'records'}{within}."
         )
+        if self.keeps_signs:
+            text += " Zeros and signs are as they were."
         if self.flag:
             text += f" The scatter leaves out groups that it would expose, marked by {self.flag}."
         return text

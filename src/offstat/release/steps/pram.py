@@ -9,7 +9,7 @@ import pandas as pd
 from offstat.core.arrays import Floats, Ints
 from offstat.io.codebook import Blank
 from offstat.io.table import Table
-from offstat.release.steps.base import ColumnStep
+from offstat.release.steps.base import MaskStep
 
 
 class Transition(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -36,7 +36,7 @@ class Transition(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         return matrix
 
 
-class Pram(ColumnStep, frozen=True, kw_only=True, tag="pram"):
+class Pram(MaskStep, frozen=True, kw_only=True, tag="pram"):
     """Each record's level redrawn by a published matrix: one in all, or one for each stratum."""
 
     strata: str | None = None
@@ -64,8 +64,8 @@ class Pram(ColumnStep, frozen=True, kw_only=True, tag="pram"):
         least, most = f"{min(stays, default=1):.0%}", f"{max(stays, default=1):.0%}"
         within = f" within each {self.strata}" if self.strata else ""
         text = (
-            f"{self.column} is randomised (PRAM){within}: a record keeps its level with a chance "
-            f"of {least if least == most else f'{least} to {most}'}."
+            f"{self.column} is randomised (PRAM){within}{self.sharing}: a record keeps its level "
+            f"with a chance of {least if least == most else f'{least} to {most}'}."
         )
         if Blank.RARE in self.levels:
             text += f" Levels with under 10 records were first merged as {Blank.RARE}."

@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Flags, Floats
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError, listing
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
-from offstat.release.steps.base import ColumnStep
+from offstat.release.steps.base import MaskStep
 
 GroupMap: TypeAlias = Mapping[Any, Sequence[str | float] | str | float]
 
 
-class Recoding(ColumnStep, frozen=True, kw_only=True):
+class Recoding(MaskStep, frozen=True, kw_only=True):
     """A step that anyone holding the original column could repeat."""
 
     def apply(self, table: Table) -> Categories:
@@ -156,46 +156,60 @@ class Groups(Recoding, frozen=True, kw_only=True, tag="groups"):
 class TailCodes(Ranges, frozen=True, kw_only=True, tag="tail_codes"):
     """Numbers from `top` upwards, and from `bottom` downwards, replaced by the limit.
 
-    Where a tail's mean is given, it stands in for the limit.
+    Where a tail's mean is given, it stands in for the limit. If it `keeps_zeros`, they are in no
+    tail.
     """
 
     top: float | None = None
     bottom: float | None = None
     top_mean: float | None = None
     bottom_mean: float | None = None
+    keeps_zeros: bool = False
+
+    def coded(self, values: Floats) -> Floats:
+        """Each number as it is published."""
+        high = self.top if self.top_mean is None else self.top_mean
+        low = self.bottom if self.bottom_mean is None else self.bottom_mean
+        return np.select(self.tails(values), [high or 0.0, low or 0.0], values)
 
     def apply(self, table: Table) -> Categories:
         column = table.quantities(self.column)
-        values = column.values.to_numpy(np.float64, copy=True)
-        if self.top is not None:
-            values[values >= self.top] = self.top if self.top_mean is None else self.top_mean
-        if self.bottom is not None:
-            low = self.bottom if self.bottom_mean is None else self.bottom_mean
-            values[values <= self.bottom] = low
+        values = self.coded(column.values.to_numpy(np.float64))
         distinct, place = np.unique(values, return_inverse=True)
         whole = column.values.dtype.kind in "iu" and (distinct == np.round(distinct)).all()
         return column.mapped(place, pd.Index(distinct.astype(np.int64) if whole else distinct))
 
     def describe(self) -> str:
         tails = (self.top, self.top_mean, "more"), (self.bottom, self.bottom_mean, "less")
-        return " ".join(
-            f"Values of {self.column} of {spell(limit)} or {side} are given as "
-            + (f"{spell(limit)}." if mean is None else f"their mean, {mean:.6g}.")
-            for limit, mean, side in tails
-            if limit is not None
+        return (
+            " ".join(
+                f"Values of {self.column} of {spell(limit)} or {side} are given as "
+                + (f"{spell(limit)}." if mean is None else f"their mean, {mean:.6g}.")
+                for limit, mean, side in tails
+                if limit is not None
+            )
+            + " Zeros stay as they are." * self.keeps_zeros
         )
 
     def name_of(self, lower: float, upper: float) -> str:
-        return "top" if upper == math.inf else "bottom"
+        return "top" if lower == self.top else "bottom"
+
+    def tails(self, values: Floats) -> tuple[Flags, Flags]:
+        """Which numbers are in the top tail, and which in the bottom one."""
+        is_free = (values != 0) | (not self.keeps_zeros)
+        return (
+            is_free & (values >= (np.nan if self.top is None else self.top)),
+            is_free & (values <= (np.nan if self.bottom is None else self.bottom)),
+        )
 
     def edges(self, values: Floats) -> tuple[Floats, Floats]:
-        """Each number's range: itself, unless it is in a coded tail."""
-        lower, upper = values.copy(), values.copy()
+        """Each number's range: itself, unless it is in a coded tail. None crosses a kept zero."""
+        lower, upper, (high, low) = values.copy(), values.copy(), self.tails(values)
         if self.top is not None:
-            lower[values >= self.top], upper[values >= self.top] = self.top, np.inf
+            lower[high], upper[high] = self.top, 0 if self.keeps_zeros and self.top < 0 else np.inf
         if self.bottom is not None:
-            low = values <= self.bottom
-            lower[low], upper[low] = -np.inf, np.nextafter(self.bottom, np.inf)
+            floor = 1e-9 * self.bottom if self.keeps_zeros and self.bottom > 0 else -np.inf
+            lower[low], upper[low] = floor, np.nextafter(self.bottom, np.inf)
         return lower, upper
 
 
