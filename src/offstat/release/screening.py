@@ -9,7 +9,16 @@ from offstat.core.cells import find_cells, side_by_side
 from offstat.core.errors import UnsafeError, listing
 from offstat.io.categories import Categories
 from offstat.io.table import Table
-from offstat.release.steps import Microaggregation, Step, Suppression, TailCodes
+from offstat.release.steps import (
+    Derived,
+    Microaggregation,
+    Noise,
+    Rounding,
+    Step,
+    StratumTails,
+    Suppression,
+    TailCodes,
+)
 
 FEW = 3
 """A value held by fewer people, or households, than this points to them."""
@@ -90,8 +99,10 @@ def _survives(column: Categories, households: Codes | None, steps: Sequence[Step
     alone = count_holders(column, households)[: counts.size] == 1
     if households is None and any(isinstance(step, Microaggregation) for step in steps):
         alone = counts == 1  # in a file sorted by size, a group's rows are adjacent
-    if all(isinstance(step, TailCodes) for step in steps):
-        # Coding the tails of amounts is asked for in order to publish the rest of them.
+    if all(
+        isinstance(step, TailCodes | StratumTails | Noise | Rounding | Derived) for step in steps
+    ):
+        # These masks are asked for in order to publish amounts, most of which differ.
         numbers = column.values.to_numpy(np.float64)
         is_numbering = (numbers == np.round(numbers)).all() and (
             np.ptp(numbers) < FEW * numbers.size or (np.diff(column.codes) >= 0).all()
