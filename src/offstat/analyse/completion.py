@@ -29,7 +29,15 @@ from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Groups, MaskStep, Microaggregation, Pram, Suppression
+from offstat.release.steps import (
+    Bands,
+    Groups,
+    MaskStep,
+    Microaggregation,
+    Pram,
+    StandIn,
+    Suppression,
+)
 
 COPIES = 5
 MOST_LEVELS = 1000
@@ -110,11 +118,8 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
 def _prepared(data: DataLike) -> tuple[Release, Completer]:
     release = as_input(data, columns=[], allows=[])
     design = release.design
-    names = [
-        n
-        for n in release.data.columns
-        if n not in {design.weight, design.cluster, *design.replicates}
-    ]
+    made = {n for step in release.mechanism if isinstance(step, StandIn) for n in step.columns}
+    names = [n for n in release.data.columns if n not in {design.weight, design.cluster, *made}]
     release = as_input(release, columns=names, allows=NUMBER_STEPS)
     if not release.cleared:
         release = release.with_scatters(names)
@@ -139,7 +144,8 @@ def _draw(shared: tuple[Release, Completer], rng: Generator) -> Table:
 
 
 def _as_table(release: Release, completer: Completer, copy: Copy) -> Table:
-    table = release.table
+    table = release.table  # the replicates would make each copy many times as large
+    table = table.select(n for n in table.frame.columns if n not in release.design.replicates)
     changed = {name for step in release.mechanism for name in step.changes}
     for name in changed & {*copy.codes, *copy.numbers}:
         column = _completed(name, completer, copy, table)

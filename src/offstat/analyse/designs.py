@@ -11,6 +11,7 @@ from offstat.core.checks import require_names, require_number
 from offstat.core.errors import InputError
 from offstat.release.design import Clustering
 from offstat.release.release import Release
+from offstat.release.steps import Calibration
 from offstat.stats.design import Sample
 from offstat.stats.variance import Replicates, Variance
 
@@ -36,17 +37,21 @@ def design_of(release: Release, cluster: str | None) -> tuple[Variance, Clusteri
     table, design = release.table, release.design
     weights = table.weights(design.weight)
     if design.replicates and cluster is None:
-        return Variance(Sample.of(weights), _replicates(release)), None
+        return Variance(Sample.of(weights), replicates_of(release)), None
     clustering = design.effects if cluster is None else None  # its effects cover the strata too
     strata = table.categories(design.strata).codes if design.strata and not clustering else None
     cluster = cluster or design.cluster
     sample = Sample.of(weights, strata, None if cluster is None else table.groups(cluster).codes)
     if cluster is not None and len(sample.cluster_starts) < 3:
         raise InputError(f"Column {cluster!r} has one cluster, which gives no variance.")
-    return Variance(sample), clustering
+    steps = [
+        s for s in release.mechanism if isinstance(s, Calibration) and s.column == design.weight
+    ]
+    return Variance(sample, margins=steps[-1].parts(table) if steps else None), clustering
 
 
-def _replicates(release: Release) -> Replicates:
+def replicates_of(release: Release) -> Replicates:
+    """The replicate weights, checked, with their scale."""
     table, design = release.table, release.design
     weights, frame = table.weights(design.weight), table.frame[list(design.replicates)]
     is_plain = all(dtype.kind in "iuf" for dtype in frame.dtypes)

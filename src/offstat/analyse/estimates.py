@@ -26,7 +26,7 @@ from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result, with_index
 from offstat.stats.design import share_interval
 
-WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights)
+WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration)
 LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, *WEIGHT_STEPS)
 NUMBER_STEPS = (
     *LEVEL_STEPS,
@@ -130,7 +130,9 @@ def opened(
     if len(replicates or ()) and (strata or cluster):
         raise InputError("Replicates stand in for strata and clusters. Give one or the other.")
     release = as_input(data, columns=columns, allows=NUMBER_STEPS)
-    release = as_input(release, columns=[weight, strata, cluster], allows=LEVEL_STEPS)
+    release = as_input(
+        release, columns=[weight, strata, cluster], allows=[*LEVEL_STEPS, steps.PseudoDesign]
+    )
     release = release.with_design(weight=weight, strata=strata)
     release = with_replicates(release, replicates, replicate_scale)
     return as_input(release, columns=[release.design.weight], allows=WEIGHT_STEPS)

@@ -6,13 +6,17 @@ The scripts refer to columns only by plain names made here, so no text of the da
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
+from scipy import linalg
 
+from offstat.analyse.designs import replicates_of
 from offstat.io import delimited
+from offstat.io.categories import Categories
 from offstat.io.names import plain_names
 from offstat.io.table import Table
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Microaggregation
+from offstat.release.steps import LEAST_HOLDERS, Calibration, Microaggregation
 
 MOST_LISTED = 50
 
@@ -35,7 +39,14 @@ def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
         codebook.index[suitable] if suitable.any() else codebook.index,
         key=lambda name: (not is_changed[name], not is_number[name]),
     )
-    strata = None if design.clustering else design.strata  # the effects cover the strata too
+    if design.replicates:
+        weights = {
+            f"replicate{i}": release.table.categories(n) for i, n in enumerate(design.replicates, 1)
+        }
+        delimited.write_columns(folder / "replicates.csv", weights)
+    strata = (
+        None if design.effects or design.replicates else design.strata
+    )  # the effects cover the strata too
     values = {
         "copies": copies,
         "names": list(plain),
@@ -45,6 +56,11 @@ def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
         "imputed": list(plain[is_changed & ~codebook.index.isin(design.names)]) or [plain[first]],
         "weight": design.weight and plain[design.weight],
         "strata": strata and plain[strata],
+        "cluster": design.cluster and plain[design.cluster],
+        "replicates": len(design.replicates),
+        "scale": design.replicates and replicates_of(release).scale,
+        "margins": _write_margins(folder, release),
+        "has_effects": design.effects is not None,
         "first": plain[first],
         "second": plain[others[0]] if others and is_number[first] else None,
         "effect": codebook["design_effect"][first],
@@ -58,8 +74,24 @@ def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
+def _write_margins(folder: Path, release: Release) -> int:
+    """Write each record's part in the calibrated totals, less those that the others imply."""
+    steps = [step for step in release.mechanism if isinstance(step, Calibration)]
+    if not steps or release.design.replicates:  # which are calibrated already
+        return 0
+    parts = steps[-1].parts(release.table)
+    _, triangle, order = linalg.qr((parts.T @ parts).toarray(), pivoting=True)
+    kept = np.sort(order[np.abs(np.diag(triangle)) > 1e-9 * abs(triangle[0, 0])])
+    columns = {
+        f"margin{i}": Categories.of(pd.Series(parts[:, [j]].toarray()[:, 0].round(9)))
+        for i, j in enumerate(kept, start=1)
+    }
+    delimited.write_columns(folder / "margins.csv", columns)
+    return kept.size
+
+
 def _codebook(release: Release, copy: Table) -> pd.DataFrame:
-    clustering, rows = release.design.clustering, {}
+    clustering, rows = release.design.effects, {}
     plain = plain_names(copy.frame.columns, "scripts")
     for name in copy.frame.columns:
         column, variable = copy.categories(name), copy.variable(name)

@@ -7,7 +7,7 @@ the protecting, so that one mistake cannot pass both.
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +17,7 @@ from offstat.io.codebook import Blank
 from offstat.release.steps import (
     LEAST_HOLDERS,
     Bands,
+    Calibration,
     Groups,
     MaskStep,
     MeanWeights,
@@ -25,13 +26,14 @@ from offstat.release.steps import (
     Pram,
     Recoding,
     Rounding,
+    StandIn,
     Step,
     StratumTails,
     Suppression,
     TailCodes,
 )
+from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 
-Columns = Mapping[str, Sequence[str]]
 _BLANKS = frozenset(Blank)
 
 
@@ -54,11 +56,15 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
 
 
 def _household(step: Step) -> str:
-    return (isinstance(step, MaskStep | Microaggregation) and step.household) or ""
+    return (isinstance(step, MaskStep | Microaggregation | StandIn) and step.household) or ""
 
 
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
-    if (home := _household(step)) in columns and home:
+    if isinstance(step, Calibration):
+        yield from calibration_faults(step, columns)
+    elif isinstance(step, StandIn):
+        yield from stand_in_faults(step, later, columns)
+    elif (home := _household(step)) in columns and home:
         for name in step.changes:
             if len(set(zip(columns[home], columns[name], strict=True))) > len(set(columns[home])):
                 yield f"{name} differs within a household"
@@ -77,7 +83,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from _group_faults(step, columns)
     elif isinstance(step, MeanWeights):
-        if not step.adjustment_only and not _are_averaged(step, columns):
+        is_last = not any(isinstance(s, Calibration) for s in later)
+        if is_last and not step.adjustment_only and not _are_averaged(step, columns):
             yield f"{step.column} differs among rows with the same keys"
     elif isinstance(step, Recoding | Pram):
         after = [

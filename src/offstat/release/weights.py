@@ -1,15 +1,70 @@
-"""Survey weights that would act as household numbers, and their rounding."""
+"""Survey weights and other design columns that would act as household numbers."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Codes, Floats
+from offstat.core.arrays import Codes, Flags, Floats
+from offstat.core.cells import find_cells, side_by_side
+from offstat.core.errors import UnsafeError
 from offstat.io.categories import Categories
+from offstat.io.table import Table
 from offstat.release.screening import FEW, LARGEST_HOUSEHOLD, count_holders
+from offstat.release.steps import Calibration, MeanWeights, ReplicateWeights, StandIn, Step
 
 MOST_MARKED = 0.05
 """The share of records in groups that a weight may mark out before it is rounded."""
 BAND_RATIO, LEAST_IN_BAND = 1.05, 30
+
+
+def as_tested(table: Table, mechanism: Sequence[Step], weight: str) -> tuple[Floats, Flags]:
+    """The weight without its calibration, and the rows in which it is an average.
+
+    Calibration's factors and those averages follow from published values, and so add nothing.
+    """
+    values, averaged = table.positives(weight), np.zeros(len(table), np.bool_)
+    for step in mechanism:
+        if isinstance(step, MeanWeights | Calibration):
+            averaged |= step.rows(table)
+        if isinstance(step, Calibration) and step.column == weight:
+            logs = np.log(values) - step.parts(table) @ np.array(step.exponents)
+            values = np.exp(np.round(logs, 8))  # so that weights that were equal are so again
+    return values, averaged
+
+
+def require_mixed(table: Table, mechanism: Sequence[Step], names: Sequence[str]) -> None:
+    """Refuse a stand-in design that, with the other published columns, shows who lives together."""
+    for step in mechanism:
+        home = step.household if isinstance(step, StandIn) else None
+        if (
+            not isinstance(step, StandIn)
+            or home is None
+            or home in names
+            or home not in table.frame
+        ):
+            continue
+        _, first, homes = np.unique(
+            table.groups(home).codes, return_index=True, return_inverse=True
+        )
+        columns = (table.categories(name).codes for name in names if name not in step.columns)
+        shared = [np.zeros_like(homes), *(x for x in columns if (x == x[first][homes]).all())]
+        if isinstance(step, ReplicateWeights):
+            full = table.positives(step.weight)
+            clusters = [(table.frame[n].to_numpy() > full).astype(np.int32) for n in step.columns]
+        else:
+            clusters = [table.categories(step.columns[1]).codes]
+        sizes = np.bincount(homes)
+        alone = []
+        for clues in (shared, [*shared, *clusters]):
+            cells = find_cells(side_by_side([codes[first] for codes in clues]))
+            alone.append(sizes[(cells.size[cells.of_record] == 1) & (sizes > 1)].sum())
+        if alone[1] - alone[0] > MOST_MARKED * len(table):
+            raise UnsafeError(
+                f"With the other columns, {step.columns[-1]} would show who lives together, for "
+                f"{alone[1] / len(table):.0%} of the records. Publish the households; or give save "
+                "the household column and no such design, and it publishes design effects."
+            )
 
 
 def marks_households(weights: Floats, households: Codes | None) -> bool:

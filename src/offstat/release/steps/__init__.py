@@ -3,7 +3,9 @@
 from typing import TypeAlias
 
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
+from offstat.release.steps.calibration import Calibration
 from offstat.release.steps.derived import Derived
+from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
 from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
 from offstat.release.steps.pram import Pram, Transition
@@ -24,12 +26,16 @@ AnyStep: TypeAlias = (
     | Rounding
     | Noise
     | StratumTails
+    | Calibration
+    | PseudoDesign
+    | ReplicateWeights
 )
 
 __all__ = [
     "LEAST_HOLDERS",
     "AnyStep",
     "Bands",
+    "Calibration",
     "ColumnStep",
     "Derived",
     "Groups",
@@ -38,9 +44,12 @@ __all__ = [
     "Microaggregation",
     "Noise",
     "Pram",
+    "PseudoDesign",
     "Recoding",
+    "ReplicateWeights",
     "RoundedWeights",
     "Rounding",
+    "StandIn",
     "Step",
     "StratumTails",
     "Suppression",
