@@ -11,7 +11,15 @@ import pandas as pd
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
 from offstat.release.package import Contents, published_codebook
-from offstat.release.steps import Microaggregation, Pram, Suppression
+from offstat.release.steps import (
+    Derived,
+    Microaggregation,
+    Noise,
+    Pram,
+    StandIn,
+    StratumTails,
+    Suppression,
+)
 from offstat.results import charts
 from offstat.results.labels import legend
 from offstat.results.page import Code, Page, Part, Points, Section
@@ -20,7 +28,7 @@ from offstat.results.page import Code, Page, Part, Points, Section
 def column_summary(contents: Contents) -> pd.DataFrame:
     """One row a column: the steps that changed it, and its blanks of each kind."""
     rows = {}
-    for name in contents.table.frame.columns:
+    for name in contents.table.frame.columns.difference([*contents.design.replicates], sort=False):
         column = contents.table.categories(name)
         steps = [step.kind.replace("_", " ") for step in contents.mechanism if name in step.changes]
         declared = set(column.blanks) - set(COMMON_BLANKS)
@@ -36,7 +44,8 @@ def column_summary(contents: Contents) -> pd.DataFrame:
 
 def headline(contents: Contents) -> str:
     """The release in a sentence."""
-    changed = dict.fromkeys(name for step in contents.mechanism for name in step.changes)
+    steps = [step for step in contents.mechanism if not isinstance(step, StandIn)]
+    changed = dict.fromkeys(name for step in steps for name in step.changes)
     size = f"{counted(len(contents.table), 'record')} and "
     size += counted(contents.table.frame.shape[1], "column")
     if not changed:
@@ -50,7 +59,7 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
     """The page that goes out with a release."""
     mechanism, summary = contents.mechanism, column_summary(contents)
     biased = any(
-        isinstance(step, Suppression | Pram | Microaggregation) and step.changes
+        isinstance(step, Suppression | Pram | Microaggregation | Noise) and step.changes
         for step in mechanism
     )
     warning = (
@@ -121,6 +130,8 @@ def _advice(contents: Contents) -> list[Part]:
         points.append(f"Weight by the column {design.weight}, as tabulate does without being told.")
     if design.strata:
         points.append(f"The sample is stratified by {design.strata}.")
+    if design.cluster:
+        points.append(f"The clusters are in {design.cluster}.")
     if design.clustering:
         effects = [f"{name} {effect:g}" for name, effect in design.clustering.effects.items()]
         points.append(
@@ -128,10 +139,11 @@ def _advice(contents: Contents) -> list[Part]:
             f"multiply a variance from the weights alone by "
             f"its column's design effect: {listing(effects, 50)}."
         )
-    masked = [n for s in contents.mechanism if isinstance(s, Microaggregation) for n in s.columns]
+    masks = Microaggregation | Noise | StratumTails | Derived
+    masked = [n for s in contents.mechanism if isinstance(s, masks) for n in s.changes]
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])
-    by = [name for name in names if name not in (design.weight, *masked)][:2]
+    by = [name for name in names if name not in (*design.names, *masked)][:2]
     if masked:
         command, call = (
             f"mean FOLDER --column {shlex.quote(masked[0])}",

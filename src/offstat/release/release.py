@@ -22,7 +22,7 @@ from offstat.io.writing import require_formats
 from offstat.release import guide, leaks, package, scatter, screening, weights
 from offstat.release.design import Design, measure_clustering
 from offstat.release.leaks import Hidden, LeakError
-from offstat.release.steps import AnyStep, MeanWeights, Microaggregation, RoundedWeights
+from offstat.release.steps import AnyStep, Calibration, Microaggregation, RoundedWeights
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -138,10 +138,14 @@ class Release:
                     f"Refusing to publish the group numbers in {group!r}. Leave it out."
                 )
         homes = None if household is None else self.table.groups(find(household)).codes
+        weights.require_mixed(self.table, self.mechanism, names)
+        replicates = set(release.design.replicates)  # they say what the weight and clusters do
+        names = [name for name in names if name not in replicates]
         unscreened = [n for n in names if n not in {*self.cleared, *meant, release.design.weight}]
         screening.refuse_identifying(self.table, unscreened, homes, self.mechanism)
         release = release._tested(names, homes)
-        if (units := cluster or household) is not None:
+        has_clusters = release.design.cluster or replicates
+        if (units := cluster or household) is not None and not has_clusters:
             release = release._with_clustering(names, self.table.groups(find(units)).codes)
         release = replace(release.with_scatters(names), cleared=())
         return replace(release, cleared=tuple(dict.fromkeys([*names, *release.named])))
@@ -242,18 +246,18 @@ class Release:
         ]
         release = self
         if weight is not None:
-            averaged = np.zeros(len(self.table), np.bool_)  # these say no more than their keys do
-            for step in self.mechanism:
-                if isinstance(step, MeanWeights):
-                    averaged |= step.rows(self.table)
-            values = self.table.positives(weight)
+            values, averaged = weights.as_tested(self.table, self.mechanism, weight)
             homes = None if households is None else households[~averaged]
-            if weight not in self.cleared and weights.marks_households(values[~averaged], homes):
+            is_settled = weight in self.cleared or any(
+                isinstance(step, Calibration) and step.household for step in self.mechanism
+            )
+            if not is_settled and weights.marks_households(values[~averaged], homes):
                 rounded = self.table.with_numbers(weight, weights.rounded(values))
                 release = self.then(RoundedWeights(column=weight), rounded)
             # Without household numbers, the groups that a weight marks may be cells of the keys.
-            tested = (self if households is None else release).table.quantities(weight)
-            tested = tested.blanked(averaged, Blank.SUPPRESSED)
+            if households is not None and release is not self:
+                values = release.table.positives(weight)
+            tested = Categories.of(pd.Series(values)).blanked(averaged, Blank.SUPPRESSED)
             found += leaks.weight_leaks(weight, tested, self.hidden, self.table)
         if found:
             raise LeakError(found)
