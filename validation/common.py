@@ -1,5 +1,6 @@
 """What the studies share: the reference populations, and exact risks counted in them."""
 
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -52,3 +53,10 @@ def true_correct(people, released, keys, *, in_order=False):
 
 def show(title, rows):
     print(f"\n{title}\n{pd.DataFrame(rows).round(3).to_string(index=False)}", flush=True)
+
+
+def rscript(*arguments, folder=None):
+    run = subprocess.run(["Rscript", *arguments], cwd=folder, capture_output=True, text=True)
+    if run.returncode:
+        raise SystemExit(run.stderr)
+    return run.stdout

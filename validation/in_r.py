@@ -5,13 +5,12 @@ no Python. Then the coverage of its pooling rule is measured over repeated sampl
 """
 
 import io
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import shared_folder, show
+from common import rscript, shared_folder, show
 from estimates import STUDIES, make_population
 from scipy import stats
 
@@ -28,13 +27,6 @@ logistic <- svyglm(I(pl030 == 3) ~ age * rb090, d, family = quasibinomial(),
 both <- function(x) cbind(coef(x), SE(x))
 write.csv(rbind(both(means), both(linear), both(logistic)))
 """
-
-
-def rscript(*arguments, folder=None):
-    run = subprocess.run(["Rscript", *arguments], cwd=folder, capture_output=True, text=True)
-    if run.returncode:
-        raise SystemExit(run.stderr)
-    return run.stdout
 
 
 def against_survey():

@@ -52,3 +52,11 @@ def test_labels_and_codes_from_format_1():
     ]
     assert sorted(table.variable("job").missing.values()) == ["97", "98", "99"]
     assert {"01001", "NA"} < set(table.frame["area"])
+
+
+def test_masks_and_designs_from_format_1():
+    masks, replicates = (STORED[0].with_name(f"format_1_{x}") for x in ("masks", "replicates"))
+    gini = offstat.gini(masks, column="gross").summary().iloc[0]
+    assert gini[["estimate", "sd"]].tolist() == pytest.approx([0.6038, 0.0198], abs=1e-4)
+    share = offstat.tabulate(replicates, by=["sex"]).summary().loc["male"]
+    assert share[["estimate", "sd"]].tolist() == pytest.approx([0.4945, 0.0402], abs=1e-4)

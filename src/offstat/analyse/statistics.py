@@ -15,6 +15,7 @@ from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import require_choice, require_number, require_rising
 from offstat.core.errors import InputError
+from offstat.io.categories import spell
 from offstat.release.inputs import as_input
 from offstat.release.release import Release
 from offstat.release.steps import Microaggregation, Pram, Recoding
@@ -81,7 +82,8 @@ class Figure:
     @property
     def name(self) -> str:
         """The figure in a few words."""
-        line = f"{self.fraction:.0%} of its median" if self.threshold is None else self.threshold
+        line = f"{100 * self.fraction:g}% of the overall median"
+        line = line if self.threshold is None else spell(self.threshold)
         kind = "Median" if list(self.probabilities) == [0.5] else "Quantiles"
         return {
             "mean": f"Mean of {self.column}",

@@ -69,16 +69,9 @@ def calibrate(
         raise InputError("Give margins, such as {'sex': {'female': 510, 'male': 490}}.")
     table = release.table
     holders = Holders.of(table, household, [s.column for margin in of_homes for s in margin.sides])
-    start = (holders.sums(table.positives(weight)) / holders.sums(np.ones(len(table))))[
-        holders.of_record
-    ]
-    if (
-        household is None
-        and weight not in release.cleared
-        and weights.marks_households(start, None)
-    ):
-        start = weights.rounded(start)  # now, since rounding at the end would lose the margins
-        release = release.then(RoundedWeights(column=weight), table.with_numbers(weight, start))
+    release = release if household else with_settled_weight(release)
+    sizes = holders.sums(np.ones(len(table)))
+    start = (holders.sums(release.table.positives(weight)) / sizes)[holders.of_record]
 
     step = Calibration(column=weight, margins=read, household=household)
     leaks = weight_leaks(weight, release.table.quantities(weight), release.hidden, table)
@@ -97,6 +90,18 @@ def calibrate(
     design = msgspec.structs.replace(release.design, cluster=release.design.cluster or household)
     step = msgspec.structs.replace(step, exponents=tuple(exponents.tolist()))
     return replace(release, design=design).then(step, table.with_numbers(weight, start * factors))
+
+
+def with_settled_weight(release: Release) -> Release:
+    """Round now a weight that saving would round, which would undo what is built on it."""
+    weight, table = release.design.weight, release.table
+    if weight is None or weight in release.cleared:
+        return release
+    values, averaged = weights.as_tested(table, release.mechanism, weight)
+    if not weights.marks_households(values[~averaged], None):
+        return release
+    rounded = table.with_numbers(weight, weights.rounded(values))
+    return release.then(RoundedWeights(column=weight), rounded)
 
 
 def raked(step: Calibration, start: Floats, parts: sparse.csr_array) -> Floats:

@@ -19,7 +19,7 @@ from offstat.core.checks import require_whole
 from offstat.core.errors import InputError, advise
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.table import Table
-from offstat.protect.calibrating import raked
+from offstat.protect.calibrating import raked, with_settled_weight
 from offstat.protect.holders import Holders
 from offstat.release.design import Design
 from offstat.release.inputs import DataLike, as_input
@@ -145,6 +145,8 @@ def _opened(
     release = release.with_design(weight=weight)
     if any(isinstance(step, StandIn) for step in release.mechanism):
         raise InputError("The design has been replaced already.")
+    if household is None and not any(isinstance(s, Calibration) for s in release.mechanism):
+        release = with_settled_weight(release)
     table, strata = release.table, strata or release.design.strata
     cluster = cluster or release.design.cluster or household
     homes = Holders.of(table, household, [cluster])

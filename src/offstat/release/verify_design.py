@@ -5,7 +5,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from offstat.release.steps import Calibration, PseudoDesign, ReplicateWeights, StandIn, Step
+from offstat.release.steps import (
+    Calibration,
+    PseudoDesign,
+    ReplicateWeights,
+    RoundedWeights,
+    StandIn,
+    Step,
+)
 from offstat.release.steps.calibration import Side
 
 Columns = Mapping[str, Sequence[str]]
@@ -50,7 +57,8 @@ def _shares(side: Side, value: str) -> Sequence[float]:
 
 def stand_in_faults(step: StandIn, later: Sequence[Step], columns: Columns) -> Iterator[str]:
     """It must be the last step, and have the form that it claims."""
-    if any(other.changes for other in later):
+    harmless = RoundedWeights if isinstance(step, PseudoDesign) else ()
+    if any(other.changes and not isinstance(other, harmless) for other in later):
         yield f"{step.columns[0]} was made before the last of the protection, which it could undo"
     if isinstance(step, PseudoDesign):
         strata, clusters = (columns[name] for name in step.columns)

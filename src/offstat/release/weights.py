@@ -48,7 +48,8 @@ def require_mixed(table: Table, mechanism: Sequence[Step], names: Sequence[str])
             table.groups(home).codes, return_index=True, return_inverse=True
         )
         columns = (table.categories(name).codes for name in names if name not in step.columns)
-        shared = [np.zeros_like(homes), *(x for x in columns if (x == x[first][homes]).all())]
+        shared = [x for x in columns if (x == x[first][homes]).all()]
+        shared.append(np.zeros(len(table), np.int32))
         if isinstance(step, ReplicateWeights):
             full = table.positives(step.weight)
             clusters = [(table.frame[n].to_numpy() > full).astype(np.int32) for n in step.columns]

@@ -136,8 +136,8 @@ class Calibration(MaskStep, frozen=True, kw_only=True, tag="calibration"):
 
     def advice(self) -> str:
         return (
-            f"Use {self.column} as the weight. The estimators allow for its margins, which makes "
-            "totals more precise. A blank counts towards the margins in published shares."
+            f"The estimators allow for the margins of {self.column}, which makes totals more "
+            "precise. A blank counts towards them in published shares."
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:

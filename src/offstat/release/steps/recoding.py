@@ -60,7 +60,7 @@ class Ranges(Recoding, frozen=True, kw_only=True):
 
     def advice(self) -> str:
         return (
-            f"mean and regress draw {self.column} within its published ranges. In a table, a class "
+            f"The estimators draw {self.column} within its published ranges. In a table, a class "
             "that divides a range needs cuts, and gets a wider interval."
         )
 
