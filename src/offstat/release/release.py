@@ -22,7 +22,7 @@ from offstat.io.writing import require_formats
 from offstat.release import guide, leaks, package, scatter, screening, weights
 from offstat.release.design import Design, measure_clustering
 from offstat.release.leaks import Hidden, LeakError
-from offstat.release.steps import AnyStep, Calibration, Microaggregation, RoundedWeights
+from offstat.release.steps import AnyStep, Calibration, Microaggregation, RoundedWeights, StandIn
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -249,7 +249,8 @@ class Release:
             values, averaged = weights.as_tested(self.table, self.mechanism, weight)
             homes = None if households is None else households[~averaged]
             is_settled = weight in self.cleared or any(
-                isinstance(step, Calibration) and step.household for step in self.mechanism
+                isinstance(step, Calibration | StandIn) and step.household in names
+                for step in self.mechanism
             )
             if not is_settled and weights.marks_households(values[~averaged], homes):
                 rounded = self.table.with_numbers(weight, weights.rounded(values))
