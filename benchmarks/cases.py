@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
@@ -14,6 +15,7 @@ CPS = "data/risk/cps_population.csv.gz"
 CPS5 = ["age", "sex", "race", "marital", "education"]
 CPS8 = [*CPS5, "occupation", "industry", "birth_country"]
 POPULATION = 299_285
+EUSILC = "data/households/eusilc.csv.gz"
 INCOMES = "incomes.csv"
 LIMITS = "[limits]\ncorrect = 0.01\nclaims = 0.001\n"
 
@@ -90,6 +92,36 @@ def publish_generated(records):
     )
 
 
+def on_eusilc(function, **options):
+    def prepare(shared, scratch):
+        frame = pd.read_csv(shared / EUSILC)
+        return functools.partial(getattr(offstat, function), frame, weight="rb050", **options)
+
+    return prepare
+
+
+def by_region(function):
+    return on_eusilc(function, column="eqIncome", by=["db040"], strata="db040", cluster="db030")
+
+
+def calibration(shared, scratch):
+    frame = pd.read_csv(shared / EUSILC)
+    margins = {name: 1.01 * frame.groupby(name)["rb050"].sum() for name in ("db040", "rb090")}
+    return on_eusilc("calibrate", margins=margins, household="db030")(shared, scratch)
+
+
+def in_r(task):
+    return (str(Path(__file__).with_name("figures.R").resolve()), "{shared}/" + EUSILC, task)
+
+
+def on_million(function, **options):
+    def prepare(shared, scratch):
+        frame = offstat.generate_survey(records=1_000_000, seed=11)
+        return functools.partial(getattr(offstat, function), frame, weight="weight", **options)
+
+    return prepare
+
+
 CASES = [
     Case(
         "key_frequencies, 100,000 x 8",
@@ -134,6 +166,20 @@ CASES = [
         "regress after suppression, 20,000",
         regression(("suppress", {"keys": ["age", "sex", "region", "education"]})),
     ),
+    *(
+        Case(f"figures: {name} by region", by_region(name), in_r(name))
+        for name in ("total", "quantile", "poverty_rate", "gini")
+    ),
+    Case("figures: gini, the peer without errors", by_region("gini"), in_r("gini_alone")),
+    Case("figures: calibrate", calibration, in_r("calibrate")),
+    Case(
+        "figures: 256 replicates", on_eusilc("replicate_weights", strata="db040", household="db030")
+    ),
+    Case(
+        "figures: gini, 1,000,000",
+        on_million("gini", column="income", by=["region"], cluster="household"),
+    ),
+    Case("figures: add_noise, 1,000,000", on_million("add_noise", columns=["income"], id="person")),
     Case("offstat --help", lambda *_: ["--help"]),
     Case("offstat demo", lambda *_: ["demo", "--out", "out", "--force"]),
     Case("offstat publish, 14,964 x 5", publish_cps, sdcmicro("kanon", 14_964, CPS5)),

@@ -191,3 +191,23 @@ def test_commands(data, tmp_path, capsys):
         == 0
     )
     assert "p90" in capsys.readouterr().out
+
+
+def test_a_derived_column_with_noisy_and_blank_sources(data, secret):
+    data = data.assign(each=data["y"] / data["x"])
+    noisy = offstat.add_noise(data, columns=["y"], sd=0.3, household="home", secret=secret)
+    values = (noisy.data["y"] / data["x"]).to_numpy()
+
+    def with_blanks(count):
+        blanked = np.where(np.arange(values.size) < count, np.nan, values)
+        return with_derived(noisy, column="each", rule="y / x", sources=["y", "x"], values=blanked)
+
+    assert one(offstat.mean(with_blanks(0), column="each"))["estimate"] == pytest.approx(
+        values.mean()
+    )
+    total = one(offstat.total(with_blanks(60), column="each", seed=1))["estimate"]
+    assert total == pytest.approx(values.sum(), rel=0.008)
+    with pytest.raises(InputError, match="Over 2%"):
+        offstat.total(with_blanks(200), column="each")
+    with pytest.raises(InputError, match="shares its protection"):
+        offstat.regress(with_blanks(0), formula="each ~ y")

@@ -246,3 +246,23 @@ def test_masks_out_of_order_are_refused(data):
     rounded = offstat.round_amounts(data, columns=["wage"], base=10)
     with pytest.raises(InputError, match="Add noise first"):
         offstat.add_noise(rounded, columns=["wage"])
+
+
+def test_a_rounded_flat_rate_gets_a_wide_interval(data):
+    flat = data.assign(benefit=1120.0 * (data["home"] % 3 == 0))
+    release = offstat.round_amounts(flat, columns=["benefit"], base=1000)
+    assert not release.mechanism[0].means
+    found = offstat.mean(release, column="benefit", seed=1).summary().iloc[0]
+    assert found["lower"] < flat["benefit"].mean() < found["upper"]
+
+
+def test_design_effects_allow_for_a_households_shared_draw(data, secret):
+    release = offstat.pram(data, column="area", keep=0.5, household="home", secret=secret)
+    true = offstat.tabulate(release, by=["area"], cluster="home").summary()["sd"]
+    found = offstat.tabulate(release.cleared_for_public(household="home"), by=["area"])
+    assert found.summary()["sd"].to_numpy() == pytest.approx(true.to_numpy(), rel=0.1)
+
+
+def test_an_empty_column_can_be_masked_and_saved(data, tmp_path):
+    offstat.add_noise(data.assign(wage=np.nan), columns=["wage"]).save(tmp_path / "out")
+    assert offstat.load_release(tmp_path / "out").data["wage"].isna().all()

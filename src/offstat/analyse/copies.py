@@ -11,6 +11,7 @@ from scipy import sparse
 from offstat.analyse.columns import Column
 from offstat.analyse.denoising import denoised
 from offstat.analyse.imputation import Imputer
+from offstat.analyse.masks import require_separable
 from offstat.analyse.quantities import Quantity
 from offstat.analyse.ranges import RangeModel, predictors
 from offstat.analyse.rebuilding import rebuilt, with_signs
@@ -244,7 +245,7 @@ def _imputer(
 def require_correctable(release: Release, needs: Needs) -> None:
     """Refuse an analysis that a scatter does not cover, or that mixes related errors."""
     numbers = {name: Quantity.of(release, name) for name in needs.numbers}
-    _require_independent(release, needs)
+    require_separable(release, needs.levels, needs.numbers, needs.summed)
     for step in release.mechanism:
         if isinstance(step, Microaggregation) and not numbers.keys().isdisjoint(step.columns):
             _require_scatter(step, release.design.weight)
@@ -272,19 +273,6 @@ def _uncovered(step: Microaggregation, needs: Needs, numbers: Mapping[str, Quant
         ):
             return f"{name} against {listing(sorted(missing))}"
     return None
-
-
-def _require_independent(release: Release, needs: Needs) -> None:
-    """A derived column has its sources' errors in it, which only sums are blind to."""
-    changed = {name for step in release.mechanism for name in step.changes} - set(needs.summed)
-    for step in release.mechanism:
-        if not isinstance(step, Derived) or set(step.changes).isdisjoint(needs.numbers):
-            continue
-        if shared := changed & set(step.sources) & set(needs.numbers):
-            raise InputError(
-                f"Column {step.column!r} is derived from {shared.pop()!r} and shares its "
-                "protection, so no correction exists for the two together. Use one of them."
-            )
 
 
 def _require_scatter(step: Microaggregation, weight: str | None) -> None:

@@ -13,6 +13,7 @@ from offstat.core.errors import InputError
 from offstat.io.codebook import Blank
 from offstat.release.release import Release
 from offstat.release.steps import (
+    LEAST_HOLDERS,
     Bands,
     Derived,
     Groups,
@@ -43,6 +44,8 @@ class Quantity:
         Each level's range, which has no width where the number is exact.
     means, zeros, dominated
         Each range's published mean, or NaN; its share of zeros; whether its mean omits an outlier.
+    heaped
+        The rounded values whose mean is withheld though many hold them, as for a flat benefit.
     shown
         Each record's number as published, if some of them stand for coded tails.
     gaps
@@ -59,6 +62,7 @@ class Quantity:
     means: Floats
     zeros: Floats
     dominated: Flags
+    heaped: Flags
     shown: Floats | None
     is_whole: bool = False
     has_weighted_means: bool = False
@@ -114,8 +118,12 @@ class Quantity:
                 label = owner.name_of(lower[level], upper[level])
                 means[level] = owner.means.get(label, np.nan)
                 zeros[level], dominated[level] = owner.zeros.get(label, 0), label in owner.dominated
+        heaped = np.zeros(size, np.bool_)
         for step in history:
             if isinstance(step, Rounding):
+                own = [level for level, owner in owners.items() if owner is step]
+                heaped[own] = step.is_coarse(lower[own], upper[own]) & np.isnan(means[own])
+                heaped &= np.bincount(codes[codes >= 0], minlength=size) >= LEAST_HOLDERS
                 later = [level for level, owner in owners.items() if owner is not step]
                 lower[later], upper[later] = (step.before(x[later]) for x in (lower, upper))
         return cls(
@@ -127,6 +135,7 @@ class Quantity:
             means=means,
             zeros=zeros,
             dominated=dominated,
+            heaped=heaped,
             shown=release.table.amounts(name) if ranged and column is None else None,
             is_whole=bool(ranged) and ranged[0].is_whole,
             has_weighted_means=any(step.is_weighted for step in ranged),

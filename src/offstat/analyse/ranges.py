@@ -51,6 +51,7 @@ class RangeModel:
         level, weights = codes[rows], self.weights[rows]
         is_zero = _lowest(np.abs(drawn), level, quantity.zeros, weights)
         means = quantity.means / np.maximum(1 - quantity.zeros, 1e-3)
+        means[quantity.heaped] = rng.uniform(lower[quantity.heaped], upper[quantity.heaped])
         drawn = np.where(
             is_zero, 0, _with_means(drawn, level, lower, upper, means, weights * ~is_zero)
         )

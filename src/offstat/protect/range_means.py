@@ -15,8 +15,6 @@ Ranged = TypeVar("Ranged", bound=Bands | TailCodes | Rounding)
 
 DOMINANCE = 0.75
 """The share of an open range's spread at which its mean would disclose one record."""
-FINE = 0.05
-"""A rounding's range that is narrower than this share of its value needs no mean."""
 MANY_ZEROS = 0.1
 SPIKE = 5
 """Zeros are a spike if they are this many times as common as any other value in their band."""
@@ -70,8 +68,9 @@ def with_means(step: Ranged, held: Held) -> Ranged:
         return step
     means, zeros, dominated = dict[str, float](), dict[str, float](), list[str]()
     lower, upper = step.edges(values)
-    least = FINE * np.abs(lower + upper) / 2 if isinstance(step, Rounding) else 0
-    wide = np.flatnonzero(upper - lower > least)
+    wide = np.flatnonzero(
+        step.is_coarse(lower, upper) if isinstance(step, Rounding) else lower < upper
+    )
     order = wide[np.argsort(held.unrounded[wide], kind="stable")]
     for rows in np.split(order, np.flatnonzero(lower[order][1:] != lower[order][:-1]) + 1):
         x, w = held.unrounded[rows], weights[rows]

@@ -44,10 +44,11 @@ class Derived(ColumnStep, frozen=True, kw_only=True, tag="derived"):
         return "Estimate it as a number, with mean, quantile, poverty_rate or regress."
 
     def reshaped(self, values: Floats) -> Floats:
-        """Published values, moved to the original distribution. Zeros stay."""
+        """Published values, moved to the original distribution. Zeros and signs stay."""
         if not self.knots:
             return values
-        return np.where(values == 0, 0, values + np.interp(values, self.knots, self.shifts))
+        moved = values + np.interp(values, self.knots, self.shifts)
+        return np.where(moved * values > 0, moved, values)
 
     def describe(self) -> str:
         return (

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Floats, Ints
+from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.errors import counted
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
@@ -15,6 +15,7 @@ from offstat.release.steps.base import MaskStep
 from offstat.release.steps.recoding import Ranges, TailCodes, tidy
 
 LEAST_SD, MOST_SD = 0.01, 0.5
+FINE = 0.05
 Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -48,6 +49,11 @@ class Rounding(Ranges, frozen=True, kw_only=True, tag="rounding"):
             inner = np.where(size < 1.5 * self.base, 1e-9 * self.base * (shown > 0), inner)
         ends = np.sort(np.sign(shown) * np.stack([inner, outer]), axis=0) + 0.0
         return ends[0], ends[1]
+
+    @staticmethod
+    def is_coarse(lower: Floats, upper: Floats) -> Flags:
+        """Which ranges are wide enough, beside their value, to need a mean."""
+        return upper - lower > FINE * np.abs(lower + upper) / 2
 
     def before(self, limits: Floats) -> Floats:
         """For limits that were put to the rounded numbers: where they cut the true ones."""
