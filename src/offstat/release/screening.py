@@ -104,7 +104,7 @@ def _survives(column: Categories, households: Codes | None, steps: Sequence[Step
     ):
         # These masks are asked for in order to publish amounts, most of which differ.
         numbers = column.values.to_numpy(np.float64)
-        is_numbering = (numbers == np.round(numbers)).all() and (
+        is_numbering = 0 < numbers.size == np.sum(numbers == np.round(numbers)) and (
             np.ptp(numbers) < FEW * numbers.size or (np.diff(column.codes) >= 0).all()
         )
         alone &= is_numbering | (counts > 1)
