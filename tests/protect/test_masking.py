@@ -266,3 +266,11 @@ def test_design_effects_allow_for_a_households_shared_draw(data, secret):
 def test_an_empty_column_can_be_masked_and_saved(data, tmp_path):
     offstat.add_noise(data.assign(wage=np.nan), columns=["wage"]).save(tmp_path / "out")
     assert offstat.load_release(tmp_path / "out").data["wage"].isna().all()
+
+
+def test_a_stratum_with_few_gains_shares_the_columns_limit(data):
+    is_flipped = (data["area"] == "east") & (data["profit"].abs() < 4500)
+    losses = data.assign(profit=data["profit"].mask(is_flipped, -data["profit"].abs()))
+    assert 0 < ((losses["area"] == "east") & (losses["profit"] > 0)).sum() < 10
+    step = offstat.recode(losses, column="profit", top_quantile=0.9, by="area").mechanism[0]
+    assert list(step.parts) == ["north", "west"]

@@ -91,6 +91,13 @@ class Coding(NamedTuple):
                 step = msgspec.structs.replace(step, **{name: float(mean)})
         return with_means(step, held)
 
+    def _has_enough(self, held: Held) -> bool:
+        try:
+            limits(self.top, self.bottom, held, keeps_signs=self.keeps_signs)
+        except InputError:
+            return False
+        return np.count_nonzero(held.values) >= 2 * LEAST_HOLDERS
+
     def by_stratum(
         self, release: Release, held: Held, by: str, household: str | None
     ) -> tuple[StratumTails, Categories]:
@@ -102,7 +109,7 @@ class Coding(NamedTuple):
         is_declared = any(isinstance(side.limit, Mapping) for side in (self.top, self.bottom))
         for code, level in enumerate(strata.value_levels):
             own = held.among(stratum == code)
-            if is_declared or np.count_nonzero(own.values) >= 2 * LEAST_HOLDERS:
+            if is_declared or self._has_enough(own):
                 coding = self._replace(top=self.top.within(level), bottom=self.bottom.within(level))
                 parts[level] = coding.step(own, household)
                 is_rest &= stratum != code
