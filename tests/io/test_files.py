@@ -42,6 +42,7 @@ def test_codes_stay_as_typed_and_numbers_are_numbers(read):
         CLEAN.replace("1200.5", '"1,200.5"'),
         CLEAN.replace("NA", ' "NA"').replace("980.25", "\u00a0980.25\u00a0"),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1\u202f200"),
+        "Survey,Wave 3,2020,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace(",", " , ").replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
@@ -109,6 +110,7 @@ def test_numbers_are_read_to_the_last_bit(tmp_path_factory, numbers, form):
             "2020-01-31",
         ),
         ("2020M01|2020m1|2020-M01|2020/01|01/2020|01.2020|Jan 2020|2020 JAN", "2020-01"),
+        ("10.2020", "2020-10"),
         ("2020q1|2020-Q1|2020 Q1|Q1 2020|Q1/2020", "2020Q1"),
     ],
 )
@@ -130,6 +132,28 @@ def test_an_ambiguous_date_asks_for_the_option_once_it_is_used(read):
     assert read(text, dates="dmy").frame["born"][0] == "2020-02-01"
     assert read(text, dates="mdy").frame["born"][0] == "2020-01-02"
     assert read("born,died\n01/02/2020,31/12/2021\n").frame["born"][0] == "2020-02-01"
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [("99.0", "99.0"), ("99,0", "99,0"), ("99.0", 99), ("N/A", "N/A"), ("no", "no")],
+)
+def test_a_missing_code_is_known_as_the_file_spells_it(read, text, code):
+    mark = "," if "," in text else "."
+    table = read(f"x;y\n1{mark}5;a\n{text};b\n;c\n", not_applicable={"X": [code]})
+    assert table.categories("x").levels == ["1.5", "", Blank.NOT_APPLICABLE]
+
+
+def test_codes_do_not_settle_another_columns_decimal_mark(read):
+    assert read('w,languages\n1.234,"1,3"\n2.345,2\n').numbers("w").tolist() == [1.234, 2.345]
+    with pytest.raises(InputError, match="decimal="):
+        read("nace;pay\n10.1;1.234\n47.2;950\n").numbers("pay")
+    assert read("x;w\n310,5;1,234\n").numbers("w").tolist() == [1.234]
+
+
+def test_commas_that_separate_nothing(read):
+    assert list(read("age;pay, EUR\n31;1,5\n42;2,25\n").frame) == ["age", "pay, EUR"]
+    assert read("pay\n1,5\n2,25\n").numbers("pay").tolist() == [1.5, 2.25]
 
 
 def test_long_codes_that_a_spreadsheet_has_rounded_are_refused(read):
@@ -174,6 +198,10 @@ def test_a_key_in_two_letter_cases_asks_for_the_option(read):
         (CLEAN + "Total,,105,2196.5\n", "a total or a note"),
         (CLEAN + "Source: labour survey,,,\n", "a total or a note"),
         (CLEAN.replace("weight\n", "weight\n,,years,kg\n"), "units or labels"),
+        (CLEAN + ",,,2196.5\n", "a total or a note"),
+        (CLEAN + "Insgesamt,,,2196.5\n", "a total or a note"),
+        (CLEAN + "Source ONS,,,\n", "a total or a note"),
+        ("sex,pay\nSex,Monthly pay\n" + "f,1\n" * 30, "units or labels"),
         (CLEAN + CLEAN, "Row 4 .* repeats the header"),
         (CLEAN + "01003,DE\n", "Line 5"),
         (CLEAN + "01003,DE,1,2,3\n", "Line 5"),

@@ -153,6 +153,39 @@ def test_periods_and_single_precision(tmp_path):
         assert row.tolist() == ["2020-01", "2020Q4", 0.7]
 
 
+def test_a_rare_number_in_a_missing_range_is_no_code(tmp_path):
+    frame = pd.DataFrame({"pay": [100, -48213, *[-9] * 10]})
+    pyreadstat.write_sav(
+        frame, tmp_path / "a.sav", missing_ranges={"pay": [{"lo": -1e9, "hi": -1}]}
+    )
+    table = offstat.read_table(tmp_path / "a.sav")
+    assert meanings(table, "pay")[:3] == ["100", "not answered", "missing -9"]
+    assert "48213" not in repr(table.codebook)
+
+
+def test_spss_dates_with_missing_codes_and_durations(tmp_path):
+    seconds = (datetime.date(2020, 1, 31) - datetime.date(1582, 10, 14)).total_seconds()
+    pyreadstat.write_sav(
+        pd.DataFrame({"day": [seconds, -9], "hours": [21600, 108000], "month": ["2020M01", ""]}),
+        tmp_path / "a.sav",
+        variable_format={"day": "DATE11", "hours": "TIME8"},
+        variable_value_labels={"day": {-9: "Refused"}, "month": {"2020M01": "First wave"}},
+        missing_ranges={"day": [{"lo": -9, "hi": -1}]},
+    )
+    table = offstat.read_table(tmp_path / "a.sav")
+    assert meanings(table, "day") == ["2020-01-31", "Refused"]
+    assert meanings(table, "month")[0] == "First wave"
+    assert table.frame["hours"].tolist() == [21600, 108000]
+
+
+def test_the_periods_of_pandas():
+    periods = pa.table(pd.DataFrame({"month": pd.PeriodIndex(["2020-01", None], freq="M")}))
+    marks = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
+    counts = pa.table([[600, None]], pa.schema([pa.field("month", pa.int64(), metadata=marks)]))
+    for frame in (periods, counts):
+        assert levels(offstat.read_table(frame), "month") == ["2020-01", ""]
+
+
 BLANK = st.sampled_from([*(blank.value for blank in list(Blank)[:6])])
 TEXT = st.text("ab=+-@'\",;<&\n é語0", max_size=12).map(lambda text: f"{text}z".strip())
 VALUES = st.sampled_from(
@@ -231,6 +264,10 @@ def test_a_workbook_as_people_fill_it(tmp_path):
     with pytest.raises(InputError, match="Name one with sheet"):
         offstat.read_table(tmp_path / "a.xlsx")
     assert offstat.read_table(tmp_path / "a.xlsx", sheet="Sheet").frame.equals(table.frame)
+    book.active["A4"] = "=1+1"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="formulas without results"):
+        offstat.read_table(tmp_path / "a.xlsx", sheet="Sheet")
     book.active["XFD1048576"] = 1
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="spans over"):

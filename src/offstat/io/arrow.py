@@ -41,7 +41,14 @@ def read_parquet(path: Path, spelling: Spelling) -> dict[str, Column]:
 
 def read_frame(frame: Any, spelling: Spelling) -> dict[str, Column]:
     """Read a frame that has the Arrow interface, such as one of Polars."""
-    table = libraries()[0].table(frame)
+    arrow = libraries()[0]
+    try:
+        return _columns(arrow.table(frame), spelling)
+    except arrow.ArrowException as error:
+        raise InputError(f"Cannot read a column's type: {error}. Cast it, or drop it.") from None
+
+
+def _columns(table: Any, spelling: Spelling) -> dict[str, Column]:
     require_size("The frame", table.num_rows, table.num_columns)
     cells = dict(zip(table.column_names, table.columns, strict=True))
     if len(cells) < table.num_columns:
@@ -53,6 +60,7 @@ def read_frame(frame: Any, spelling: Spelling) -> dict[str, Column]:
     reasons = {name: cells.pop(COMPANION.format(name), None) for name in codebook}
     columns = {}
     for name, values in cells.items():
+        values = _plain(values, table.schema.field(name))
         column = _column(name, values, spelling, as_typed=name in codebook)
         if name in codebook:
             column = column._replace(variable=replace(codebook[name], kind=column.variable.kind))
@@ -94,6 +102,19 @@ def libraries() -> tuple[Any, Any]:
         import pyarrow
         import pyarrow.parquet
     return pyarrow, pyarrow.parquet
+
+
+def _plain(cells: Any, field: Any) -> Any:
+    """The periods of pandas as text. They are stored as counts, and marked in one of two ways."""
+    arrow, marks = libraries()[0], field.metadata or {}
+    frequency = getattr(cells.type, "freq", None)
+    if marks.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = msgspec.json.decode(marks[b"ARROW:extension:metadata"])["freq"]
+    if frequency is None:
+        return cells
+    counts = cells.cast(arrow.int64()).fill_null(pd.NaT.value).to_numpy()
+    periods = pd.PeriodIndex.from_ordinals(counts, freq=frequency)
+    return arrow.chunked_array([arrow.array(periods.astype("str"), from_pandas=True)])
 
 
 def _column(name: str, cells: Any, spelling: Spelling, *, as_typed: bool) -> Column:

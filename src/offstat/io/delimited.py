@@ -24,10 +24,12 @@ from offstat.core.parallel import Pool
 from offstat.io import grids
 from offstat.io.categories import Categories
 from offstat.io.limits import require_size
+from offstat.io.numerals import possible_marks
 from offstat.io.table import Column
 from offstat.io.texts import WIDEST, Spelling, TextColumn, escaped, typed, unescaped
 
-SEPARATORS = ",;\t|"
+SEPARATORS = "\t;|,"
+"""In order of preference: commas are the likeliest to be there for another reason."""
 CELLS_AT_ONCE = 400_000
 LONGEST_LINE = 10_000_000
 
@@ -47,13 +49,20 @@ def read_delimited(path: Path, encoding: str, spelling: Spelling) -> dict[str, C
     lines = _first_lines(path, encoding)
     tried = {separator: _rows(lines, separator, path) for separator in SEPARATORS}
     fits = {separator: grids.usual_width(rows) for separator, rows in tried.items()}
-    separator = max(fits, key=lambda x: (fits[x][1] > 1, fits[x]))
+    separator = max(fits, key=lambda x: (fits[x][1] > 1, fits[x][0]))
+    below = [line.strip() for line in lines[1:] if line.strip()]
+    if separator == "," and "," not in lines[0] and possible_marks(below) == [","]:
+        separator = ";"  # one column, with decimal commas
     above = grids.find_header(tried[separator], path.name)
     is_spaced = any(f"{separator} " in line for line in lines[above:])
     layout = Layout(separator, above, len(tried[separator][above]), is_spaced)
     header, columns = _read_below(path, encoding, layout, tried[separator][above:])
     named = grids.named_columns(header, columns, path.name)
-    return typed(named, spelling, has_commas=separator == ",")
+    return typed(
+        named,
+        spelling,
+        has_commas=separator == "," or not any(x in lines[above] for x in SEPARATORS),
+    )
 
 
 def read_plain(path: Path) -> tuple[list[str], list[TextColumn]]:

@@ -1,6 +1,7 @@
 """Tables from files and frames."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -77,7 +78,15 @@ def read_table(
         require_choice("decimal mark", decimal, MARKS)
     if dates is not None:
         require_choice("order of dates", dates, ORDERS)
-    spelling = Spelling(decimal, dates)
+    declared = _declared({Blank.NOT_APPLICABLE: not_applicable, Blank.NOT_ANSWERED: not_answered})
+    # Codes such as N/A or 99,0 are known by their spelling, which typing a column would lose.
+    spelt: dict[str, dict[str, Blank]] = {}
+    for name, blank, codes in declared:
+        if not blank and any(other == name and "" in x for other, _, x in declared):
+            continue  # they would be taken for the empty cells, which do not apply
+        texts = (code for code in codes if code and not code.removeprefix("-").isdecimal())
+        spelt.setdefault(name.strip().casefold(), {}).update(dict.fromkeys(texts, blank))
+    spelling = Spelling(decimal, dates, spelt)
     if isinstance(path, Table):
         table = path
     elif isinstance(path, pd.DataFrame):
@@ -94,15 +103,20 @@ def read_table(
         )
     if not len(table):
         raise InputError("The data have no records. Check that this is the right file.")
-    for blank, declared in (
-        (Blank.NOT_APPLICABLE, not_applicable),
-        (Blank.NOT_ANSWERED, not_answered),
-    ):
-        if not isinstance(declared, Mapping | None):
-            raise InputError(f"{blank.name.lower()} must map a column to the list of its codes.")
-        for name, codes in (declared or {}).items():
-            table = _declare(table, table.find(name), codes, blank, spelling)
+    for name, blank, codes in declared:
+        table = _declare(table, table.find(name), codes, blank, spelling)
     return table if case is None else _settle_case(table, case)
+
+
+def _declared(options: Mapping[Blank, BlankCodes | None]) -> list[tuple[str, Blank, set[str]]]:
+    declared = []
+    for blank, by_column in options.items():
+        if not isinstance(by_column, Mapping | None):
+            raise InputError(f"{blank.name.lower()} must map a column to the list of its codes.")
+        for name, codes in (by_column or {}).items():
+            listed = codes if pd.api.types.is_list_like(codes) else [codes]
+            declared.append((str(name), blank, set(map(spell, listed))))
+    return declared
 
 
 def _read_file(
@@ -122,11 +136,10 @@ def _read_file(
     return delimited.read_delimited(path, encoding, spelling)
 
 
-def _declare(
-    table: Table, name: str, codes: Sequence[str | float], blank: Blank, spelling: Spelling
-) -> Table:
+def _declare(table: Table, name: str, wanted: set[str], blank: Blank, spelling: Spelling) -> Table:
     column, variable = table.categories(name), table.variable(name)
-    wanted = {spell(code) for code in (codes if pd.api.types.is_list_like(codes) else [codes])}
+    if column.is_numeric:
+        wanted = wanted | {spell(float(x)) for x in wanted if re.fullmatch(r"-?\d+\.\d+", x)}
     declared = np.array([bool({x, variable.missing.get(x)} & wanted) for x in column.levels])
     merged = [x for x, taken in zip(column.levels, declared, strict=True) if taken or x == blank]
     if len(merged) == 1 and merged[0]:  # the blank takes over the code and its label

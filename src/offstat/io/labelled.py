@@ -1,11 +1,14 @@
 """Reading SPSS, Stata and SAS files, with their labels and declared missing codes."""
 
+import datetime
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
+
+import numpy as np
 
 from offstat.core.errors import InputError
 from offstat.core.interrupts import interruptibly
@@ -24,8 +27,15 @@ READERS = {
 }
 
 _BY_LABEL = {blank.label: blank for blank in COMMON_BLANKS[1:]}
+LEAST_USED = 10
+"""A number in a missing range is a code only if it has a label or this many records."""
+
+_DAY, _SECOND = datetime.timedelta(days=1), datetime.timedelta(seconds=1)
+_1960, _1582 = datetime.datetime(1960, 1, 1), datetime.datetime(1582, 10, 14)
 _MONTHS = re.compile(r"%-?tm|MOYR|MONYY|YYM[MO]N?[CDNPS]?\d*\.?$", re.IGNORECASE)
 _QUARTERS = re.compile(r"%-?tq|QYR|YYQ", re.IGNORECASE)
+_MOMENTS = re.compile(r"%-?t[cC]|DATETIME|DATEAMPM|YMDHMS|(?:[BE]|IS)8601D[TN]")
+_DAYS = re.compile(r"%-?t?d|[AEJS]?DATE|DDMMYY|MMDDYY|YYMMDD|W[EO]..DAT|(?:[BE]|IS)8601DA|EURDFD")
 
 
 def read_labelled(path: Path, encoding: str | None, spelling: Spelling) -> dict[str, Column]:
@@ -33,27 +43,37 @@ def read_labelled(path: Path, encoding: str | None, spelling: Spelling) -> dict[
     reader = READERS[path.suffix.lower()]
     _, header = _parsed(reader, path, encoding=encoding, metadataonly=True)
     require_size(path.name, header.number_rows or 0, header.number_columns)
-    formats = {name: form or "" for name, form in header.original_variable_types.items()}
-    periods = [x for x in formats.values() if x[:1] != "%" and _period_of(x)]
     data, about = _parsed(
-        reader, path, encoding=encoding, user_missing=True, extra_date_formats=periods
+        reader, path, encoding=encoding, user_missing=True, disable_datetime_conversion=True
     )
     labels = about.variable_value_labels or _catalogued(path, about, encoding)
     columns = {}
     for name in about.column_names:
         codes, values = distinct(data.pop(name))
         meanings = {code: text.strip() for code, text in labels.get(name, {}).items() if text}
-        blanks, spelt = _declared(values, meanings, about, name)
-        if tidy := _period_of(formats[name]) or _precision_of(about.readstat_variable_types[name]):
-            values = [value if value in blanks else tidy(value) for value in values]
-        column = column_of(name, codes, values, spelling, blanks)
+        counts = dict(zip(values, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+        blanks, spelt = _declared(counts, meanings, about, name)
+        tidy = _tidying(about, name, is_spss=reader == "read_sav")
+        try:
+            tidied = values if tidy is None else [x if x in blanks else tidy(x) for x in values]
+        except (OverflowError, ValueError):
+            raise InputError(
+                f"Column {name!r} has a date format, but a value that is no date. Correct it."
+            ) from None
+        column = column_of(name, codes, tidied, spelling, blanks)
+        # A label goes to the value as it is now spelt, or to the blank that its code became.
+        now = {code: blank.value for code, blank in blanks.items() if blank}
+        if meanings:
+            held, first = np.unique(codes, return_index=True)
+            shown = map(spell, column.values[first[held >= 0]])
+            now |= {old: new for old, new in zip(values, shown, strict=True) if old not in blanks}
         variable = replace(
             column.variable,
             label=(about.column_names_to_labels.get(name) or "").strip(),
             labels={
-                blanks[code].value if code in blanks else spell(code): text
+                now.get(code, spell(code)): text
                 for code, text in meanings.items()
-                if code in blanks or isinstance(code, str) == _is_text(about, name)
+                if code in now or isinstance(code, str) == _is_text(about, name)
             },
             missing=spelt,
         )
@@ -101,15 +121,16 @@ def _is_text(about: Any, name: str) -> bool:
 
 
 def _declared(
-    values: Sequence[Any], labels: Mapping[Any, str], about: Any, name: str
+    counts: Mapping[Any, int], labels: Mapping[Any, str], about: Any, name: str
 ) -> tuple[dict[Any, Blank], dict[str, str]]:
     """The blank for each of a column's missing codes, and each blank's code as text."""
     letters = about.missing_user_values.get(name, [])
     spans = [(span["lo"], span["hi"]) for span in about.missing_ranges.get(name, [])]
     codes = [low for low, high in spans if low == high] + letters
-    if ranges := [(low, high) for low, high in spans if low != high]:
-        inside = {x for x in (*labels, *values) for low, high in ranges if low <= x <= high}
-        codes += sorted(inside.difference(codes), key=lambda code: (code not in labels, code))
+    ranges = [(low, high) for low, high in spans if low != high]
+    inside = {x for low, high in ranges for x in (*labels, *counts) if low <= x <= high}
+    used = {x for x in inside.difference(codes) if x in labels or counts[x] >= LEAST_USED}
+    codes += sorted(used, key=lambda code: (code not in labels, code))
     own = dict(zip(ascii_lowercase, DECLARED_BLANKS, strict=True))
     blanks: dict[Any, Blank] = {}
     for code in codes:
@@ -122,24 +143,28 @@ def _declared(
         else:
             blanks[code] = next(free, Blank.NOT_ANSWERED)
     spelt = {b.value: f".{x.lower()}" if letters else spell(x) for x, b in blanks.items() if b}
-    return blanks, spelt
+    return dict.fromkeys(inside, Blank.NOT_ANSWERED) | blanks, spelt
 
 
-def _period_of(form: str) -> Callable[[Any], str] | None:
-    """How to spell the values of a monthly or quarterly format. Stata counts them from 1960."""
+def _tidying(about: Any, name: str, *, is_spss: bool) -> Callable[[Any], Any] | None:
+    """What turns a stored number into a date, a period or the number that was typed."""
+    form = "" if _is_text(about, name) else about.original_variable_types[name] or ""
     months = 1 if _MONTHS.match(form) else 3 if _QUARTERS.match(form) else 0
+    is_stata, is_moment = form[:1] == "%", bool(_MOMENTS.match(form))
+    unit = _SECOND / (1000 if is_stata else 1) if is_spss or is_moment else _DAY
 
-    def spelt(value: Any) -> str:
-        if form[0] == "%":
+    def moment(value: float) -> datetime.datetime:
+        return (_1582 if is_spss else _1960) + value * unit
+
+    def period(value: float) -> str:
+        if is_stata:  # which counts the periods themselves
             year, month = divmod(1960 * 12 + int(value) * months, 12)
         else:
-            year, month = value.year, value.month - 1
+            year, month = moment(value).year, moment(value).month - 1
         return f"{year}-{month + 1:02}" if months == 1 else f"{year}Q{month // 3 + 1}"
 
-    return spelt if months else None
-
-
-def _precision_of(kind: str) -> Callable[[Any], Any] | None:
-    if kind != "float":
-        return None
-    return lambda x: shortest(x) if isinstance(x, float) and not x.is_integer() else x
+    if months or is_moment or _DAYS.match(form):
+        return period if months else moment
+    if about.readstat_variable_types[name] == "float":
+        return lambda x: x if x.is_integer() else shortest(x)
+    return None

@@ -49,6 +49,11 @@ def depends_on_mark(texts: Sequence[str]) -> bool:
     return "." in joined or "," in joined
 
 
+def are_amounts(shapes: Sequence[str]) -> bool:
+    """Whether numbers can show a file's decimal mark, as codes like 47.11 or 1,3 cannot."""
+    return not all(re.fullmatch(r"11?(?:[.,][01]1?)?", shape) for shape in shapes)
+
+
 def ambiguity(name: str) -> str:
     """The message for a column in which that is so."""
     return (

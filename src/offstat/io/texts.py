@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.io import dates, numerals
-from offstat.io.codebook import REASONS, Variable
+from offstat.io.codebook import REASONS, Blank, Variable
 from offstat.io.dates import Order
 from offstat.io.numerals import Mark
 from offstat.io.table import Column
@@ -74,6 +74,12 @@ class TextColumn:
     def holds(self, text: str) -> Flags:
         """Which records have exactly this text."""
         return np.asarray(self.cells == text.encode())[self.codes]
+
+    def with_blanks(self, blanks: Mapping[str, Blank]) -> "TextColumn":
+        """With these texts respelt as the blanks that they stand for."""
+        if blanks.keys().isdisjoint(self.texts if blanks else ()):
+            return self
+        return TextColumn.of_texts(self.codes, (blanks.get(text, text) for text in self.texts))
 
     def rows(self, kept: Flags) -> Self:
         """Only these records."""
@@ -143,6 +149,8 @@ class Spelling(NamedTuple):
 
     decimal: Mark | None = None
     dates: Order | None = None
+    blanks: Mapping[str, Mapping[str, Blank]] = {}
+    """By column, in lower case: the texts that stand for blanks."""
 
 
 def typed(
@@ -150,11 +158,21 @@ def typed(
 ) -> dict[str, Column]:
     """Type a file's columns. One that shows its decimal mark or its order settles the others.
 
-    In a file that `has_commas` between its fields, a point is a decimal point unless shown not.
+    In a file that `has_commas` between its fields, a point is a decimal point.
     """
-    marks = {n: numerals.possible_marks(c.numerals) for n, c in columns.items() if c.numerals}
-    usual = spelling.decimal or _shown(marks.values())
-    days = {name: column.as_dates() for name, column in columns.items() if name not in marks}
+    columns = {n: x.with_blanks(spelling.blanks.get(n.casefold(), {})) for n, x in columns.items()}
+    days = {
+        name: column.as_dates()
+        for name, column in columns.items()
+        if set(column.numerals) <= {"11.1111"}  # as a number, 10.2020 would lose its zero
+    }
+    marks = {
+        name: numerals.possible_marks(column.numerals)
+        for name, column in columns.items()
+        if column.numerals and not days.get(name)
+    }
+    amounts = (x for name, x in marks.items() if numerals.are_amounts(columns[name].numerals))
+    usual = spelling.decimal or _shown(amounts)
     order = spelling.dates or _shown(map(list, days.values()))
     found = {}
     for name, column in columns.items():
@@ -163,10 +181,11 @@ def typed(
             continue
         shapes, mark = column.numerals, marks[name][0]
         if len(marks[name]) > 1 and numerals.depends_on_mark(shapes):
-            if not usual and not (has_commas and "," not in "".join(shapes)):
+            is_plain = has_commas and "," not in "".join(shapes)
+            if not (usual or is_plain):
                 found[name] = column.as_text().with_doubt(numerals.ambiguity(name))
                 continue
-            mark = usual or "."
+            mark = spelling.decimal or ("." if is_plain else usual)
         is_denied = spelling.decimal not in (None, *marks[name])
         if is_denied or numerals.are_dotted_codes(column.cells, shapes, mark):
             found[name] = column.as_text()

@@ -23,6 +23,9 @@ MOST_ROWS, MOST_COLUMNS, LONGEST_TEXT = 1_048_575, 16_384, 32_767
 MOST_CELLS = 200_000_000
 CODEBOOK, CODEBOOK_HEADER = "codebook", ["column", "kind", "code", "label", "missing code"]
 
+_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_UNCALCULATED = re.compile(rb'<c r="\w+"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)')
+
 
 def read_workbook(path: Path, sheet: str | None, spelling: Spelling) -> dict[str, Column]:
     """Read the named sheet, or the only one that holds anything."""
@@ -35,10 +38,12 @@ def read_workbook(path: Path, sheet: str | None, spelling: Spelling) -> dict[str
     header, records = list(map(spell, rows[above])), rows[above + 1 :]
     read = [_column([row[place] for row in records]) for place in range(len(header))]
     texts = grids.named_columns(header, [column for column, _ in read], path.name)
-    numbers = {x.strip() for x, (_, is_number) in zip(header, read, strict=True) if is_number}
+    numbers = {x for x, (_, is_number) in zip(header, read, strict=True) if is_number}
     columns = typed({n: column for n, column in texts.items() if n not in numbers}, spelling)
     for name in numbers & texts.keys():
-        columns[name] = texts[name].as_numbers(".")
+        columns[name] = (
+            texts[name].with_blanks(spelling.blanks.get(name.casefold(), {})).as_numbers(".")
+        )
     for name in codebook.keys() & texts.keys():
         column = texts[name].as_text() if codebook[name].kind == "category" else columns[name]
         columns[name] = column._replace(variable=replace(codebook[name], kind=column.variable.kind))
@@ -91,7 +96,7 @@ def _read_rows(path: Path, sheet: str | None) -> tuple[list[list[Any]], dict[str
     import python_calamine as calamine
 
     try:
-        _refuse_if_vast(path)
+        _refuse_unreadable(path)
         book = calamine.CalamineWorkbook.from_path(path)
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown("sheet", sheet, book.sheet_names)
@@ -123,21 +128,25 @@ def _read_rows(path: Path, sheet: str | None) -> tuple[list[list[Any]], dict[str
     raise InputError(f"Cannot read {path.name}: {cause}. Check the file.")
 
 
-def _refuse_if_vast(path: Path) -> None:
-    """A sheet is held as a full rectangle, so one stray cell far away could take all memory."""
+def _refuse_unreadable(path: Path) -> None:
+    """A sheet is held as a full rectangle, and a formula is read from the result saved with it."""
     with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/") and name.endswith(".xml"):
-                with archive.open(name) as file:
-                    corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', file.read(4096))
-                columns = (
-                    sum(26**i * (x - 64) for i, x in enumerate(corner[1][::-1])) if corner else 0
-                )
-                if corner and columns * int(corner[2]) > MOST_CELLS:
-                    raise InputError(
-                        f"A sheet of {path.name} spans over {MOST_CELLS:,} cells. "
-                        "Delete its unused rows and columns."
-                    )
+        for name in filter(re.compile(r"xl/worksheets/[^/]*\.xml").fullmatch, archive.namelist()):
+            with archive.open(name) as file:
+                while block := file.read(1 << 22):
+                    corner = _CORNER.search(block, 0, 4096)
+                    letters, rows = corner.groups() if corner else (b"", b"0")
+                    columns = sum(26**i * (x - 64) for i, x in enumerate(letters[::-1]))
+                    if columns * int(rows) > MOST_CELLS:
+                        raise InputError(
+                            f"A sheet of {path.name} spans over {MOST_CELLS:,} cells. "
+                            "Delete its unused rows and columns."
+                        )
+                    if b"</f>" in block and _UNCALCULATED.search(block):
+                        raise InputError(
+                            f"{path.name} has formulas without results. Open it in a spreadsheet "
+                            "program and save it."
+                        )
 
 
 def _column(cells: Sequence[Any]) -> tuple[TextColumn, bool]:

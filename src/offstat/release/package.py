@@ -90,7 +90,11 @@ def published_codebook(table: Table) -> dict[str, Variable]:
             labels={
                 x: text for x, text in variable.labels.items() if held.get(x, 0) >= LEAST_HOLDERS
             },
-            missing={str(x): code for x, code in variable.missing.items() if x in held},
+            missing={
+                str(x): code
+                for x, code in variable.missing.items()
+                if held.get(x, 0) >= LEAST_HOLDERS
+            },
             case_matters=True,
         )
     return codebook

@@ -66,8 +66,11 @@ def is_quantity(table: Table, name: str, column: Categories) -> bool:
     """
     if not column.is_numeric or len(column.values) < LEAST_NUMBERS:
         return False
-    labels = table.variable(name).labels  # a quantity's labels repeat it, as "25 years" does
-    if sum(x not in labels.get(x, x) for x in column.value_levels) > len(column.values) / 2:
+    labels = table.variable(name).labels  # a quantity's labels only add a unit, as "25 years" does
+    if (
+        len({labels.get(x, x).removeprefix(x) for x in column.value_levels})
+        > len(column.values) / 2
+    ):
         return False
     counts = column.counts[: len(column.values)]
     pairs, gaps = counts[1:] + counts[:-1], np.abs(np.diff(counts))
