@@ -22,6 +22,8 @@ from offstat.protect.calibrating import calibrate as calibrate
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights
 from offstat.protect.frequencies import key_frequencies as key_frequencies
+from offstat.protect.households import drop_households as drop_households
+from offstat.protect.households import swap_households as swap_households
 from offstat.protect.masking import add_noise as add_noise
 from offstat.protect.masking import round_amounts as round_amounts
 from offstat.protect.microaggregation.microaggregate import microaggregate as microaggregate
@@ -34,6 +36,7 @@ from offstat.release.release import Release as Release
 from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior
 from offstat.results.result import Result as Result
+from offstat.workflow.approving import approve as approve
 from offstat.workflow.choosing import choose_release as choose_release
 from offstat.workflow.demo import demo as demo
 from offstat.workflow.publishing import publish as publish

@@ -13,9 +13,11 @@ from numpy.random import Generator
 
 from offstat.analyse import scripts
 from offstat.analyse.columns import Column
+from offstat.analyse.constraints import obeying
 from offstat.analyse.copies import Completer, Copy, Needs
 from offstat.analyse.estimates import NUMBER_STEPS
 from offstat.core.arrays import Floats, Ints
+from offstat.core.cells import speakers
 from offstat.core.checks import require_whole
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise
@@ -28,6 +30,7 @@ from offstat.io.files import PathLike
 from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
+from offstat.release.known import structure_of
 from offstat.release.release import Release
 from offstat.release.steps import (
     Bands,
@@ -119,6 +122,7 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
     release = as_input(data, columns=[], allows=[])
     design = release.design
     made = {n for step in release.mechanism if isinstance(step, StandIn) for n in step.columns}
+    made |= set(structure_of(release.mechanism).numbers)
     names = [n for n in release.data.columns if n not in {design.weight, design.cluster, *made}]
     release = as_input(release, columns=names, allows=NUMBER_STEPS)
     if not release.cleared:
@@ -140,32 +144,29 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
 
 def _draw(shared: tuple[Release, Completer], rng: Generator) -> Table:
     release, completer = shared
-    return _as_table(release, completer, next(completer.copies(1, rng)))
+    return _as_table(release, completer, next(completer.copies(1, rng)), rng)
 
 
-def _as_table(release: Release, completer: Completer, copy: Copy) -> Table:
+def _as_table(release: Release, completer: Completer, copy: Copy, rng: Generator) -> Table:
     table = release.table  # the replicates would make each copy many times as large
     table = table.select(n for n in table.frame.columns if n not in release.design.replicates)
     changed = {name for step in release.mechanism for name in step.changes}
-    for name in changed & {*copy.codes, *copy.numbers}:
+    drawn = changed & {*copy.codes, *copy.numbers}
+    for name in drawn:
         column = _completed(name, completer, copy, table)
         column = replace(column, codes=column.codes[_speakers(release, name)])
         table = table.with_column(name, column, relabel=name in copy.numbers)
-    return table
+    return obeying(release, table, drawn, rng)
 
 
 def _speakers(release: Release, name: str) -> Ints:
     """For each record, whose draw it takes: the first member's, if a household shares the value."""
-    table = release.table
-    for step in release.mechanism:
-        if (
-            isinstance(step, MaskStep | Microaggregation)
-            and name in step.changes
-            and step.household in table.frame
-        ):
-            homes = table.categories(str(step.household)).codes
-            _, first, home = np.unique(homes, return_index=True, return_inverse=True)
-            return first[home]
+    table, structure = release.table, structure_of(release.mechanism)
+    masks = (s for s in release.mechanism if isinstance(s, MaskStep | Microaggregation))
+    homes = [step.household for step in masks if name in step.changes]
+    for home in [*homes, structure.household if name in structure.household_columns else None]:
+        if home is not None and home in table.frame:
+            return speakers(table.categories(home).codes)
     return np.arange(len(table))
 
 
@@ -196,7 +197,7 @@ def _draw_to_files(
     """Write each copy as it is drawn, so that they are never in memory together."""
     (release, completer, folder, copies), (numbers, rng) = shared, chain
     for number, copy in zip(numbers, completer.copies(len(numbers), rng), strict=True):
-        table = _as_table(release, completer, copy)
+        table = _as_table(release, completer, copy, rng)
         _write_copy(table, folder, number)
         if number == 1:
             scripts.write_kit(folder, release, table, copies)

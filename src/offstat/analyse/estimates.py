@@ -27,7 +27,7 @@ from offstat.results.result import Result, with_index
 from offstat.stats.design import share_interval
 
 WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration)
-LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, *WEIGHT_STEPS)
+LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, steps.Swap, *WEIGHT_STEPS)
 NUMBER_STEPS = (
     *LEVEL_STEPS,
     steps.Microaggregation,

@@ -7,19 +7,21 @@ and all of each, so a cell can take k - 1 blanked records, or none if it is publ
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from offstat.analyse.columns import Column
+from offstat.analyse.constraints import Bars, context
 from offstat.analyse.outcomes import Outcomes, Tilt, scores_of
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.cells import side_by_side
+from offstat.core.cells import side_by_side, speakers
 from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
 from offstat.io.codebook import Blank
+from offstat.release.known import structure_of
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS, Suppression
 from offstat.stats.mixture import Mixture, weight_bands
@@ -39,6 +41,9 @@ class Imputer(NamedTuple):
     k: int
     extras: Sequence[Codes]
     learns: bool
+    bars: Sequence[Bars]
+    speakers: Mapping[str, Ints]
+    """For a column that members share, whose draw each record takes."""
     numbers: Sequence[Floats] = ()
 
     @classmethod
@@ -55,17 +60,27 @@ class Imputer(NamedTuple):
         later = {
             name for s in steps[first:] if not isinstance(s, Suppression) for name in s.changes
         }
-        deciding = np.array([name in keys and later.isdisjoint(keys) for name in columns])
+        # Nor do the blanks that households called for.
+        is_plain = later.isdisjoint(keys) and not any(
+            isinstance(s, Suppression) and s.rosters for s in steps
+        )
+        deciding = np.array([name in keys and is_plain for name in columns])
         k = max((step.k for step in steps if isinstance(step, Suppression)), default=1)
         extras = [weight_bands(weights)] if np.ptp(weights) > 0 else []
-        return cls(list(columns.values()), deciding, k, extras, learns)
+        modelled, structure, shared = list(columns.values()), structure_of(steps), {}
+        if structure.household is not None:
+            first_members = speakers(release.table.groups(structure.household).codes)
+            shared = dict.fromkeys(structure.household_columns, first_members)
+        bars = [Bars.of(release, column) for column in modelled]
+        return cls(modelled, deciding, k, extras + context(release, modelled), learns, bars, shared)
 
     def copies(self, count: int, rng: Generator) -> Iterator[dict[str, Codes]]:
         """Run one chain, and yield `count` completed sets of columns."""
         blanks = [np.flatnonzero(column.codes < 0) for column in self.columns]
         dealt = [column.codes.copy() for column in self.columns]
-        for column, codes, rows in zip(self.columns, dealt, blanks, strict=True):
-            codes[rows] = rng.permutation(np.repeat(np.arange(column.pool.size), column.pool))
+        for column, codes, rows, bars in zip(self.columns, dealt, blanks, self.bars, strict=True):
+            pool = np.repeat(np.arange(column.pool.size, dtype=np.int32), column.pool)
+            codes[rows] = bars.fitted(rng.permutation(pool), rng)
         sizes = [column.pool.size for column in self.columns]
         sizes += [int(codes.max()) + 1 for codes in self.extras]
         mixture = Mixture(side_by_side([*dealt, *self.extras]), sizes, rng)
@@ -77,9 +92,11 @@ class Imputer(NamedTuple):
                 mixture.sweep()
                 tilt = outcomes.update(mixture.levels, rng)
                 for j, rows in enumerate(blanks):
-                    _swap_values(mixture, j, rows, room, tilt)
+                    _swap_values(mixture, j, rows, room, tilt, self.bars[j])
             yield {
-                column.name: _name_unlisted(column, mixture.codes(j), rng)
+                column.name: _name_unlisted(column, mixture.codes(j), rng)[
+                    self.speakers.get(column.name, ...)
+                ]
                 for j, column in enumerate(self.columns)
             }
 
@@ -112,13 +129,16 @@ class _Room(NamedTuple):
         return cls(marks, left, place)
 
 
-def _swap_values(mixture: Mixture, j: int, rows: Ints, room: _Room, tilt: Tilt) -> None:
+def _swap_values(mixture: Mixture, j: int, rows: Ints, room: _Room, tilt: Tilt, bars: Bars) -> None:
     if rows.size > 1:
         checkpoint()
         # Working on the blanks' own short arrays keeps a large file's swaps in the cache.
         level, place, residuals = mixture.levels[rows, j], room.place[rows], tilt.residuals[rows]
         model = (mixture.member[rows], mixture.counts, mixture.prior, residuals, tilt.effects)
-        _swap(level, place, room.marks, room.left, *model, mixture.rng)
+        start = int(mixture.starts[j])
+        _swap(
+            level, place, room.marks, room.left, bars.kind, bars.barred, start, *model, mixture.rng
+        )
         mixture.levels[rows, j], room.place[rows], tilt.residuals[rows] = level, place, residuals
 
 
@@ -154,6 +174,9 @@ def _swap(
     place: Ints,
     marks: Ints,
     left: Codes,
+    kind: Ints,
+    barred: Flags,
+    start: int,
     member: Codes,
     counts: Codes,
     prior: Floats,
@@ -166,7 +189,7 @@ def _swap(
         for i in range(level.size):
             other = int(rng.random() * level.size)
             a, b, c, d = level[i], level[other], member[i], member[other]
-            if a == b:
+            if a == b or barred[kind[i], b - start] or barred[kind[other], a - start]:
                 continue
             odds, gain = 1.0, 0.0
             if c != d:

@@ -19,7 +19,7 @@ from rich.text import Text
 
 from offstat.core.errors import OffstatWarning
 from offstat.core.progress import LOGGER
-from offstat.io.folders import CONFIDENTIAL, PUBLIC
+from offstat.io.folders import CONFIDENTIAL, DRAFT, PUBLIC
 from offstat.release import guide
 from offstat.release.release import Release
 from offstat.results.display import number, printable, shown
@@ -118,4 +118,6 @@ def _written(out: Path | None) -> list[str]:
         return []
     if (out / PUBLIC).is_dir():
         return [f"Publish {out / PUBLIC}. Read {out / CONFIDENTIAL / 'report.html'} first."]
+    if (out / CONFIDENTIAL / DRAFT).is_dir():
+        return [f"Review {out / CONFIDENTIAL}. Then run offstat approve {out}."]
     return [f"Saved in {out}."]

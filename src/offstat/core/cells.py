@@ -36,6 +36,19 @@ def find_cells(codes: Codes) -> Cells:
     return Cells(codes[first], np.bincount(cell, minlength=len(first)), cell)
 
 
+def speakers(groups: Codes) -> Ints:
+    """For each record, the first record of its group."""
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    return first[group]
+
+
+def is_shared(values: Codes | Floats, groups: Codes) -> bool:
+    """Whether the records of each group all have the same value."""
+    of_group = np.empty(groups.max(initial=0) + 1, values.dtype)
+    of_group[groups] = values
+    return bool((of_group[groups] == values).all())
+
+
 @kernel
 def number_rows(codes: Codes, rows: Ints, columns: Ints) -> tuple[Ints, Ints]:
     """Number `rows` by their codes in `columns`; also return one row for each number."""

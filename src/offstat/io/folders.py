@@ -18,6 +18,7 @@ FILES_PROPERTY = "offstat:files"
 """In a folder's descriptor: the files that offstat wrote, and so may replace."""
 DESCRIPTORS = ("datapackage.json", "summary.json")
 PUBLIC, CONFIDENTIAL, SECRET = "public", "confidential", "secret.txt"
+DRAFT = "draft"
 
 _drafting: set[Path] = set()
 _placing = threading.RLock()
@@ -38,7 +39,7 @@ def new_folder(
         _require_replaceable(target, force, inputs)  # another run may have come first
         draft.mkdir(mode=0o700 if private else 0o777)
         yield draft
-        for file in filter(Path.is_file, draft.iterdir()):
+        for file in filter(Path.is_file, draft.rglob("*") if private else draft.iterdir()):
             _finish(file, private)
         _require_replaceable(target, force, inputs)
         if _kind(target) not in (None, _kind(draft)):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError, unknown
 from offstat.io import numerals
@@ -115,6 +115,11 @@ class Table:
             codebook={name: self.variable(name) for name in frame.columns},
             reasons={name: why for name, why in self.reasons.items() if name in frame},
         )
+
+    def rows(self, places: Ints) -> Self:
+        """Only these records, by position."""
+        reasons = {name: why[places] for name, why in self.reasons.items()}
+        return replace(self, frame=self.frame.iloc[places], reasons=reasons)
 
     def variable(self, name: str) -> Variable:
         """A column's entry in the codebook, also for a column added to the frame since."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells, is_shared, side_by_side
+from offstat.release.known import structure_of
 from offstat.release.leaks import Leak, LeakError, weight_leaks
 from offstat.release.release import Release
 from offstat.release.steps import MeanWeights, Suppression
@@ -18,15 +19,23 @@ def average_weights(
     With a `design_weight`, only the ratio to it is averaged, which keeps any oversampling.
     """
     table, weight = release.table, leaks[0].source
+    household = structure_of(release.mechanism).household
+    alike = {key: table.categories(key).codes for key in keys}
+    hides, sizes = tuple(dict.fromkeys(leak.target for leak in leaks)), []
+    if household is not None:
+        homes = table.groups(household)
+        alike = {key: codes for key, codes in alike.items() if is_shared(codes, homes.codes)}
+        sizes = [homes.counts[homes.codes]]
     step = MeanWeights(
         column=weight,
-        keys=tuple(keys),
-        hides=tuple(dict.fromkeys(leak.target for leak in leaks)),
+        keys=tuple(alike),
+        hides=hides,
+        household=household,
         everywhere=any(leak.by != "suppression" for leak in leaks),
         adjustment_only=design_weight is not None,
     )
-    cells = find_cells(side_by_side([table.categories(key).codes for key in keys]))
     rows = step.rows(table)
+    cells = find_cells(side_by_side([*alike.values(), *sizes, rows.astype(np.int32)]))
     # A mean hides a level only among rows that differ on it, which the pooled rule ensures.
     mixed = all(s.rule == "pooled" for s in release.mechanism if isinstance(s, Suppression))
     if not mixed or not set(step.hides) <= set(keys) or cells.size[cells.of_record[rows]].min() < 2:

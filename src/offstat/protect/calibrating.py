@@ -74,7 +74,13 @@ def calibrate(
     start = (holders.sums(release.table.positives(weight)) / sizes)[holders.of_record]
 
     step = Calibration(column=weight, margins=read, household=household)
-    leaks = weight_leaks(weight, release.table.quantities(weight), release.hidden, table)
+    leaks = weight_leaks(
+        weight,
+        release.table.quantities(weight),
+        release.hidden,
+        table,
+        holders.of_record.astype(np.int32),
+    )
     telling = [side.column for margin in read for side in margin.sides] + [x.target for x in leaks]
     blanked = [n for n in dict.fromkeys(telling) if Blank.SUPPRESSED in table.categories(n).blanks]
     step = msgspec.structs.replace(step, averaged=tuple(blanked))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
+from offstat.release.known import structure_of
 from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
     Derived,
@@ -66,6 +67,7 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
         " Plain estimates from the data are biased: use the corrections below." if biased else ""
     )
     codebook = published_codebook(contents.table)
+    shuffled = [] if structure_of(mechanism).household else [_SHUFFLED]
     figures: list[Part] = []
     for step in mechanism:
         for title, frame in step.tables().items():
@@ -75,7 +77,10 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
         finding=headline(contents) + warning,
         confidential=confidential,
         sections=[
-            Section("What was done", [Points([*(s.describe() for s in mechanism), _SHUFFLED])]),
+            Section(
+                "What was done",
+                [Points([*filter(None, (s.describe() for s in mechanism)), *shuffled])],
+            ),
             Section("How to allow for it", [*_advice(contents), *_kit(files)]),
             Section(
                 "Columns",

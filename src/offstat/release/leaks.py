@@ -5,14 +5,14 @@ region in a sample stratified by region.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells, is_shared, side_by_side
 from offstat.core.errors import UnsafeError, counted, listing
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
@@ -23,7 +23,7 @@ BY_CHANCE = 1e-6
 COLUMN_SKILL, WEIGHT_SKILL = 0.8, 0.3
 """The share of blind guessing's errors that a column may remove. A weight has no business
 describing the record, and is cheap to mend, so it is held to less."""
-LEAST_ERRORS, LEAST_SHARED = 8, 0.1
+LEAST_ERRORS, LEAST_BAND_ERRORS, LEAST_SHARED = 8, 20, 0.1
 NEIGHBOURS = 20
 DEPENDENCE = 0.2
 """How much less often weights may agree when a key differs, before they are taken to follow it."""
@@ -40,12 +40,18 @@ class Hidden:
     """
 
     column: str
-    by: Literal["suppression", "recoding", "PRAM"]
+    by: Literal["suppression", "recoding", "PRAM", "swapping"]
     truth: Categories = field(repr=False)
     where: Flags = field(repr=False)
     published: Codes | None = field(default=None, repr=False)
     partners: tuple[str, ...] = ()
     peers: tuple[str, ...] = ()
+
+    def among(self, rows: Ints) -> Self:
+        """Of these records only."""
+        published = None if self.published is None else self.published[rows]
+        truth = replace(self.truth, codes=self.truth.codes[rows])
+        return replace(self, truth=truth, where=self.where[rows], published=published)
 
 
 class Leak(NamedTuple):
@@ -70,17 +76,27 @@ class LeakError(UnsafeError):
 
     def __str__(self) -> str:
         sources = listing(dict.fromkeys(leak.source for leak in self.leaks))
+        if all(leak.by == "masking" for leak in self.leaks):
+            return (
+                f"Column {listing(self.leaks, 3)}. Leave out {sources}, or declare it as derived."
+            )
         lock = ", or lock what it restores" if self.can_lock else "; locking did not mend it"
         return f"Column {listing(self.leaks, 3)}. Leave out {sources} or make it a key{lock}."
 
 
-def find_leaks(name: str, source: Categories, hidden: Sequence[Hidden]) -> list[Leak]:
+def find_leaks(
+    name: str, source: Categories, hidden: Sequence[Hidden], homes: Codes | None = None
+) -> list[Leak]:
     """Test one column against all that the steps hid."""
-    return _leaks(name, source, hidden, lambda clue, h: _guessed(clue, h, COLUMN_SKILL, name))
+    return _leaks(name, source, hidden, homes, lambda x, h, _: _guessed(x, h, COLUMN_SKILL, name))
 
 
 def weight_leaks(
-    name: str, source: Categories, hidden: Sequence[Hidden], table: Table
+    name: str,
+    source: Categories,
+    hidden: Sequence[Hidden],
+    table: Table,
+    homes: Codes | None = None,
 ) -> list[Leak]:
     """The stricter test of a weight, which also fails if it only narrows a hidden value down.
 
@@ -90,22 +106,36 @@ def weight_leaks(
     partners = {key for h in hidden for key in h.partners} - before.keys()
     keys = before | {key: table.categories(key).codes for key in partners}
 
-    def found(clue: Codes, target: Hidden) -> Flags:
-        others = [codes for key, codes in keys.items() if key != target.column]
+    def found(clue: Codes, target: Hidden, rows: Ints) -> Flags:
+        others = [codes[rows] for key, codes in keys.items() if key != target.column]
         return _guessed(clue, target, WEIGHT_SKILL, name) | _follows(clue, target, others)
 
-    return _leaks(name, source, hidden, found)
+    return _leaks(name, source, hidden, homes, found)
 
 
 def _leaks(
-    name: str, source: Categories, hidden: Sequence[Hidden], found: Callable[[Codes, Hidden], Flags]
+    name: str,
+    source: Categories,
+    hidden: Sequence[Hidden],
+    homes: Codes | None,
+    found: Callable[[Codes, Hidden, Ints], Flags],
 ) -> list[Leak]:
     visible, leaks = ~source.is_blank(Blank.SUPPRESSED), []
+    clues, everyone = list(_clues(source)), np.ones(visible.size, np.bool_)
+    is_households = homes is not None and is_shared(source.codes, homes)
     for target in hidden:
-        if name not in (target.column, *target.peers) and (target.where & visible).any():
-            told = np.logical_or.reduce([found(clue, target) for clue in _clues(source)])
-            if restored := np.count_nonzero(told & target.where & visible):
-                leaks.append(Leak(name, target.column, target.by, int(restored)))
+        if name in (target.column, *target.peers) or not (target.where & visible).any():
+            continue
+        # Values that a recoding left alone say nothing of the others.
+        rows = np.flatnonzero(target.where if target.by == "recoding" else everyone)
+        if is_households and homes is not None and is_shared(target.truth.codes, homes):
+            rows = rows[
+                np.unique(homes[rows], return_index=True)[1]
+            ]  # members are one piece of evidence
+        part = target.among(rows)
+        told = np.logical_or.reduce([found(clue[rows], part, rows) for clue in clues])
+        if restored := np.count_nonzero(told & part.where & visible[rows]):
+            leaks.append(Leak(name, target.column, target.by, int(restored)))
     return leaks
 
 
@@ -136,7 +166,8 @@ def _guessed(clue: Codes, hidden: Hidden, skill: float, name: str) -> Flags:
     right = _leads(value, pairs.size - 1.0, pairs.size) & (with_value > 1)
     blind_right = _leads(blind.codes[:, 0], with_level + 0.5, with_level)[blind.of_record]
     errors, blind_errors = (pairs.size[~ok & (with_value > 1)].sum() for ok in (right, blind_right))
-    found = right & (blind_errors >= LEAST_ERRORS and errors <= (1 - skill) * blind_errors)
+    least = LEAST_BAND_ERRORS if hidden.by == "recoding" else LEAST_ERRORS
+    found = right & (blind_errors >= least and errors <= (1 - skill) * blind_errors)
     if pairs.size[with_value > 1].sum() < LEAST_SHARED * clue.size:
         # A few tied values are repeated records, and tell something only beside a visible one.
         is_seen = np.bincount(clue, ~hidden.where)[value] > 0

@@ -59,7 +59,7 @@ def write_package(folder: Path, contents: Contents, order: Ints, formats: Sequen
     write_columns(folder / DATA, columns, codebook, order)
     for path in (folder / f"data.{kind}" for kind in formats if kind != "csv"):
         changes = write_columns(path, columns, codebook, order)
-        export = {"path": path.name, "hash": _checksum(path), **changes._asdict()}
+        export = {"path": path.name, "hash": checksum(path), **changes._asdict()}
         exports.append(msgspec.convert(export, Export))
     schema = Schema(
         [_field(name, column, codebook[name]) for name, column in columns.items()],
@@ -67,7 +67,7 @@ def write_package(folder: Path, contents: Contents, order: Ints, formats: Sequen
     )
     descriptor = Descriptor(
         format=FORMAT,
-        resources=(Resource(hash=_checksum(folder / DATA), schema=schema),),
+        resources=(Resource(hash=checksum(folder / DATA), schema=schema),),
         exports=tuple(exports),
         design=contents.design,
         mechanism=contents.mechanism,
@@ -120,8 +120,8 @@ def read_package(folder: Path) -> Contents:
     descriptor, found = read_descriptor(folder)
     (resource,) = descriptor.resources
     present = [export for export in descriptor.exports if (folder / export.path).exists()]
-    for name, checksum in [(DATA, resource.hash), *((x.path, x.hash) for x in present)]:
-        if not is_plain_file(folder / name) or _checksum(folder / name) != checksum:
+    for name, listed in [(DATA, resource.hash), *((x.path, x.hash) for x in present)]:
+        if not is_plain_file(folder / name) or checksum(folder / name) != listed:
             raise InputError(
                 f"{name} is not the file that {DESCRIPTOR} describes. Get a fresh copy."
             )
@@ -183,6 +183,7 @@ def _restore(field: Field, text: TextColumn) -> Categories:
     return column.mapped(pd.Index(labels).get_indexer(column.values), in_order(labels))
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
+    """A file's SHA-256."""
     with path.open("rb") as file:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()

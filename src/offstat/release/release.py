@@ -9,20 +9,21 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Codes, Floats
+from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.categories import Categories
-from offstat.io.codebook import Blank
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
 from offstat.io.table import Table
 from offstat.io.writing import require_formats
-from offstat.release import guide, leaks, package, scatter, screening, weights
-from offstat.release.design import Design, measure_clustering
-from offstat.release.leaks import Hidden, LeakError
-from offstat.release.steps import AnyStep, Calibration, Microaggregation, RoundedWeights, StandIn
+from offstat.release import clearing, guide, package, scatter, screening, weights
+from offstat.release.arranging import arranged
+from offstat.release.design import Design
+from offstat.release.known import structure_of
+from offstat.release.leaks import Hidden
+from offstat.release.steps import AnyStep, Microaggregation
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -54,8 +55,17 @@ class Release:
     cleared: tuple[str, ...] = ()
     """Columns already judged fit to publish."""
     amounts: Mapping[str, Floats] = field(default_factory=dict)
-    """The true values of microaggregated columns, for their scatter. They are never written."""
+    """The true values of masked amounts, for their scatter and the tests. Never written."""
     measures: Mapping[str, float] = field(default_factory=dict)
+    rows: Ints | None = None
+    """The input's rows that remain, if some were dropped."""
+    earlier_blanks: Mapping[str, Flags] = field(default_factory=dict)
+    """By the input's rows: what an earlier edition suppressed, and suppression must again."""
+
+    @property
+    def input_rows(self) -> Ints:
+        """Each record's place in the input."""
+        return np.arange(len(self.table)) if self.rows is None else self.rows
 
     @property
     def data(self) -> pd.DataFrame:
@@ -132,21 +142,31 @@ class Release:
         self.table.require_clear(names)
         if not names:
             raise InputError("No column would be published. Name some with columns.")
+        structure = structure_of(self.mechanism)
+        household = household or structure.household
         for group in filter(None, (household, cluster)):
-            if find(group) in wanted:
+            if find(group) in wanted and find(group) != structure.household:
                 raise UnsafeError(
                     f"Refusing to publish the group numbers in {group!r}. Leave it out."
                 )
         homes = None if household is None else self.table.groups(find(household)).codes
-        weights.require_mixed(self.table, self.mechanism, names)
+        names = [name for name in names if name not in structure.numbers]
+        excused = {*self.cleared, *meant, release.design.weight}
+        screening.refuse_identifying(
+            self.table, [n for n in names if n not in excused], homes, self.mechanism
+        )
+        weights.require_mixed(self.table, self.mechanism, [*names, *structure.numbers])
         replicates = set(release.design.replicates)  # they say what the weight and clusters do
         names = [name for name in names if name not in replicates]
         unscreened = [n for n in names if n not in {*self.cleared, *meant, release.design.weight}]
         screening.refuse_identifying(self.table, unscreened, homes, self.mechanism)
-        release = release._tested(names, homes)
+        if rounded := clearing.tested(release, names, homes):
+            release = release.then(*rounded)
         has_clusters = release.design.cluster or replicates
         if (units := cluster or household) is not None and not has_clusters:
-            release = release._with_clustering(names, self.table.groups(find(units)).codes)
+            clustering = clearing.clustering(release, names, self.table.groups(find(units)).codes)
+            design = msgspec.structs.replace(release.design, clustering=clustering)
+            release = replace(release, design=design)
         release = replace(release.with_scatters(names), cleared=())
         return replace(release, cleared=tuple(dict.fromkeys([*names, *release.named])))
 
@@ -210,7 +230,8 @@ class Release:
         """Write a release that is `cleared_for_public`. `extend` adds files to the folder."""
         if not self.cleared or set(self.named) != set(self.cleared):
             raise UnsafeError("Only a release that has passed its tests can be written. Use save.")
-        order, contents = np.argsort(secret.uniforms("row order", len(self.table))), self.contents
+        table, order = arranged(self.contents.table, structure_of(self.mechanism), secret)
+        contents = self.contents._replace(table=table)
         with new_folder(folder, force=force, inputs=self.table.origins, private=False) as draft:
             package.write_package(draft, contents, order, formats)
             verify(draft / package.DATA, list(contents.table.frame.columns), self.mechanism)
@@ -236,48 +257,6 @@ class Release:
 
     def _repr_html_(self) -> str:
         return guide.guide(self.contents, confidential=True).framed()
-
-    def _tested(self, names: Sequence[str], households: Codes | None) -> Self:
-        """Test the columns against the steps, and round a weight that marks out households."""
-        weight = self.design.weight
-        others = [name for name in names if name != weight and self.hidden]
-        found = [
-            x for n in others for x in leaks.find_leaks(n, self.table.categories(n), self.hidden)
-        ]
-        release = self
-        if weight is not None:
-            values, averaged = weights.as_tested(self.table, self.mechanism, weight)
-            homes = None if households is None else households[~averaged]
-            is_settled = weight in self.cleared or any(
-                isinstance(step, Calibration | StandIn) and step.household in names
-                for step in self.mechanism
-            )
-            if not is_settled and weights.marks_households(values[~averaged], homes):
-                rounded = self.table.with_numbers(weight, weights.rounded(values))
-                release = self.then(RoundedWeights(column=weight), rounded)
-            # Without household numbers, the groups that a weight marks may be cells of the keys.
-            if households is not None and release is not self:
-                values = release.table.positives(weight)
-            tested = Categories.of(pd.Series(values)).blanked(averaged, Blank.SUPPRESSED)
-            found += leaks.weight_leaks(weight, tested, self.hidden, self.table)
-        if found:
-            raise LeakError(found)
-        return release
-
-    def _with_clustering(self, names: Sequence[str], clusters: Codes) -> Self:
-        design, table = self.design, self.table
-        before = {h.column: h.truth for h in reversed(self.hidden) if h.by != "recoding"}
-        first = {h.column: h.truth for h in reversed(self.hidden)}
-        columns = {n: before.get(n) or table.categories(n) for n in names if n != design.weight}
-        strata = None if design.strata is None else table.categories(design.strata).codes
-        originals = {name: first.get(name, column) for name, column in columns.items()}
-        numbers = {n: c.as_numbers() for n, c in originals.items() if c.is_numeric} | dict(
-            self.amounts
-        )
-        clustering = measure_clustering(
-            columns, numbers, table.weights(design.weight), strata, clusters
-        )
-        return replace(self, design=msgspec.structs.replace(design, clustering=clustering))
 
 
 def load_release(folder: PathLike) -> Release:

@@ -9,6 +9,7 @@ from offstat.core.cells import find_cells, side_by_side
 from offstat.core.errors import UnsafeError, listing
 from offstat.io.categories import Categories
 from offstat.io.table import Table
+from offstat.release.known import structure_of
 from offstat.release.steps import (
     Derived,
     Microaggregation,
@@ -32,11 +33,15 @@ def refuse_identifying(
     table: Table, names: Iterable[str], households: Codes | None, mechanism: Sequence[Step] = ()
 ) -> None:
     """Raise if any of the columns would single people out, even after the `mechanism`."""
-    faults = []
+    faults, shows_households = [], structure_of(mechanism).household is not None
     for name in names:
         steps = [step for step in mechanism if _protects(step, name)]
         column = table.categories(name)
-        fault = _survives(column, households, steps) if steps else identifying(column, households)
+        fault = (
+            _survives(column, households, steps, shows_households)
+            if steps
+            else identifying(column, households)
+        )
         faults += [f"{name!r} ({fault})"] if fault else []
     if faults:
         raise UnsafeError(
@@ -93,7 +98,9 @@ def _protects(step: Step, name: str) -> bool:
     return name in step.changes
 
 
-def _survives(column: Categories, households: Codes | None, steps: Sequence[Step]) -> str | None:
+def _survives(
+    column: Categories, households: Codes | None, steps: Sequence[Step], shows_households: bool
+) -> str | None:
     """What a protected column still gives away, or None."""
     counts = column.counts[: len(column.values)]
     alone = count_holders(column, households)[: counts.size] == 1
@@ -107,7 +114,7 @@ def _survives(column: Categories, households: Codes | None, steps: Sequence[Step
         is_numbering = 0 < numbers.size == np.sum(numbers == np.round(numbers)) and (
             np.ptp(numbers) < FEW * numbers.size or (np.diff(column.codes) >= 0).all()
         )
-        alone &= is_numbering | (counts > 1)
+        alone &= is_numbering | ((counts > 1) & (not shows_households))
     if np.count_nonzero(alone) > MOST_RARE_CODES:
         return "values that each mark out a person or a household"
     return None

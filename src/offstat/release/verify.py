@@ -29,10 +29,12 @@ from offstat.release.steps import (
     StandIn,
     Step,
     StratumTails,
+    Structure,
     Suppression,
     TailCodes,
 )
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
+from offstat.release.verify_households import roster_faults, structure_faults
 
 _BLANKS = frozenset(Blank)
 
@@ -60,7 +62,9 @@ def _household(step: Step) -> str:
 
 
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
-    if isinstance(step, Calibration):
+    if isinstance(step, Structure):
+        yield from structure_faults(step, columns)
+    elif isinstance(step, Calibration):
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):
         yield from stand_in_faults(step, later, columns)
@@ -84,7 +88,11 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
             yield from _group_faults(step, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
-        if is_last and not step.adjustment_only and not _are_averaged(step, columns):
+        if (
+            is_last
+            and not (step.adjustment_only or step.household)
+            and not _are_averaged(step, columns)
+        ):
             yield f"{step.column} differs among rows with the same keys"
     elif isinstance(step, Recoding | Pram):
         after = [
@@ -178,6 +186,8 @@ def _suppression_faults(
     redrawn = {name for s in later if isinstance(s, Pram) for name in s.changes}
     exact = step.rule == "pooled" and not any(isinstance(s, Suppression) for s in later)
     for keys in step.key_sets:
+        if step.rosters:
+            yield from roster_faults(step, [key for key in keys if key not in redrawn], columns)
         rows = Counter(zip(*(columns[key] for key in keys if key not in redrawn), strict=True))
         short = [row for row, count in rows.items() if count < step.k]
         if short and (exact or _fewest_matches(short, rows) < step.k):

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -61,16 +61,18 @@ class Result(ABC):
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write the tables as CSV, `summary.json` and `report.html`, for the owner's eyes only."""
-        self.save_with(Path(folder), {}, force=force)
+        self.save_with(Path(folder), None, force=force)
 
-    def save_with(self, folder: Path, texts: Mapping[str, str], *, force: bool = False) -> None:
-        """As `save`, with more text files by name."""
+    def save_with(
+        self, folder: Path, more: Callable[[Path], Iterable[str]] | None, *, force: bool = False
+    ) -> None:
+        """As `save`. `more` adds files to the folder, and names any that may be added later."""
         with new_folder(folder, force=force, inputs=self.origins, private=True) as draft:
             for name, frame in {"summary": self.summary(), **self.frames()}.items():
                 write_table(with_index(frame), draft / f"{name}.csv")
-            for name, text in {"report.html": self._labelled_page().html(), **texts}.items():
-                (draft / name).write_text(text, encoding="utf-8")
-            files = sorted(["summary.json", *(path.name for path in draft.iterdir())])
+            (draft / "report.html").write_text(self._labelled_page().html(), encoding="utf-8")
+            later = [] if more is None else more(draft)
+            files = sorted(["summary.json", *later, *(path.name for path in draft.iterdir())])
             content = {**self.as_json(), "offstat:version": __version__, FILES_PROPERTY: files}
             (draft / "summary.json").write_text(json.dumps(content, indent=1), encoding="utf-8")
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.protect.risk.intruder import Exposure
+from offstat.protect.rosters import households_in_group
 from offstat.release.release import Release
 from offstat.results.display import number, percent
 from offstat.results.page import Page
@@ -30,7 +31,10 @@ class Choice(Result):
     before
         The exposure of the unprotected file.
     if_kept_known
-        The right matches in the chosen release if the intruder also knew the kept columns.
+        The right matches in the chosen release if the intruder also knew the kept columns, and
+        with published households, all of a member's amounts.
+    figures
+        For each estimand, the official, the plain and the corrected estimate.
     """
 
     scene: Scene
@@ -38,6 +42,7 @@ class Choice(Result):
     best: Trial | None
     before: Exposure
     if_kept_known: float | None
+    figures: pd.DataFrame
 
     @property
     def release(self) -> Release | None:
@@ -55,10 +60,27 @@ class Choice(Result):
         return pd.DataFrame([self._row(trial) for trial in self.trials]).set_index("name")
 
     @cached_property
+    def limits(self) -> pd.DataFrame:
+        """Each limit of each candidate, for each intruder, and whether it is met."""
+        rows = [
+            {"candidate": trial.name, **check._asdict(), "met": check.is_met}
+            for trial in self.trials
+            for check in trial.checks
+        ]
+        columns = ["candidate", "scenario", "limit", "subject", "value", "bound", "met"]
+        return pd.DataFrame(rows, columns=columns).set_index("candidate")
+
+    @cached_property
     def records(self) -> pd.DataFrame:
         """On the input's index: each record's matches and risk, before and after."""
-        survey = self.scene.intruder.survey
-        before = {"fk": survey.cells.size[survey.cells.of_record], "risk": self.before.risk}
+        survey = self.scene.threats[0].survey
+        groups = self.scene.threats[0].groups(self.scene.original)
+        homes = (
+            self.scene.roles.homes(survey.table)
+            if self.scene.roles.job.publish_households
+            else None
+        )
+        before = {"fk": households_in_group(groups, homes), "risk": self.before.risk}
         frame = pd.DataFrame(before, survey.table.frame.index)
         if self.best is not None and self.best.exposure is not None:
             frame["risk_released"] = self.best.exposure.risk
@@ -88,19 +110,21 @@ class Choice(Result):
         records = len(self.before.risk)
         if self.best is None or self.best.exposure is None:
             return "No candidate is safe, so nothing is released."
-        after, known = (
-            self.best.exposure.correct,
-            [*self.scene.roles.keys, *self.scene.roles.amounts],
-        )
+        after, roles = self.best.exposure.correct, self.scene.roles
+        known, more = listing([*roles.key_sets[0], *roles.amounts]), roles.kept
+        if roles.job.publish_households:
+            known = f"a household's {listing(roles.key_sets[0]) or 'size'} for all its members"
+            known += ", or for one member with any one amount," * bool(roles.amounts)
+            more = [*roles.kept, *["the other amounts"] * bool(roles.amounts)]
         text = (
             f"The most useful safe candidate is “{self.best.name}”. An intruder who knows "
-            f"{listing(known)} can expect {number(after)} right matches among "
+            f"{known} can expect {number(after)} right matches among "
             f"{counted(records, 'record')} ({percent(after / records)}), down from "
             f"{number(self.before.correct)}."
         )
         if self.if_kept_known is not None:
             text += (
-                f" That takes {listing(self.scene.roles.kept)} to be unknown; an intruder who knew "
+                f" That takes {listing(more)} to be unknown; an intruder who knew "
                 f"them too would get {number(self.if_kept_known)} "
                 f"({percent(self.if_kept_known / records)})."
             )
@@ -120,7 +144,10 @@ class Choice(Result):
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         rows = pd.RangeIndex(1, len(self.records) + 1, name="row")
-        return {"candidates": self.candidates, "records": self.records.set_axis(rows)}
+        frames = {"candidates": self.candidates, "limits": self.limits, "figures": self.figures}
+        return {n: x for n, x in frames.items() if len(x)} | {
+            "records": self.records.set_axis(rows)
+        }
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -26,7 +26,7 @@ _RISK_TERMS = (
 
 def page(choice: "Choice") -> Page:
     """The whole report."""
-    survey, exposures = choice.scene.intruder.survey, choice.exposures
+    survey, exposures = choice.scene.threats[0].survey, choice.exposures
     risks = {when: exposure.risk for when, exposure in exposures.items()}
     drivers: list[Part] = []
     if survey.columns:
@@ -43,7 +43,9 @@ def page(choice: "Choice") -> Page:
             Section(
                 "Risk before and after", [_limits_table(choice), _RISK_TERMS, risk_chart(risks)]
             ),
+            Section("The limits", _policy_parts(choice)),
             Section("The chosen release", _chosen_parts(choice)),
+            Section("The office's figures", _figure_parts(choice)),
             Section("What drives the risk", drivers),
             Section("Why each candidate lost", _candidate_parts(choice)),
             Section("The risk-utility map", _maps(choice)),
@@ -53,18 +55,14 @@ def page(choice: "Choice") -> Page:
 
 
 def _limits_table(choice: "Choice") -> pd.DataFrame:
-    limits, records, cells = (
-        choice.scene.limits,
-        len(choice.before.risk),
-        choice.scene.intruder.survey.cells,
-    )
+    limits, records = choice.scene.limits, len(choice.before.risk)
 
     def of_records(count: float | None) -> str:
         return "" if count is None else f"{number(count)} ({percent(count / records)})"
 
     columns = {}
     smallest = {
-        "before": cells.size.min(),
+        "before": choice.records["fk"].min(),
         "after": choice.best.smallest_group if choice.best else 0,
     }
     for when, risk in choice.exposures.items():
@@ -96,20 +94,43 @@ def _limits_table(choice: "Choice") -> pd.DataFrame:
     return table
 
 
+def _policy_parts(choice: "Choice") -> list[Part]:
+    """Of the chosen candidate, or else of the one that breaks the fewest."""
+    tried = [trial for trial in choice.trials if trial.checks]
+    trial = choice.best or min(tried, key=lambda trial: len(trial.faults), default=None)
+    if trial is None:
+        return []
+    table = choice.limits.loc[[trial.name]].set_index("limit")
+    table["verdict"] = np.where(table.pop("met"), "met", "broken")
+    table["scenario"] = table["scenario"].replace("", "the job's own")
+    return [f"For “{trial.name}”. Shares are fractions of the records, or of the subgroup.", table]
+
+
+def _figure_parts(choice: "Choice") -> list[Part]:
+    if choice.figures.empty:
+        return []
+    meaning = (
+        "The official estimate is from the confidential file and its design. The plain one is what "
+        "any program gives from the release, and the corrected one what offstat gives. The gap is "
+        "the corrected less the official, in standard errors."
+    )
+    return [meaning, choice.figures]
+
+
 def _chosen_parts(choice: "Choice") -> list[Part]:
     release, roles = choice.release, choice.scene.roles
     if choice.best is None or release is None:
         return []
-    notes = [step.describe() for step in release.mechanism]
+    notes = list(filter(None, (step.describe() for step in release.mechanism)))
     notes += [f"Mended: {choice.best.remedy}."] if choice.best.remedy else []
     measures = "; ".join(f"{name} {number(x)}" for name, x in release.measures.items())
     notes += filter(None, [heavy_losses(release)])
     if left_out := [name for name in release.data.columns if name not in release.named]:
         notes.append(f"Not published: {listing(left_out, 40)}.")
     notes += [f"Microaggregation: {measures}."] if measures else []
-    if roles.sensitive and roles.keys:
-        diversity = key_frequencies(release, keys=roles.keys, sensitive=roles.sensitive)
-        for name in roles.sensitive:
+    if roles.job.sensitive and roles.keys:
+        diversity = key_frequencies(release, keys=roles.keys, sensitive=roles.job.sensitive)
+        for name in roles.job.sensitive:
             plain = counted(int(np.sum(diversity[f"{name}_distinct"] == 1)), "record")
             notes.append(f"For {plain}, all matches on the keys share one value of {name}.")
     return [Points(notes), column_summary(release.contents)]
@@ -144,13 +165,14 @@ def _maps(choice: "Choice") -> list[Part]:
 
 
 def _assumptions(choice: "Choice") -> list[str]:
-    survey = choice.scene.intruder.survey
+    survey = choice.scene.threats[0].survey
     source = "It is a census, so the risks are exact."
     if not survey.is_census:
         source = "Risks come from a latent class model, and the bound adds 10% for its error."
     return [
         f"The file has {survey.records:,} of {survey.population:,.0f} people. {source}",
-        "The intruder knows the keys and amounts without error and reads the mechanism, but "
-        "knows no other published column and does not know who took part.",
-        "No other release of these records exists. Two releases can be joined to undo both.",
+        "The intruder knows what the first paragraph says without error and reads the mechanism, "
+        "but knows no other published column and does not know who took part.",
+        "No other release of these records exists, but for an edition that this one corrects. "
+        "Two releases can be joined to undo both.",
     ]

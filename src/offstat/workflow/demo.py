@@ -9,7 +9,7 @@ from offstat.core.secrecy import Secret
 from offstat.io.files import PathLike
 from offstat.io.writing import write_table
 from offstat.workflow.choice import Choice
-from offstat.workflow.publishing import run_job
+from offstat.workflow.publishing import Run, run_job
 from offstat.workflow.survey import generate_survey
 
 JOB = """\
@@ -52,4 +52,4 @@ def demo(
         write_table(generate_survey(records=records, seed=seed), data)
         job.write_text(JOB, encoding="utf-8")
         extras = {data.name: data.read_text(encoding="utf-8")}
-        return run_job(job, Path(out), Secret.of(None), Pool(), force=force, extras=extras)
+        return run_job(job, Run(Path(out), Secret.of(None), Pool(), force, extras=extras))

@@ -1,8 +1,10 @@
 """What analysts need from a release: the job's estimands, or those that stand in for them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from offstat.analyse.classes import Classes, Cuts, Members
 from offstat.analyse.tabulation import read_classes
@@ -10,55 +12,66 @@ from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.formula import Formula, parse_formula
 from offstat.io.table import Table
-from offstat.workflow import ladder
+from offstat.workflow.bands import band_starts, bands, is_quantity
 from offstat.workflow.job import Estimand
+from offstat.workflow.roles import Roles
 
-MOST_LEVELS, MOST_CELLS = 5000, 100_000
+MOST_LEVELS, MOST_CELLS, MOST_AMOUNTS = 5000, 100_000, 3
 
 
 class Wanted(NamedTuple):
-    """A table of shares by `classes`; or in each of them, a `column`'s mean or a regression."""
+    """A table of shares by `classes`; or in each of them, a `statistic` or a regression."""
 
     classes: Mapping[str, Classes]
+    statistic: str = "share"
     column: str = ""
+    options: Mapping[str, Any] = {}
     formula: Formula | None = None
     family: str = "gaussian"
     importance: float = 1.0
+    tolerance: float | None = None
 
     @classmethod
     def of(cls, estimand: Estimand) -> "Wanted":
         """Check one of the job's estimands."""
         statistic = estimand.statistic
-        if (statistic == "mean") != bool(estimand.column) or (statistic == "regression") != bool(
-            estimand.formula
-        ):
+        is_of_column = statistic not in ("share", "regression")
+        if (statistic != "total" and is_of_column != bool(estimand.column)) or (
+            statistic == "regression"
+        ) != bool(estimand.formula):
             raise InputError(
-                "An estimand has a column if its statistic is 'mean', "
-                "and a formula if it is 'regression'."
+                "An estimand has a formula if its statistic is 'regression', neither a formula nor "
+                "a column if it is 'share', and otherwise a column."
             )
-        classes = read_classes(
-            estimand.by, estimand.cuts, estimand.groups, least=statistic == "share"
+        options = ("denominator", "probability", "fraction", "threshold")
+        return cls(
+            read_classes(estimand.by, estimand.cuts, estimand.groups, least=statistic == "share"),
+            statistic,
+            estimand.column,
+            {name: getattr(estimand, name) for name in options},
+            parse_formula(estimand.formula) if estimand.formula else None,
+            estimand.family,
+            estimand.importance,
+            estimand.tolerance,
         )
-        formula = parse_formula(estimand.formula) if estimand.formula else None
-        return cls(classes, estimand.column, formula, estimand.family, estimand.importance)
 
     @property
     def is_table(self) -> bool:
         """Whether the quantities are shares."""
-        return not self.column and self.formula is None
+        return self.statistic == "share"
 
     @property
     def columns(self) -> list[str]:
         """The columns that it uses."""
         modelled = [factor.column for factor in self.formula.factors] if self.formula else []
-        return [*filter(None, [self.column]), *modelled, *self.classes]
+        own = filter(None, [self.column, self.options.get("denominator")])
+        return [*own, *modelled, *self.classes]
 
     @property
     def name(self) -> str:
         """The estimand in a few words."""
-        what = (
-            f"regression of {self.formula.outcome.text}" if self.formula else f"mean {self.column}"
-        )
+        subject = self.formula.outcome.text if self.formula else self.column or "people"
+        what = f"{self.statistic.replace('_', ' ')} of {subject}"
         return " by ".join([what] * (not self.is_table) + list(self.classes))
 
     def fixed_on(self, table: Table) -> "Wanted":
@@ -82,21 +95,27 @@ class Wanted(NamedTuple):
         return self._replace(classes=fixed)
 
 
-def usual_estimands(
-    table: Table, keys: Mapping[str, Categories], amounts: Sequence[str]
-) -> list[Wanted]:
+def usual_estimands(table: Table, roles: Roles) -> list[Wanted]:
     """Every pair of keys, and each amount's mean overall and by each key.
 
-    A quantity such as age is tabulated both in full detail and in round bands.
+    A quantity such as age is tabulated both in full detail and in round bands. Derived
+    amounts stand for their parts, and in a household file the largest few stand for the rest.
     """
+    keys = {name: table.key(name) for name in roles.key_sets[0]}
+    amounts = [
+        n
+        for n, rule in roles.derived.items()
+        if set(rule.columns) & {*roles.amounts, *roles.derived}
+    ]
+    amounts = amounts or roles.amounts
+    if roles.job.publish_households:
+        amounts = sorted(amounts, key=lambda n: -np.nansum(np.abs(table.amounts(n))))[:MOST_AMOUNTS]
     sides: list[tuple[str, Classes, int]] = []
     for name, column in keys.items():
         if column.size <= MOST_LEVELS and column.value_levels:
             sides.append((name, _each_level(column), column.size))
-        if ladder.is_quantity(table, name, column):
-            sides.append(
-                (name, Cuts(ladder.band_starts(ladder.bands(name, column), column)), column.size)
-            )
+        if is_quantity(table, name, column):
+            sides.append((name, Cuts(band_starts(bands(name, column), column)), column.size))
     pairs = [
         {a: first, b: second}
         for (a, first, m), (b, second, n) in itertools.combinations(sides, 2)
@@ -106,7 +125,10 @@ def usual_estimands(
     tables = pairs + [{name: classes} for name, classes, _ in sides if name not in paired]
     coarsest = {name: classes for name, classes, _ in sides}
     domains = [{}, *({name: classes} for name, classes in coarsest.items())]
-    return [*map(Wanted, tables), *(Wanted(by, amount) for amount in amounts for by in domains)]
+    return [
+        *map(Wanted, tables),
+        *(Wanted(by, "mean", amount) for amount in amounts for by in domains),
+    ]
 
 
 def _each_level(column: Categories) -> Members:

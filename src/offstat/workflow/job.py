@@ -11,8 +11,11 @@ import msgspec
 import numpy as np
 
 from offstat.analyse.completion import COPIES
-from offstat.core.checks import require_choice
+from offstat.analyse.statistics import Statistic
+from offstat.core.checks import require_choice, require_names
 from offstat.core.errors import InputError, unknown
+from offstat.protect.households import drop_households, swap_households
+from offstat.protect.masking import add_noise, round_amounts
 from offstat.protect.microaggregation.microaggregate import microaggregate
 from offstat.protect.randomising import pram
 from offstat.protect.recoding import recode
@@ -20,6 +23,7 @@ from offstat.protect.suppression.suppress import suppress
 from offstat.release.release import Release
 
 Share: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
 Codes: TypeAlias = dict[str, list[str | float]]
 Parsed = TypeVar("Parsed")
 
@@ -28,8 +32,22 @@ STEPS: dict[str, Callable[..., Release]] = {
     "suppress": suppress,
     "microaggregate": microaggregate,
     "pram": pram,
+    "add_noise": add_noise,
+    "round_amounts": round_amounts,
+    "drop_households": drop_households,
+    "swap_households": swap_households,
 }
-SUPPLIED = ("data", "secret", "weight", "household", "seed", "workers", "executor")
+SUPPLIED = (
+    "data",
+    "secret",
+    "weight",
+    "household",
+    "publish_households",
+    "id",
+    "seed",
+    "workers",
+    "executor",
+)
 """Arguments of a step that come from the run, not from the job's candidate."""
 
 
@@ -37,8 +55,16 @@ class Part(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     """A table of a job file, in which a misspelt key is an error."""
 
 
+class Subgroup(Part, frozen=True, kw_only=True):
+    """Records of which no more than a share may be blank: in any column, or by column."""
+
+    name: str
+    where: str
+    blanks: Share | dict[str, Share]
+
+
 class Limits(Part, frozen=True, kw_only=True):
-    """The office's policy. A limit that is left out is switched off, except for k.
+    """The office's policy. A limit that is left out is switched off, except for k and dropped.
 
     `sek` and `pdu` only divide the map of utility into regions.
     """
@@ -47,6 +73,13 @@ class Limits(Part, frozen=True, kw_only=True):
     claims: Share | None = None
     close: Share | None = None
     k: Annotated[int, msgspec.Meta(ge=0)] | Literal[False] | None = 3
+    record_risk: Share | None = None
+    household_risk: Share | None = None
+    diversity: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    area_population: dict[str, Positive] = {}
+    blanks: Share | dict[str, Share] | None = None
+    subgroups: tuple[Subgroup, ...] = msgspec.field(name="subgroup", default=())
+    dropped: Share = 0.05
     sek: float = -2.0
     pdu: float = -2.0
 
@@ -54,6 +87,15 @@ class Limits(Part, frozen=True, kw_only=True):
     def least_group(self) -> int:
         """k, which is 1 if it is waived."""
         return self.k or 1
+
+
+class Scenario(Part, frozen=True, kw_only=True):
+    """Another intruder. Its `limits` replace the job's limits on risk of the same names."""
+
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    keys: tuple[str, ...] = ()
+    amounts: tuple[str, ...] = ()
+    limits: dict[str, Any] = {}
 
 
 class Candidate(Part, frozen=True, kw_only=True):
@@ -71,19 +113,35 @@ class Candidate(Part, frozen=True, kw_only=True):
                 raise unknown(f"argument of {step['step']}", name, known)
             if "column" in known and not isinstance(step.get("column"), str):
                 raise InputError(f"A {step['step']} step needs the name of its column.")
+            if "larger_than" in known and "larger_than" not in step:
+                raise InputError(f"A {step['step']} step needs larger_than.")
+            if any(
+                not isinstance(step.get(name, ""), str)
+                for name in ("by", "strata")
+                if "column" in known
+            ):
+                raise InputError(f"In a {step['step']} step, by and strata each name one column.")
 
 
 class Estimand(Part, frozen=True, kw_only=True):
-    """What analysts need, as `tabulate`, `mean` or `regress` takes it."""
+    """What analysts need, as `tabulate`, `regress`, `mean`, `gini` or the like takes it.
 
-    statistic: Literal["share", "mean", "regression"] = "share"
+    `tolerance` is in standard errors of the official estimate.
+    """
+
+    statistic: Literal["share", "regression"] | Statistic = "share"
     by: tuple[str, ...] | str = ()
     column: str = ""
+    denominator: str | None = None
+    probability: float | list[float] = 0.5
+    fraction: float = 0.6
+    threshold: float | None = None
     formula: str = ""
     family: str = "gaussian"
     cuts: dict[str, list[float]] | None = None
     groups: dict[str, dict[Any, Any]] | None = None
-    importance: Annotated[float, msgspec.Meta(gt=0, le=1e12)] = 1.0
+    importance: Positive = 1.0
+    tolerance: Positive | None = None
 
 
 class Reading(Part, frozen=True, kw_only=True):
@@ -98,25 +156,59 @@ class Reading(Part, frozen=True, kw_only=True):
     not_applicable: Codes | None = None
 
 
-class Job(Part, frozen=True, kw_only=True):
-    """A whole job file. The fields from `keys` on go to `choose_release`."""
+class Columns(Part, frozen=True, kw_only=True):
+    """The parts of a job that say what its columns are. See `choose_release`."""
 
-    data: str
-    read: Reading = Reading()
-    formats: tuple[str, ...] = ()
-    copies: Annotated[int, msgspec.Meta(ge=0, le=100)] = COPIES
     keys: tuple[str, ...] = ()
     amounts: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    sensitive: tuple[str, ...] = ()
+    exact: tuple[str, ...] = ()
     weight: str | None = None
     population: float | None = None
     design_weight: str | None = None
     strata: str | None = None
     cluster: str | None = None
+    pseudo_design: bool = False
+    replicates: Annotated[int, msgspec.Meta(ge=0)] = 0
+    calibrate: dict[str, Any] = {}
     household: str | None = None
-    keep: tuple[str, ...] = ()
-    sensitive: tuple[str, ...] = ()
-    exact: tuple[str, ...] = ()
+    household_columns: tuple[str, ...] = ()
+    publish_households: bool = False
+    id: str | None = None
+    pointers: tuple[str, ...] = ()
+    applies: dict[str, str] = {}
+    edits: tuple[str, ...] = ()
+    derived: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        for name in ("keys", "amounts", "keep", "sensitive", "exact", "pointers"):
+            require_names(name, getattr(self, name), least=0)
+
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether the design is published through stand-ins for its strata and clusters."""
+        is_needed = self.publish_households and (
+            self.strata or self.cluster not in (None, self.household)
+        )
+        return bool(self.pseudo_design or self.replicates or is_needed)
+
+    @property
+    def numbers(self) -> tuple[str | None, ...]:
+        """The columns that are published only as new numbers."""
+        return (self.household, self.id, *self.pointers) if self.publish_households else ()
+
+
+class Job(Columns, frozen=True, kw_only=True):
+    """A whole job file."""
+
+    data: str
+    household_data: str | None = None
+    read: Reading = Reading()
+    formats: tuple[str, ...] = ()
+    copies: Annotated[int, msgspec.Meta(ge=0, le=100)] = COPIES
     limits: dict[str, Any] | None = None
+    scenarios: tuple[dict[str, Any], ...] = msgspec.field(name="scenario", default=())
     candidates: tuple[dict[str, Any], ...] = msgspec.field(name="candidate", default=())
     estimands: tuple[dict[str, Any], ...] = msgspec.field(name="estimand", default=())
 
@@ -131,6 +223,10 @@ def read_job(path: Path) -> tuple[Job, str]:
     except (ValueError, RecursionError) as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
         raise InputError(f"{path.name} is not a job file in TOML: {cause}.") from None
+    for table in ("applies", "derived", "calibrate"):
+        for name in set(content.get(table, ()) if isinstance(content.get(table), dict) else ()):
+            if name in ("edits", "keys", "amounts", "keep", "publish_households"):
+                raise InputError(f"{name} stands under [{table}]. Move it above the first [table].")
     if isinstance(content.get("read"), dict):
         parse(content["read"], Reading, "[read]")
     return parse(content, Job, "the job"), text

@@ -1,132 +1,154 @@
-"""The candidates that are tried when a job lists none: a few recodings, each with a rising k."""
+"""The candidates that are tried when a job lists none: a few recodings, each with rising k."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from offstat.core.arrays import Flags, Floats
 from offstat.core.errors import listing
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
+from offstat.protect.holders import Holders
 from offstat.release.steps import LEAST_HOLDERS
-from offstat.release.steps.recoding import tidy
-from offstat.workflow.job import Candidate
+from offstat.workflow.bands import band_starts, bands, is_quantity, round_above, rule_starts
+from offstat.workflow.job import Limits
+from offstat.workflow.roles import Roles
 
 RECODINGS = 3
-MOST_BANDS, LEAST_NUMBERS = 20, 20
-TAIL, SMALL_CATEGORY = 0.01, 0.01
-OTHER = "small categories"
+SMALL_CATEGORY, OTHER = 0.01, "small categories"
+NOISES, TOP_SHARE = (0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5), 0.01
+
+Step = dict[str, Any]
 
 
-class Rungs(NamedTuple):
-    """One recoding, to be tried with each k until it is safe."""
+class Rung(NamedTuple):
+    """A recoding with a k, and for published households, the noise in each amount.
 
-    name: str
-    steps: list[dict[str, Any]]
+    While k is 1, `area` is the column in which rare households are swapped if that `is_swapped`.
+    """
 
-    def candidates(
-        self, least: int, records: int, keys: list[str], amounts: list[str]
-    ) -> Iterator[Candidate]:
-        """With k from `least` upwards. At k = 1 there is only the recoding.
+    words: str
+    recodings: list[Step]
+    k: int
+    noise: Mapping[str, float]
+    area: str | None
+    is_swapped: bool = False
 
-        Amounts are grouped among rows with the same keys, so that k holds for both together.
+    @property
+    def name(self) -> str:
+        """The candidate in a few words."""
+        parts = [self.words, f"k = {self.k}", *[f"{self.area} swapped"] * self.is_swapped]
+        sizes = Counter(self.noise.values())
+        noises = [
+            f"{100 * sd:g}%{f' in {n}' * (len(sizes) > 1)}" for sd, n in sorted(sizes.items())
+        ]
+        return ", ".join(parts + [f"noise of {listing(noises)}"] * bool(sizes))
+
+    def steps(self, table: Table, roles: Roles) -> list[Step]:
+        """Amounts are grouped among rows with the same keys, so that k holds for both together.
+
+        A household's many amounts cannot be made alike in that way, so they get noise.
         """
-        k = least
-        while k <= records:
-            steps = list(self.steps)
-            if k > 1 and keys:
-                steps.append({"step": "suppress", "k": k})
-            if k > 1 and amounts:
-                steps.append({"step": "microaggregate", "k": k, "strata": keys})
-            yield Candidate(name=f"{self.name}, k = {k}", steps=steps)
-            k = 3 if k < 3 else int(_round_above(k))
+        steps = list(self.recodings)
+        if self.is_swapped:
+            steps.append({"step": "swap_households", "column": self.area})
+        if self.k > 1 and roles.keys:
+            steps.append({"step": "suppress", "k": self.k})
+        if self.noise:
+            for sd in sorted(set(self.noise.values())):
+                columns = [name for name, own in self.noise.items() if own == sd]
+                steps.append({"step": "add_noise", "columns": columns, "sd": sd})
+            tops = (_top_code(table, name, roles) for name in roles.amounts)
+            steps += filter(None, tops)
+        elif self.k > 1 and roles.amounts:
+            steps.append({"step": "microaggregate", "k": self.k, "strata": roles.keys})
+        return steps
+
+    def higher(self, records: int, telling: Mapping[str, float]) -> "Rung | None":
+        """The next rung, if there is one. Noise rises in the `telling` amounts as far as it can."""
+        noise = dict(self.noise)
+        for name in telling.keys() & noise.keys():
+            wanted = noise[name] * min(telling[name], 4)
+            noise[name] = next((x for x in NOISES if x >= wanted and x > noise[name]), NOISES[-1])
+        if noise != self.noise:
+            return self._replace(noise=noise)
+        if self.k == 1 and self.area and not self.is_swapped:
+            return self._replace(is_swapped=True)
+        k = 3 if self.k < 3 else int(round_above(self.k))
+        return self._replace(k=k, is_swapped=False) if k <= records else None
 
 
-def ladder(table: Table, keys: Mapping[str, Categories]) -> list[Rungs]:
+def ladder(table: Table, roles: Roles, limits: Limits, k: int, weights: Floats) -> list[Rung]:
     """No recoding, then ever wider bands; the wider ones also merge small categories."""
+    areas = {
+        n: _merged_areas(n, table.key(n), weights, x) for n, x in limits.area_population.items()
+    }
+    first = [step for step in areas.values() if step]
+    keys = {key: table.key(key) for key in roles.keys if key not in (*roles.locked, *areas)}
     numbers = {key: column for key, column in keys.items() if is_quantity(table, key, column)}
-    merges = {key: step for key in keys if key not in numbers and (step := _merge(key, keys[key]))}
-    rungs = [Rungs("no recoding", [])]
+    merges = [step for key in keys if key not in numbers and (step := _merge(key, keys[key]))]
+    is_roster = roles.job.publish_households
+    places = [n for n in (*areas, *keys) if n in roles.shared and not table.key(n).is_numeric]
+    area = (
+        max(places, key=lambda n: (n in areas, table.key(n).size), default=None)
+        if is_roster
+        else None
+    )
+    base = Rung("no recoding", first, k, dict.fromkeys(roles.amounts * is_roster, NOISES[0]), area)
+    rungs = [base._replace(words="small areas merged") if first else base]
     for coarseness in range(RECODINGS):
         steps = [bands(key, column, coarseness) for key, column in numbers.items()]
         words = [f"{step['column']} in bands of {spell(step['width'])}" for step in steps]
+        steps = [_on_rules(step, numbers[step["column"]], roles) for step in steps]
         if coarseness > 0 and merges:
-            steps += merges.values()
+            steps += merges
             words.append("small categories merged")
-        if all(steps != rung.steps for rung in rungs):
-            rungs.append(Rungs(listing(words), steps))
-    return rungs
+        if all(first + steps != rung.recodings for rung in rungs):
+            words += ["small areas merged"] * bool(first)
+            rungs.append(base._replace(words=listing(words), recodings=first + steps))
+    # Hardly any roster of several people recurs with every age in single years.
+    return rungs[1:] if is_roster and numbers and k > 1 else rungs
 
 
-def is_quantity(table: Table, name: str, column: Categories) -> bool:
-    """Whether a key is a number worth banding, rather than a category with numeric codes.
+def _on_rules(step: Step, column: Categories, roles: Roles) -> Step:
+    """The bands with the edge nearest to each start of a rule moved onto it."""
+    if not (starts := rule_starts(step["column"], column, roles)):
+        return step
+    near = step["width"] / 2
+    edges = [x for x in band_starts(step, column) if min(abs(x - y) for y in starts) >= near]
+    breaks = [-math.inf, *sorted({*edges, *starts}), math.inf]
+    return {"step": "recode", "column": step["column"], "breaks": breaks}
 
-    Neighbouring values of a quantity are about equally common; those of codes are not.
-    """
-    if not column.is_numeric or len(column.values) < LEAST_NUMBERS:
-        return False
-    labels = table.variable(name).labels  # a quantity's labels only add a unit, as "25 years" does
-    if (
-        len({labels.get(x, x).removeprefix(x) for x in column.value_levels})
-        > len(column.values) / 2
-    ):
-        return False
+
+def _merge(name: str, column: Categories) -> Step | None:
     counts = column.counts[: len(column.values)]
-    pairs, gaps = counts[1:] + counts[:-1], np.abs(np.diff(counts))
-    beyond_chance = np.maximum(gaps - np.sqrt(pairs), 0)
-    return bool(
-        (column.values.dtype.kind == "f" and np.any(column.values % 1))
-        or np.median(counts) < 3
-        or beyond_chance.sum() < 0.2 * pairs.sum()
-    )
+    return _keeping(name, column, counts >= max(LEAST_HOLDERS, SMALL_CATEGORY * len(column.codes)))
 
 
-def bands(name: str, column: Categories, coarseness: int = 0) -> dict[str, Any]:
-    """A recoding into at most 20 round bands, or wider ones, with the outer 1% in open bands."""
-    values = column.values.to_numpy(np.float64)
-    counts = column.counts[: values.size]
-    tail = min(max(TAIL, LEAST_HOLDERS / counts.sum()), 0.25)
-    low, high = np.quantile(values, [tail, 1 - tail], weights=counts, method="inverted_cdf")
-    width = _round_above(((high - low) or np.ptp(values)) / MOST_BANDS * (1 - 1e-9))
-    for _ in range(coarseness):
-        width = _round_above(width)
-    first, last = math.floor(low / width), math.floor(high / width)
-    step = {
-        "step": "recode",
-        "column": name,
-        "width": width,
-        "top": _edge(max(last, first + 1), width),
-    }
-    if values[0] < first * width and last > first + 1:
-        step["bottom"] = _edge(first + 1, width)
-    return step
+def _merged_areas(name: str, column: Categories, weights: Floats, least: float) -> Step | None:
+    """The smallest areas as one, until it and all the others have enough people."""
+    people = np.bincount(column.codes, weights)[: len(column.values)]
+    order, large = np.argsort(people), np.ones(people.size, np.bool_)
+    if (small := np.count_nonzero(people < least)) > 0:
+        large[order[: max(small, np.searchsorted(np.cumsum(people[order]), least) + 1)]] = False
+    return _keeping(name, column, large & (column.counts[: people.size] >= LEAST_HOLDERS))
 
 
-def band_starts(step: Mapping[str, Any], column: Categories) -> Sequence[float]:
-    """The inner edges of the bands that a step from `bands` makes."""
-    width, lowest = step["width"], float(column.values[0])
-    first = round(step["bottom"] / width) if "bottom" in step else math.floor(lowest / width) + 1
-    last = round(step["top"] / width)
-    return [_edge(i, width) for i in range(max(first, last - 2 * MOST_BANDS), last + 1)]
-
-
-def _edge(place: int, width: float) -> float:
-    return float(tidy(np.array([place * width]))[0])
-
-
-def _merge(name: str, column: Categories) -> dict[str, Any] | None:
-    counts = column.counts[: len(column.values)]
-    large = counts >= max(LEAST_HOLDERS, SMALL_CATEGORY * len(column.codes))
+def _keeping(name: str, column: Categories, large: Flags) -> Step | None:
     if np.count_nonzero(~large) < 2 or not large.any():
         return None
-    groups = {
-        level: [level] for level, kept in zip(column.value_levels, large, strict=True) if kept
-    }
+    groups = {x: [x] for x, kept in zip(column.value_levels, large, strict=True) if kept}
     return {"step": "recode", "column": name, "groups": groups, "other": OTHER}
 
 
-def _round_above(number: float) -> float:
-    """The next of ..., 1, 2, 5, 10, 20, 50, ..."""
-    power = math.floor(math.log10(number))
-    return next(x for digit in (1, 2, 5, 10, 20) if (x := float(f"{digit}e{power}")) > number)
+def _top_code(table: Table, name: str, roles: Roles) -> Step | None:
+    """The top hundredth of those who have the amount, and at least ten, get their mean."""
+    holders = Holders.of(table, roles.job.household if name in roles.shared else None)
+    values = table.amounts(name)[holders.first]
+    if np.sum(values > 0) < 3 * LEAST_HOLDERS:
+        return None
+    share = float(f"{TOP_SHARE * np.sum(values > 0) / np.sum(~np.isnan(values)):.2g}")
+    return {"step": "recode", "column": name, "top_quantile": 1 - share, "tail": "mean"}

@@ -10,6 +10,7 @@ from offstat.protect.averaging import average_weights
 from offstat.release.leaks import Leak, LeakError
 from offstat.release.release import Release
 from offstat.release.screening import refuse_identifying
+from offstat.workflow.designs import calibrated
 from offstat.workflow.scene import Scene, build
 
 
@@ -17,12 +18,18 @@ def mended(
     scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None
 ) -> tuple[Release, list[str]]:
     """The release cleared for the public, and the keys that had to be locked for it."""
+    # With rosters a lock costs whole households, so averaging the weight is tried first.
+    average = scene.roles.job.publish_households
     try:
-        return _cleared_by_locks(scene, release, steps, average=False)
-    except LeakError as error:
-        if all(leak.source != scene.original.design.weight for leak in error.leaks):
+        cleared, locked = _cleared_by_locks(scene, release, steps, average=average)
+    except UnsafeError as error:
+        leaks = error.leaks if isinstance(error, LeakError) else ()
+        if not average and all(leak.source != scene.original.design.weight for leak in leaks):
             raise
-    return _cleared_by_locks(scene, release, steps, average=True)
+        cleared, locked = _cleared_by_locks(scene, release, steps, average=not average)
+    if scene.roles.job.calibrate:
+        cleared = tested(scene, calibrated(scene, cleared))
+    return cleared, locked
 
 
 def _cleared_by_locks(
@@ -31,16 +38,16 @@ def _cleared_by_locks(
     weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
     while True:
         try:
-            return _tested(scene, release), locked
+            return tested(scene, release), locked
         except LeakError as error:
             seen += error.leaks
             rest = [leak for leak in error.leaks if not (average and leak.source == weight)]
             if not rest:
                 averaged = average_weights(
-                    release, error.leaks, scene.roles.keys, scene.roles.design_weight
+                    release, error.leaks, scene.roles.keys, scene.roles.job.design_weight
                 )
-                _require_unbiased(scene, averaged)
-                return _tested(scene, averaged), locked
+                _require_unbiased(scene, release, averaged)
+                return tested(scene, averaged), locked
             more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
             if steps is None or not more or any(leak.by != "suppression" for leak in rest):
                 raise LeakError(seen, can_lock=steps is None) from None
@@ -51,31 +58,24 @@ def _cleared_by_locks(
             raise LeakError(seen, can_lock=steps is None) from None
 
 
-def _tested(scene: Scene, release: Release) -> Release:
-    roles, table = scene.roles, release.table
+def tested(scene: Scene, release: Release) -> Release:
+    """The release once the job's columns have passed their tests."""
+    roles, job = scene.roles, scene.roles.job
     # In a job, a step does not excuse a column that is no key from the test for kept ones.
     touched = {name for step in release.mechanism for name in step.names}
-    homes = None if roles.household is None else table.groups(roles.household).codes
-    refuse_identifying(
-        table,
-        sorted(touched - {*roles.keys, *roles.amounts, *roles.exact, release.design.weight}),
-        homes,
-    )
+    excused = {*roles.keys, *roles.amounts, *roles.derived, *job.exact, *job.numbers}
+    suspects = touched - excused - set(release.design.names)
+    refuse_identifying(release.table, sorted(suspects), roles.homes(release.table))
     return release.cleared_for_public(
-        columns=[*roles.kept, *roles.keys, *roles.amounts],
-        exact=roles.exact,
-        weight=scene.original.design.weight,
-        strata=roles.strata,
-        cluster=roles.cluster,
-        household=roles.household,
+        columns=roles.published, exact=job.exact, cluster=job.cluster, household=job.household
     )
 
 
-def _require_unbiased(scene: Scene, release: Release) -> None:
+def _require_unbiased(scene: Scene, earlier: Release, release: Release) -> None:
     """Refuse averaged weights that move a kept column's estimates by over a standard error."""
     weight = scene.original.design.weight
     before, after = (
-        w / w.sum() for w in (scene.original.table.weights(weight), release.table.weights(weight))
+        w / w.sum() for w in (earlier.table.weights(weight), release.table.weights(weight))
     )
     for name in (*scene.roles.kept, *scene.roles.amounts):
         codes = release.table.categories(name).codes

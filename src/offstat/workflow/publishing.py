@@ -3,14 +3,16 @@
 import functools
 import json
 import platform
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple
 
 import msgspec
+import tomli_w
 
 from offstat import __version__
 from offstat.analyse.completion import add_copies
@@ -19,13 +21,17 @@ from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.files import PathLike, read_table
-from offstat.io.folders import CONFIDENTIAL, PUBLIC, SECRET, new_folder, require_free
+from offstat.io.folders import CONFIDENTIAL, DRAFT, PUBLIC, SECRET, new_folder, require_free
+from offstat.io.joining import with_households
+from offstat.io.table import Table
 from offstat.io.writing import require_formats
-from offstat.release.package import package_of
+from offstat.release.package import checksum, package_of
+from offstat.workflow.approving import RECEIPT, checksums, receipt
 from offstat.workflow.choice import Choice
-from offstat.workflow.choosing import choose_release
+from offstat.workflow.editions import RECORD, VALUES, Record, fixed, secret_of, write_values
 from offstat.workflow.estimands import Wanted
-from offstat.workflow.job import Estimand, Job, parse, read_job
+from offstat.workflow.job import Estimand, Job, Scenario, parse, read_job
+from offstat.workflow.planning import Plan, choose
 
 LIBRARIES = ("numpy", "scipy", "pandas", "numba")
 
@@ -42,6 +48,8 @@ def publish(
     job: PathLike,
     *,
     out: PathLike,
+    draft: bool = False,
+    corrects: PathLike | None = None,
     force: bool = False,
     secret: SecretLike | None = None,
     workers: int | None = None,
@@ -50,7 +58,8 @@ def publish(
     """Measure the risk, try protections, choose the most useful safe one, and write it.
 
     `out/public` may be published. `out/confidential` holds the full report, each record's risk,
-    the job and the secret. If no candidate is safe, only that is written, and an error says why.
+    the secret, and the chosen steps as a job. If no candidate is safe,
+    only that is written, and an error says why.
 
     Parameters
     ----------
@@ -58,6 +67,10 @@ def publish(
         The job file, such as `offstat init` writes.
     out
         The folder to write.
+    draft
+        Write only `out/confidential`, with the release inside it for review. `approve` releases it.
+    corrects
+        The folder of an earlier edition of the same records. Its steps, draws and blanks are kept.
     force
         Replace the folder of an earlier run.
     secret
@@ -67,56 +80,60 @@ def publish(
     executor
         Runs the chains and candidates in place of threads.
     """
-    return run_job(Path(job), Path(out), Secret.of(secret), Pool(workers, executor), force=force)
+    earlier = None if corrects is None else Path(corrects)
+    if earlier is not None and secret is not None:
+        raise InputError("A corrected edition takes the earlier one's secret. Leave out secret.")
+    key = Secret.of(secret) if earlier is None else secret_of(earlier)
+    run = Run(Path(out), key, Pool(workers, executor), force, draft, earlier)
+    return run_job(Path(job), run)
 
 
-def run_job(
-    path: Path,
-    out: Path,
-    secret: Secret,
-    pool: Pool,
-    *,
-    force: bool,
-    extras: Mapping[str, str] | None = None,
-) -> Choice:
-    """`publish`, with any `extras` to file in the confidential folder by name."""
-    job, text = read_job(path)
-    if "\0" in job.data:
+class Run(NamedTuple):
+    """How a job is run. `extras` are more texts for the confidential folder, by name."""
+
+    out: Path
+    secret: Secret
+    pool: Pool
+    force: bool
+    is_draft: bool = False
+    corrects: Path | None = None
+    extras: Mapping[str, str] = {}
+
+
+def run_job(path: Path, run: Run) -> Choice:
+    """`publish`, once its arguments are read."""
+    (job, text), out = read_job(path), run.out
+    if "\0" in job.data + (job.household_data or ""):
         raise InputError("The job's data must be the name of a file.")
-    source = path.parent / job.data
-    inputs = (path.resolve(), source.resolve())
-    require_free(out, force=force, inputs=inputs)
+    sources = [(path.parent / x).resolve() for x in (job.data, job.household_data) if x is not None]
+    inputs = (path.resolve(), *sources, *([run.corrects.resolve()] if run.corrects else []))
+    require_free(out, force=run.force, inputs=inputs)
     _require_estimands_published(job)
-    if package_of(source):
-        raise InputError("The job's data are a folder or a release. Name the confidential file.")
     announce("Reading the data")
-    table = read_table(source, **msgspec.structs.asdict(job.read))
-    formats = require_formats(job.formats, table)
-    own = ("data", "read", "formats", "copies")
-    arguments = {name: x for name, x in msgspec.structs.asdict(job).items() if name not in own}
-    found = choose_release(
-        table, **arguments, secret=secret.text, workers=pool.workers, executor=pool.executor
-    )
-    choice = replace(cast(Choice, found), origins=inputs)
+    table = _read(sources, job)
+    job = msgspec.structs.replace(job, formats=tuple(require_formats(job.formats, table)))
+    read = {str(source): checksum(source) for source in sources}
+    plan = Plan(job, job.limits, job.candidates, job.estimands, job.scenarios, run.corrects)
+    choice = replace(choose(table, plan, run.secret, None, run.pool), origins=inputs)
     if choice.release is None and (out / PUBLIC).exists():
         raise NoSafeRelease(
             f"{choice.refusal} The earlier run in {out.name} is left as it was.", choice
         )
     announce("Writing the release and the reports")
-    files = {"job.toml": text, SECRET: secret.text + "\n", "versions.json": _versions()}
-    with new_folder(out, force=force, inputs=inputs, private=False) as draft:
-        if choice.release is not None:
-            extend = functools.partial(
-                add_copies, copies=job.copies, seed=secret.seed("copies"), pool=pool
-            )
-            choice.release.write(
-                draft / PUBLIC,
-                secret,
-                force=False,
-                formats=formats,
-                extend=extend if job.copies else None,
-            )
-        choice.save_with(draft / CONFIDENTIAL, {**files, **(extras or {})})
+    texts = {"job.toml": text, SECRET: run.secret.text + "\n", "versions.json": _versions()}
+    with new_folder(out, force=run.force, inputs=inputs, private=False) as folder:
+
+        def complete(confidential: Path) -> list[str]:
+            public = confidential / DRAFT if run.is_draft else folder / PUBLIC
+            more = _write_release(choice, job, run, read, public, confidential)
+            for name, content in {**texts, **more, **run.extras}.items():
+                (confidential / name).write_text(content, encoding="utf-8")
+            if more:
+                steps = _as_job(text, sources, choice)
+                (confidential / "chosen.toml").write_text(steps, encoding="utf-8")
+            return [RECEIPT] * run.is_draft
+
+        choice.save_with(folder / CONFIDENTIAL, complete)
     if choice.release is None:
         raise NoSafeRelease(
             f"{choice.refusal} See {Path(out.name, CONFIDENTIAL, 'report.html')}.", choice
@@ -124,8 +141,67 @@ def run_job(
     return choice
 
 
+def _read(sources: Sequence[Path], job: Job) -> Table:
+    if any(map(package_of, sources)):
+        raise InputError("The job's data are a folder or a release. Name the confidential file.")
+    options = msgspec.structs.asdict(job.read)
+    if len(sources) == 1:
+        return read_table(sources[0], **options)
+    if job.household is None:
+        raise InputError("household_data needs household, the column that joins the two files.")
+    blanks = {name: options.pop(name) for name in ("not_answered", "not_applicable")}
+    people, households = (read_table(source, **options) for source in sources)
+    return read_table(with_households(people, households, job.household), **blanks)
+
+
+def _write_release(
+    choice: Choice, job: Job, run: Run, read: dict[str, str], public: Path, confidential: Path
+) -> dict[str, str]:
+    """Write the chosen release, if any. Return the texts that record it, by name."""
+    best, scene = choice.best, choice.scene
+    if best is None or best.release is None:
+        return {}
+    extend = functools.partial(
+        add_copies, copies=job.copies, seed=run.secret.seed("copies"), pool=run.pool
+    )
+    best.release.write(
+        public, run.secret, force=False, formats=job.formats, extend=extend if job.copies else None
+    )
+    if scene.roles.id is not None:
+        write_values(
+            confidential / VALUES, best.release, scene.original.table, scene.roles, run.secret
+        )
+    record = Record(
+        name=best.name,
+        steps=tomli_w.dumps({"steps": fixed(best.settled_steps, best.release)}),
+        mechanism=best.release.mechanism,
+        inputs=read,
+        public=checksums(public),
+    )
+    texts = {RECORD: msgspec.json.format(msgspec.json.encode(record, enc_hook=str)).decode()}
+    return texts if run.is_draft else {**texts, RECEIPT: receipt(record)}
+
+
+def _as_job(text: str, sources: Sequence[Path], choice: Choice) -> str:
+    """The job with the chosen steps as its one candidate."""
+    job = tomllib.loads(text) | dict(
+        zip(("data", "household_data"), map(str, sources), strict=False)
+    )
+    job["candidate"] = [{"name": x.name, "steps": x.settled_steps} for x in [choice.best] if x]
+    return f"# The chosen steps, to use again. Point data at the new file.\n{tomli_w.dumps(job)}"
+
+
 def _require_estimands_published(job: Job) -> None:
-    published = {*job.keys, *job.amounts, *job.keep, *job.sensitive, *job.exact, job.strata}
+    published = {
+        *job.keys,
+        *job.amounts,
+        *job.keep,
+        *job.sensitive,
+        *job.exact,
+        *job.derived,
+        job.strata,
+    }
+    published |= {key for x in job.scenarios for key in parse(x, Scenario, "a [[scenario]]").keys}
     for estimand in job.estimands:
         for name in Wanted.of(parse(estimand, Estimand, "an [[estimand]]")).columns:
             if name not in published:

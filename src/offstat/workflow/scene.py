@@ -1,80 +1,103 @@
 """What all the candidates of one choice share, and how a candidate is built in it."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_names
 from offstat.core.errors import quietly
 from offstat.core.parallel import Pool, checkpoint
 from offstat.core.secrecy import Secret
-from offstat.protect.risk.intruder import Intruder
+from offstat.protect.households import without
+from offstat.protect.structure import rederived
+from offstat.protect.suppression.rosters import TooRare
 from offstat.release.release import Release
+from offstat.workflow.bands import within_rules
+from offstat.workflow.editions import Edition
 from offstat.workflow.job import STEPS, Limits
+from offstat.workflow.policy import Threat
+from offstat.workflow.roles import Roles
 from offstat.workflow.utility import Yardstick
 
-
-class Roles(NamedTuple):
-    """What the job says of its columns. `kept` includes the sensitive and the exact ones."""
-
-    keys: list[str]
-    amounts: list[str]
-    kept: list[str]
-    sensitive: list[str]
-    exact: list[str]
-    strata: str | None
-    cluster: str | None
-    household: str | None
-    design_weight: str | None
+Steps = Sequence[Mapping[str, Any]]
 
 
 class Scene(NamedTuple):
-    """All that the candidates have in common."""
+    """All that the candidates have in common. The first threat is the job's own."""
 
     original: Release
     roles: Roles
-    limits: Limits
-    intruder: Intruder
+    threats: Sequence[Threat]
     yardstick: Yardstick
     secret: Secret
     seed: int
     pool: Pool
+    earlier: Edition | None = None
+
+    @property
+    def limits(self) -> Limits:
+        """The job's own."""
+        return self.threats[0].limits
 
 
-def build(scene: Scene, steps: Sequence[Mapping[str, Any]], locked: Sequence[str] = ()) -> Release:
-    """Apply a candidate's steps, by default to the job's keys or amounts."""
-    release = scene.original
-    for step in steps:
-        checkpoint()
-        arguments = {name: value for name, value in step.items() if name != "step"}
-        if step["step"] == "pram":
-            arguments["secret"] = scene.secret.text
-        if step["step"] == "suppress":
-            keys = arguments.setdefault("keys", scene.roles.keys)
-            named = set(np.hstack(keys)) if keys and isinstance(keys, list) else set()
-            own = require_names("locked", arguments.get("locked"), least=0)
-            extra = [key for key in (*locked, scene.roles.strata) if key in named]
-            arguments["locked"] = list(dict.fromkeys([*own, *extra]))
-        if step["step"] == "microaggregate":
-            arguments = {"columns": scene.roles.amounts, **arguments, "seed": scene.seed}
-            arguments["household"] = _shared_by(scene.roles.household, release, arguments)
-        with quietly():
-            release = STEPS[step["step"]](release, **arguments)
-    return release
+def build(scene: Scene, steps: Steps, locked: Sequence[str] = ()) -> Release:
+    """Apply a candidate's steps, without the households that they cannot hide."""
+    household, dropped = scene.roles.job.household, np.zeros(len(scene.original.table), np.bool_)
+    while True:
+        release = (
+            without(scene.original, str(household), dropped) if dropped.any() else scene.original
+        )
+        try:
+            for step in steps:
+                for arguments in _arguments(scene, release, step, locked):
+                    checkpoint()
+                    with quietly():
+                        release = STEPS[step["step"]](release, **arguments)
+                    if scene.earlier is not None and step["step"] == "microaggregate":
+                        release = scene.earlier.regrouped(release)
+        except TooRare as error:
+            dropped[release.input_rows[error.rows]] = True
+        else:
+            return rederived(release, scene.roles.derived, household)
 
 
-def _shared_by(household: str | None, release: Release, arguments: Mapping[str, Any]) -> str | None:
-    """The household column, if its members share everything that a microaggregation groups by."""
-    if household is None:
-        return None
-    table = release.table
-    names = [
-        x
-        for name in ("columns", "strata")
-        for x in require_names(name, arguments.get(name), least=0)
-    ]
-    homes = table.groups(household)
-    codes = [homes.codes, *(table.categories(table.find(name)).codes for name in names)]
-    return household if len(find_cells(side_by_side(codes)).size) == homes.size else None
+def _arguments(
+    scene: Scene, release: Release, step: Mapping[str, Any], locked: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    """A step's arguments with those that the job supplies; twice, for people and for households."""
+    roles, job, kind = scene.roles, scene.roles.job, step["step"]
+    supplied = {"secret": scene.secret.text, "seed": scene.seed, "id": roles.id}
+    defaults = {"columns": roles.amounts, "keys": roles.keys}
+    takes = inspect.signature(STEPS[kind]).parameters
+    arguments = {name: x for name, x in {**defaults, **step, **supplied}.items() if name in takes}
+    if kind == "suppress":
+        if "keys" not in step and len(roles.key_sets) > 1:
+            arguments["keys"] = roles.key_sets
+        keys = arguments["keys"]
+        named = set(np.hstack(keys)) if keys and isinstance(keys, list) else set()
+        own = require_names("locked", arguments.get("locked"), least=0)
+        extra = [key for key in (*locked, *roles.locked) if key in named]
+        arguments["locked"] = list(dict.fromkeys([*own, *extra]))
+        if job.publish_households or arguments.get("method", "pooled") == "pooled":
+            arguments |= {"household": job.household, "publish_households": job.publish_households}
+        yield arguments
+    elif kind in ("drop_households", "swap_households"):
+        yield {**arguments, "household": job.household}
+    elif "column" in takes:
+        is_shared = {arguments["column"], arguments.get("by"), arguments.get("strata")} <= {
+            *roles.shared,
+            None,
+        }
+        arguments["household"] = job.household if is_shared else None
+        yield within_rules(arguments, release, roles) if kind == "recode" else arguments
+    else:
+        columns = require_names("columns", arguments["columns"])
+        if own := [name for name in columns if name not in roles.shared]:
+            yield {**arguments, "columns": own}
+        if shared := [name for name in columns if name in roles.shared]:
+            if "strata" in arguments:
+                strata = require_names("strata", arguments["strata"], least=0)
+                arguments["strata"] = [name for name in strata if name in roles.shared]
+            yield {**arguments, "columns": shared, "household": job.household}

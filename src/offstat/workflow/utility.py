@@ -5,9 +5,9 @@ corrected analysis. Trottini's measures compare the two, in the agency's standar
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -18,15 +18,16 @@ from offstat.analyse import pooling
 from offstat.analyse.classes import Classes, Cuts, Members
 from offstat.analyse.copies import require_correctable
 from offstat.analyse.domains import Domains, combined
-from offstat.analyse.means import Means
 from offstat.analyse.regression import Regression
 from offstat.analyse.shares import estimate_shares
+from offstat.analyse.statistics import Figure
 from offstat.core.chains import Sampling
 from offstat.core.errors import InputError
 from offstat.core.parallel import Pool
+from offstat.io.codebook import Blank
 from offstat.release.design import Design
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Groups
+from offstat.release.steps import LEAST_HOLDERS, Bands, Groups
 from offstat.workflow.estimands import Wanted
 from offstat.workflow.trottini import divergence
 
@@ -39,6 +40,8 @@ class Utility(NamedTuple):
     sek: float
     pdu: float
     worst: str
+    found: Sequence[pd.DataFrame] = ()
+    """For each estimand, the analyst's estimates."""
 
     @property
     def distance(self) -> float:
@@ -57,9 +60,14 @@ class Yardstick:
     wanted: Sequence[Wanted]
     agency: Sequence[pd.DataFrame]
     importance: Sequence[float]
+    errors: Sequence["pd.Series[float]"]
+    """The official standard errors, under the confidential design."""
+    are_named: bool
 
     @classmethod
-    def of(cls, original: Release, wanted: Sequence[Wanted], *, are_named: bool) -> Self:
+    def of(
+        cls, original: Release, wanted: Sequence[Wanted], design: Design, *, are_named: bool
+    ) -> Self:
         """Keep the quantities that rest on 10 records or more."""
         rng, pool = np.random.default_rng(), Pool(1)  # nothing is random in the original
         found = _analyse(original, wanted, rng, pool, strict=True)
@@ -81,7 +89,15 @@ class Yardstick:
             kinds = [estimand.is_table for estimand, _ in kept]
             totals = pd.Series(weights, dtype=float).groupby(kinds).transform("sum")
             weights = (weights / totals).tolist()
-        return cls(original, [x for x, _ in kept], [frame for _, frame in kept], weights)
+        wanted, agency = [x for x, _ in kept], [frame for _, frame in kept]
+        official = agency
+        if design != original.design:
+            official = _analyse(replace(original, design=design), wanted, rng, pool, strict=True)
+        errors = [
+            np.sqrt(x["variance"]).reindex(own.index)
+            for x, own in zip(official, agency, strict=True)
+        ]
+        return cls(original, wanted, agency, weights, errors, are_named)
 
     @property
     def quantities(self) -> int:
@@ -98,7 +114,53 @@ class Yardstick:
         losses = np.array([_losses(*pair) for pair in zip(self.agency, found, strict=True)])
         gap, ratio = np.average(losses, axis=0, weights=self.importance)
         worst = self.wanted[int(np.argmax(losses.sum(axis=1)))]
-        return Utility(-1 - float(gap), -float(ratio), worst.name)
+        return Utility(-1 - float(gap), -float(ratio), worst.name, found)
+
+    def gaps(self, utility: Utility) -> Iterator[tuple[str, float, float]]:
+        """For each estimand with a tolerance: its name, its largest gap, and the tolerance."""
+        for place, estimand in enumerate(self.wanted):
+            if estimand.tolerance is not None:
+                official, error = self.agency[place]["estimate"], self.errors[place]
+                gap = (_on(utility.found[place], official.index)["estimate"] - official) / error
+                yield estimand.name, float(gap.abs().fillna(math.inf).max()), estimand.tolerance
+
+    def side_by_side(self, release: Release, utility: Utility) -> pd.DataFrame:
+        """The official, the plain and the corrected estimates. Of default tables there are none.
+
+        A plain estimate leaves the blanks out and takes every other value as it stands.
+        """
+        table = release.table
+        for name in release.named:
+            if (is_blank := (column := table.categories(name)).is_blank(Blank.SUPPRESSED)).any():
+                table = table.with_column(name, column.blanked(is_blank, Blank.NOT_ANSWERED))
+        recodings = tuple(s for s in release.mechanism if isinstance(s, Bands | Groups))
+        naive = Release(table, recodings, Design(weight=release.design.weight))
+        frames, rng = [], np.random.default_rng(0)
+        for place, estimand in enumerate(self.wanted):
+            if not self.are_named and estimand.classes:
+                continue
+            own = estimand._replace(classes=self._for(release, estimand.classes))
+            (plain,) = _analyse(naive, [own], rng, Pool(1), strict=False)
+            index, corrected = self.agency[place].index, utility.found[place]
+            if estimand.is_table:
+                plain = (
+                    plain
+                    / _on(plain, index)["estimate"].sum()
+                    * self.agency[place]["estimate"].sum()
+                )
+            groups = [" / ".join(map(str, x if isinstance(x, tuple) else [x])) for x in index]
+            figures = {
+                "official": self.agency[place]["estimate"],
+                "official sd": self.errors[place],
+                "plain": _on(plain, index)["estimate"],
+                "corrected": _on(corrected, index)["estimate"],
+            }
+            frame = pd.DataFrame({name: x.to_numpy() for name, x in figures.items()})
+            frames.append(frame.assign(estimand=estimand.name, group=groups))
+        if not frames:
+            return pd.DataFrame()
+        frame = pd.concat(frames).set_index(["estimand", "group"])
+        return frame.assign(gap=(frame["corrected"] - frame["official"]) / frame["official sd"])
 
     def _for(self, release: Release, table: Mapping[str, Classes]) -> dict[str, Classes]:
         """Cuts cannot be put to merged categories, so say which levels each class holds."""
@@ -155,7 +217,13 @@ def _numbers(
         domains = Domains(estimand.classes)
         try:
             request: pooling.Request = (
-                Means.of(release, estimand.column, domains)
+                Figure.of(
+                    release,
+                    estimand.statistic,
+                    estimand.column or None,
+                    domains,
+                    **estimand.options,
+                )
                 if estimand.formula is None
                 else Regression.of(release, estimand.formula, domains, estimand.family, None)
             )
@@ -175,12 +243,17 @@ def _numbers(
     return frames
 
 
+def _on(found: pd.DataFrame, index: "pd.Index[Any]") -> pd.DataFrame:
+    """Estimates by the agency's quantities, with NaN for any that are missing."""
+    return found.reindex(index) if len(found) else pd.DataFrame(np.nan, index, found.columns)
+
+
 def _losses(agency: pd.DataFrame, analyst: pd.DataFrame) -> tuple[float, float]:
     """The mean divergence, and the mean variance ratio, in which overconfidence earns nothing.
 
     Of a quantity that cannot be estimated at all, the analyst is taken to know one record's worth.
     """
-    analyst = (analyst if len(analyst) else agency.iloc[:0]).reindex(agency.index)
+    analyst = _on(analyst, agency.index)
     is_lost = analyst["estimate"].isna()
     ratio = (analyst["variance"] / agency["variance"]).mask(is_lost, agency["records"]).clip(1e-6)
     shift = ((analyst["estimate"] - agency["estimate"]) / np.sqrt(agency["variance"])).fillna(

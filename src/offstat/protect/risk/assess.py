@@ -1,5 +1,6 @@
 """`assess_risk`: one call for every estimator."""
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -16,7 +17,8 @@ from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.protect.frequencies import diversity
 from offstat.protect.risk.result import DEFAULT_METHOD, RiskAssessment
-from offstat.protect.risk.survey import Estimate, Settings, Survey, read_survey
+from offstat.protect.risk.rosters import by_household, roster_estimate
+from offstat.protect.risk.survey import Estimate, Settings, Survey, any_member, read_survey
 from offstat.release.inputs import DataLike
 
 Estimator: TypeAlias = Callable[[Survey, Settings], Estimate]
@@ -44,6 +46,7 @@ def assess_risk(
     weight: str | None = None,
     population: float | None = None,
     household: str | None = None,
+    publish_households: bool = False,
     sensitive: Sequence[str] = (),
     method: str = DEFAULT_METHOD,
     prior: Sequence[Sequence[float]] | None = None,
@@ -66,6 +69,9 @@ def assess_risk(
         The population's size, in place of weights or to rescale them. For a census, the row count.
     household
         The household's number, to add the chance that any member is re-identified.
+    publish_households
+        Score households by their rosters: their own keys together with all their members'. The
+        summary then counts households, and a record has its household's figures.
     sensitive
         Columns whose l-diversity to add.
     method
@@ -89,32 +95,38 @@ def assess_risk(
     others = [*sensitive, household]
     survey = read_survey(data, keys=keys, weight=weight, population=population, others=others)
     settings = Settings(generator(seed), sampling, Pool(workers, executor), prior)
-    cells, table = survey.cells, survey.table
+    people, table = survey, survey.table
     homes = None if household is None else table.groups(household).codes
+    estimator, unit = _estimator(method), np.arange(len(table))
+    if publish_households:
+        if homes is None or method != DEFAULT_METHOD:
+            raise InputError("publish_households needs household, and the default method.")
+        survey, unit = by_household(people, homes), homes.astype(np.int64)
+        estimator = functools.partial(roster_estimate, people, homes)
 
     def assessment(fit: Estimate) -> RiskAssessment:
-        by_cell = {"fk": cells.size, "p_unique": fit.p_unique, "risk": fit.risk}
-        records = {name: values[cells.of_record] for name, values in by_cell.items()}
-        if homes is not None:
-            all_safe = np.bincount(homes, np.log(np.maximum(1 - records["risk"], 1e-300)))
-            records["household_risk"] = -np.expm1(all_safe)[homes]
+        by_cell = {"fk": survey.cells.size, "p_unique": fit.p_unique, "risk": fit.risk}
+        records = {name: values[survey.cells.of_record[unit]] for name, values in by_cell.items()}
+        if homes is not None and not publish_households:
+            records["household_risk"] = any_member(fit.risk[people.cells.of_record], homes)
         for name in sensitive:
-            records |= diversity(cells, name, table.categories(name))
+            records |= diversity(people.cells, name, table.categories(name))
         frame = pd.DataFrame(records, table.frame.index)
         return RiskAssessment(
             origins=table.origins,
-            codebook=table.entries(survey.columns),
+            codebook=table.entries(people.columns),
             method=method,
             records=frame,
             survey=survey,
             fit=fit,
+            unit=unit if publish_households else None,
         )
 
     if survey.is_census:
-        return assessment(Estimate((cells.size == 1) * 1.0, 1 / cells.size))
+        return assessment(Estimate((survey.cells.size == 1) * 1.0, 1 / survey.cells.size))
     announce("Estimating the risk")
     with ConvergenceError.presented(assessment):
-        return assessment(_estimator(method)(survey, settings))
+        return assessment(estimator(survey, settings))
 
 
 def _estimator(method: str) -> Estimator:

@@ -5,7 +5,7 @@ set of original cells: a recoded value for its band, and a blank for the levels 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -50,6 +50,8 @@ class Exposure(NamedTuple):
     chain_error: float = 0.0
     linked: float = math.nan
     close: float = math.nan
+    by_amount: Mapping[str, "Exposure"] = {}
+    """For an intruder who knows any one amount: the exposure with each, and with none as ""."""
 
 
 class _Key(NamedTuple):

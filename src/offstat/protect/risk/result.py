@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, Ints
 from offstat.core.cells import find_cells
 from offstat.core.errors import InputError, counted, listing
 from offstat.protect.risk.survey import TOTALS, Estimate, Survey, totals
@@ -51,6 +51,8 @@ class RiskAssessment(Result):
     records: pd.DataFrame
     survey: Survey
     fit: Estimate
+    unit: Ints | None = None
+    """If the survey is one of households, each record's."""
 
     @property
     def posterior(self) -> Posterior:
@@ -99,9 +101,10 @@ class RiskAssessment(Result):
     def finding(self) -> str:
         summary = self.summary()
         uniques, tau1, _, right = summary["estimate"].iloc[:4]
+        noun = "record" if self.unit is None else "household"
         lower, upper = (summary[end]["tau1"] for end in ("lower", "upper"))
         return (
-            f"Of {counted(len(self.records), 'record')}, {uniques:,.0f} are unique in "
+            f"Of {counted(self.survey.records, noun)}, {uniques:,.0f} are unique in "
             f"the file and about {tau1:,.0f} in the population (95% interval "
             f"{lower:,.0f} to {upper:,.0f}). An intruder who knows "
             f"{listing(self.survey.columns)} can expect {number(right)} right matches."
@@ -118,8 +121,10 @@ class RiskAssessment(Result):
         drivers: list[Part] = [
             driver_chart(self.survey),
             _LEVELS,
-            riskiest_levels(self.survey, risk),
+            riskiest_levels(self.survey, self.fit.risk[self.survey.cells.of_record]),
         ]
+        if self.unit is not None:
+            summary["meaning"] = summary["meaning"].str.replace("record", "household")
         return Page(
             title="Re-identification risk",
             finding=self.finding(),
@@ -132,8 +137,8 @@ class RiskAssessment(Result):
         )
 
     def _method(self) -> list[Part]:
-        survey = self.survey
-        notes = [f"The file has {survey.records:,} of {survey.population:,.0f} people."]
+        survey, units = self.survey, "people" if self.unit is None else "households"
+        notes = [f"The file has {survey.records:,} of {survey.population:,.0f} {units}."]
         if survey.is_census:
             notes.append("It is a census, so the counts are exact and nothing was fitted.")
         elif self.method == DEFAULT_METHOD:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from offstat.core.arrays import Floats, Ints
+from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.cells import Cells, find_cells, side_by_side
 from offstat.core.chains import Sampling
 from offstat.core.checks import require_names, require_number
@@ -93,6 +93,11 @@ def totals(size: Ints, p_unique: Floats, inverse: Floats) -> Floats:
     """The three `TOTALS`, from each cell's F = 1 and 1 / F or from their means."""
     unique = size == 1
     return np.array([p_unique[unique].sum(), inverse[unique].sum(), (size * inverse).sum()])
+
+
+def any_member(risk: Floats, homes: Codes) -> Floats:
+    """For each record, the chance that someone in its household is matched, if independently."""
+    return np.asarray(-np.expm1(np.bincount(homes, np.log(np.maximum(1 - risk, 1e-300))))[homes])
 
 
 def total_variances(size: Ints, p_unique: Floats, inverse_variance: Floats) -> Floats:

@@ -5,22 +5,25 @@ from typing import TypeAlias
 
 import numpy as np
 
-from offstat.core.arrays import Flags
-from offstat.core.cells import ANY, find_cells, side_by_side
+from offstat.core.arrays import Codes
 from offstat.core.checks import (
     require_choice,
     require_names,
     require_number,
     require_whole,
-    which_rows,
 )
-from offstat.core.errors import InputError, UnsafeError, advise, listing, unknown
+from offstat.core.errors import InputError, advise, listing, unknown
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
+from offstat.protect.structure import with_households
 from offstat.protect.suppression import rules
+from offstat.protect.suppression.records import Task, record_blanks
+from offstat.protect.suppression.rosters import roster_blanks
 from offstat.release.inputs import DataLike, as_input
+from offstat.release.known import patterns, structure_of
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
+from offstat.release.screening import count_holders
 from offstat.release.steps import LEAST_HOLDERS, Step, Suppression
 from offstat.release.steps.suppression import Rule
 
@@ -40,6 +43,8 @@ def suppress(
     importance: Importance = (),
     strata: str | None = None,
     linked: Mapping[str, Sequence[str]] | None = None,
+    household: str | None = None,
+    publish_households: bool = False,
     weight: str | None = None,
 ) -> Release:
     """Blank key values of rare records until the file is k-anonymous.
@@ -65,6 +70,12 @@ def suppress(
         Reach k within each stratum. The column becomes a locked key.
     linked
         For a key, other columns to blank wherever it is blanked.
+    household
+        The household's number. k then counts households, and a key that the members share is
+        blanked for all of them or none.
+    publish_households
+        Publish the households under new numbers, and make every roster occur k times: the
+        household's keys together with all its members'.
     weight
         The survey weight, which the release then carries.
     """
@@ -78,13 +89,23 @@ def suppress(
         if name not in names:
             raise unknown("key", name, names)
     others = [name for columns in followers.values() for name in columns]
-    release = as_input(data, columns=[*names, *others, weight], allows=[Step])
+    release = as_input(data, columns=[*names, *others, household, weight], allows=[Step])
     release = release.with_design(weight=weight)
     if len(release.table) < k:
         raise InputError(f"The data have fewer than k = {k} records. Lower k, or do not publish.")
 
     before = {key: release.table.key(key) for key in names}
-    blank = _blanks(before, key_sets, k, method, set(fixed), cost)
+    if (household or publish_households) and (method != "pooled" or household is None):
+        raise InputError("Households need household, and the pooled rule.")
+    homes = None if household is None else release.table.groups(household).codes
+    if publish_households:
+        release, key_sets = with_households(release, str(household), names), (tuple(names),)
+    earlier = {name: column.is_blank(Blank.SUPPRESSED) for name, column in before.items()}
+    for name in earlier.keys() & release.earlier_blanks.keys():
+        earlier[name] |= release.earlier_blanks[name][release.input_rows]
+    shown = patterns(release.table, structure_of(release.mechanism), names)
+    task = Task(before, earlier, shown, k, frozenset(fixed), cost, homes)
+    blank = roster_blanks(task) if publish_households else record_blanks(task, key_sets, method)
     for key, columns in followers.items():
         blank |= {name: blank[key] | blank.get(name, False) for name in columns}
     before |= {name: release.table.categories(name) for name in others}
@@ -101,7 +122,7 @@ def suppress(
             peers = partners if method == "pooled" else ()
             hidden.append(Hidden(name, "suppression", column, new, None, partners, peers))
             if name not in counted and np.ptp(column.codes[new]) > 0:
-                counts[name] = _listed_counts(column)
+                counts[name] = _listed_counts(column, homes)
     step = Suppression(
         key_sets=key_sets,
         k=k,
@@ -110,6 +131,8 @@ def suppress(
         linked=followers,
         blanks=made,
         counts=counts,
+        household=household,
+        rosters=publish_households,
     )
     release = release.then(step, table, *hidden)
     if advice := heavy_losses(release):
@@ -131,46 +154,10 @@ def heavy_losses(release: Release) -> str | None:
     return f"Suppression removed {listing(lost)}. Recode to fewer levels first, to keep more."
 
 
-def _listed_counts(column: Categories) -> dict[str, int]:
-    held = zip(column.levels, column.counts.tolist(), strict=True)
-    return {level: n for level, n in held if n >= LEAST_HOLDERS and level != Blank.SUPPRESSED}
-
-
-def _blanks(
-    columns: Mapping[str, Categories],
-    key_sets: Sequence[Sequence[str]],
-    k: int,
-    method: Rule,
-    locked: set[str | None],
-    cost: Mapping[str, float],
-) -> dict[str, Flags]:
-    """For each key, the records in which it ends up blank."""
-    earlier = {name: column.is_blank(Blank.SUPPRESSED) for name, column in columns.items()}
-    blank = {name: flags.copy() for name, flags in earlier.items()}
-    counted_as = earlier if method == "source" else blank
-    waiting = list(key_sets)
-    while waiting:
-        keys = waiting.pop(0)
-        codes = side_by_side([np.where(counted_as[key], ANY, columns[key].codes) for key in keys])
-        cells = find_cells(codes)
-        sets = rules.ordered_sets(
-            np.array([key not in locked for key in keys]),
-            np.array([cost.get(key, 0.0) for key in keys]),
-            np.array([columns[key].size for key in keys]),
-        )
-        masks = rules.RULES[method](rules.Problem(cells, sets, k))
-        if (masks == rules.UNSOLVED).any():
-            raise UnsafeError(
-                f"With {listing(key for key in keys if key in locked)} locked, "
-                f"{which_rows((masks == rules.UNSOLVED)[cells.of_record])} cannot reach k = {k}. "
-                "Merge the rare levels, or lock fewer keys."
-            )
-        for key, flags in zip(keys, rules.as_flags(masks, len(keys)).T, strict=True):
-            new = flags[cells.of_record] & ~blank[key]
-            blank[key] |= new
-            if method == "pooled" and new.any():  # a new blank can split another set's groups
-                waiting += [s for s in key_sets if key in s and s != keys and s not in waiting]
-    return blank
+def _listed_counts(column: Categories, homes: Codes | None) -> dict[str, int]:
+    holders = column.counts if homes is None else count_holders(column, homes)
+    listed = zip(column.levels, column.counts.tolist(), holders >= LEAST_HOLDERS, strict=True)
+    return {level: n for level, n, is_common in listed if is_common and level != Blank.SUPPRESSED}
 
 
 def _key_sets(

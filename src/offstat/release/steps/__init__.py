@@ -6,6 +6,7 @@ from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
+from offstat.release.steps.households import DroppedHouseholds, Structure, Swap
 from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
 from offstat.release.steps.pram import Pram, Transition
@@ -29,6 +30,9 @@ AnyStep: TypeAlias = (
     | Calibration
     | PseudoDesign
     | ReplicateWeights
+    | Structure
+    | DroppedHouseholds
+    | Swap
 )
 
 __all__ = [
@@ -38,6 +42,7 @@ __all__ = [
     "Calibration",
     "ColumnStep",
     "Derived",
+    "DroppedHouseholds",
     "Groups",
     "MaskStep",
     "MeanWeights",
@@ -52,7 +57,9 @@ __all__ = [
     "StandIn",
     "Step",
     "StratumTails",
+    "Structure",
     "Suppression",
+    "Swap",
     "TailCodes",
     "Transition",
 ]

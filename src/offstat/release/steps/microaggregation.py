@@ -76,8 +76,8 @@ class Microaggregation(Step, frozen=True, kw_only=True, tag="microaggregation"):
     weight: str | None = None
     keeps_totals: bool = False
     scatters: tuple[Scatter, ...] = ()
-    rest: dict[str, Rest] = {}  # noqa: RUF012 (msgspec copies an empty default)
-    covers: dict[str, Cover] = {}  # noqa: RUF012
+    rest: dict[str, Rest] = {}
+    covers: dict[str, Cover] = {}
 
     @property
     def changes(self) -> tuple[str, ...]:

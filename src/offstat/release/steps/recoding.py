@@ -44,8 +44,8 @@ class Ranges(Recoding, frozen=True, kw_only=True):
     zeros in a band that has many. The mean of a `dominated` range leaves out its one outlier.
     """
 
-    means: dict[str, float] = {}  # noqa: RUF012 (msgspec copies an empty default)
-    zeros: dict[str, float] = {}  # noqa: RUF012
+    means: dict[str, float] = {}
+    zeros: dict[str, float] = {}
     dominated: tuple[str, ...] = ()
     is_weighted: bool = False
     is_whole: bool = False

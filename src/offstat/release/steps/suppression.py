@@ -17,6 +17,8 @@ _PROMISES: dict[Rule, str] = {
     "source": "at least {k} of the original records share each row's visible values of {keys}",
     "wildcard": "each row of {keys} matches at least {k} rows, if a blank matches anything",
 }
+_HOUSEHOLDS = "every published row of {keys} occurs in at least {k} households"
+_ROSTERS = "at least {k} households have the same {keys} for all their members"
 
 
 class Suppression(Step, frozen=True, kw_only=True, tag="suppression"):
@@ -24,16 +26,19 @@ class Suppression(Step, frozen=True, kw_only=True, tag="suppression"):
 
     `blanks` counts the values suppressed in each column. `counts` holds a column's one-way counts
     from before the step, for the levels that 10 records hold. It lacks a column whose blanks all
-    hide the same level, because the counts would restore them.
+    hide the same level, because the counts would restore them. With `household`, which need not
+    be published, k counts households; with `rosters` too, it counts their whole rosters.
     """
 
     key_sets: tuple[tuple[str, ...], ...]
     k: Count
     rule: Rule
     locked: tuple[str, ...] = ()
-    linked: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    linked: dict[str, tuple[str, ...]] = {}
     blanks: dict[str, Count]
     counts: dict[str, dict[str, Count]]
+    household: str | None = None
+    rosters: bool = False
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -49,7 +54,10 @@ class Suppression(Step, frozen=True, kw_only=True, tag="suppression"):
         return (*self.keys, *(name for names in self.linked.values() for name in names))
 
     def describe(self) -> str:
-        promises = (_PROMISES[self.rule].format(keys=listing(s), k=self.k) for s in self.key_sets)
+        promise = (
+            _ROSTERS if self.rosters else _HOUSEHOLDS if self.household else _PROMISES[self.rule]
+        )
+        promises = (promise.format(keys=listing(s), k=self.k) for s in self.key_sets)
         total = counted(sum(self.blanks.values()), "value")
         text = f"Suppression removed {total}, so that {'; and '.join(promises)}."
         if self.locked:

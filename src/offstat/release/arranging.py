@@ -1,0 +1,51 @@
+"""The order in which a release's rows are written, and the new numbers of households and people."""
+
+import numpy as np
+import pandas as pd
+
+from offstat.core.arrays import Ints
+from offstat.core.checks import which_rows
+from offstat.core.errors import InputError
+from offstat.core.secrecy import Secret
+from offstat.io.categories import Categories
+from offstat.io.table import Table
+from offstat.release.steps import Structure
+
+
+def arranged(table: Table, structure: Structure, secret: Secret) -> tuple[Table, Ints]:
+    """The table with its numbers redrawn, and a random order that keeps members adjacent."""
+    draws = secret.uniforms("row order", len(table))
+    if structure.household is None:
+        return table, np.argsort(draws)
+    homes = table.groups(structure.household)
+    home = np.argsort(secret.uniforms("household order", homes.size))[homes.codes]
+    order = np.lexsort((draws, home))
+    new = {structure.household: Categories.of(pd.Series(home + 1))}
+    if structure.person is not None:
+        number = np.argsort(order) + 1
+        if table.groups(structure.person).size < len(table):  # numbered within each household
+            number -= np.searchsorted(home[order], home)
+        new[structure.person] = Categories.of(pd.Series(number))
+        for name in structure.pointers:
+            old, row = table.categories(name), pointed(table, structure, name)
+            values = pd.Series(np.where(row < 0, 0, number[row])).where(old.has_value)
+            new[name] = Categories.of(values.astype("Int64"), old.reasons())
+    for name, column in new.items():
+        table = table.with_column(name, column, relabel=True)
+    return table, order
+
+
+def pointed(table: Table, structure: Structure, name: str) -> Ints:
+    """The row of the member that each record points to; -1 for a blank, or a 0 that is nobody."""
+    person, pointer = table.groups(str(structure.person)), table.categories(name)
+    homes = table.groups(str(structure.household)).codes
+    members = pd.MultiIndex.from_arrays([homes, person.codes])
+    wanted = pd.Index(person.levels).get_indexer(pd.Index(pointer.levels))[pointer.codes]
+    row = members.get_indexer(pd.MultiIndex.from_arrays([homes, wanted]))
+    is_zero = np.array([level == "0" for level in pointer.levels])[pointer.codes]
+    if (stray := (row < 0) & pointer.has_value & ~is_zero).any():
+        raise InputError(
+            f"Column {name!r} points to no member of the household in {which_rows(stray)}. "
+            f"It must hold another member's {structure.person}, or 0 or a blank."
+        )
+    return np.asarray(row, np.int64)
