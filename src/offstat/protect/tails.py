@@ -96,7 +96,7 @@ class Coding(NamedTuple):
             limits(self.top, self.bottom, held, keeps_signs=self.keeps_signs)
         except InputError:
             return False
-        return np.count_nonzero(held.values) >= 2 * LEAST_HOLDERS
+        return int(np.count_nonzero(held.values)) >= 2 * LEAST_HOLDERS
 
     def by_stratum(
         self, release: Release, held: Held, by: str, household: str | None
