@@ -1,4 +1,4 @@
-"""The office's figures, the masks and the published designs. About 10 minutes.
+"""The office's figures, the masks and the published designs. About 15 minutes.
 
 The first part needs R with `laeken` and `survey` on the path. A second argument picks one part.
 """
