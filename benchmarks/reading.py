@@ -23,7 +23,7 @@ def write_files(folder):
     rng = np.random.default_rng(4)
     days = pd.Timestamp("1930-01-01") + pd.to_timedelta(rng.integers(0, 30_000, ROWS), "D")
     frames = {
-        "survey, 16 columns": offstat.generate_survey(records=ROWS, seed=4),
+        "survey, 19 columns": offstat.generate_survey(records=ROWS, seed=4),
         "small codes, 7 columns": {f"k{i}": rng.integers(0, 10 * i + 2, ROWS) for i in range(7)},
         "amounts, 5 columns": {f"x{i}": rng.lognormal(9, 1, ROWS).round(2) for i in range(5)},
         "identifiers and dates, 3 columns": {
@@ -34,7 +34,7 @@ def write_files(folder):
     }
     for name, frame in frames.items():
         pd.DataFrame(frame).to_csv(folder / f"{name}.csv", index=False)
-    header, rows = (folder / "survey, 16 columns.csv").read_text().split("\n", 1)
+    header, rows = (folder / "survey, 19 columns.csv").read_text().split("\n", 1)
     (folder / "survey, ten times the rows.csv").write_text(f"{header}\n{rows * 10}")
 
 

@@ -111,7 +111,8 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
         return
     announce("Completing copies")
     # Each copy has its own chain, except in a large file, where warming up takes most of the time.
-    count = min(copies, 2) if len(source.table) > LARGE_FILE else copies
+    work = len(source.table) * max(len(completer.ranged) * 2, 1)
+    count = min(copies, 2) if work > LARGE_FILE else copies
     chains = [
         (range(i + 1, copies + 1, count), rng) for i, rng in enumerate(generator(seed).spawn(count))
     ]

@@ -13,7 +13,7 @@ from offstat.analyse.denoising import denoised
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.masks import require_separable
 from offstat.analyse.quantities import Quantity
-from offstat.analyse.ranges import RangeModel, predictors
+from offstat.analyse.ranges import Predictors, RangeModel
 from offstat.analyse.rebuilding import rebuilt, with_signs
 from offstat.analyse.redrawing import redrawn
 from offstat.core.arrays import Codes, Flags, Floats
@@ -26,8 +26,8 @@ from offstat.release.steps.microaggregation import Term
 RANGE_ERROR, SPIKE_ERROR = 0.1, 0.6
 SHAPE_ERROR = 0.7
 MOST_MODELLED = 24
-CYCLES = 3
-"""Passes over the ranged numbers, when there are several and each predicts the others."""
+FEW_RANGED, CYCLES = 0.02, 3
+"""Passes over the numbers of which more than a few are ranged, if several predict each other."""
 
 
 class Needs(NamedTuple):
@@ -154,6 +154,9 @@ class Completer:
             q.name: RangeModel(q, self.weights, is_positive=q.name in self.needs.positive)
             for q in self.ranged
         }
+        predictors = Predictors(len(self.weights))
+        coarse = [q.name for q in self.ranged if np.mean((q.lower < q.upper)[q.codes]) > FEW_RANGED]
+        passes = [*models, *coarse * (CYCLES - 1) * (len(coarse) > 1)]
         for filled in imputed:
             codes = {name: filled.get(name, column.codes) for name, column in self.columns.items()}
             copy = Copy(
@@ -164,23 +167,23 @@ class Completer:
                 self._rebuild(part, copy, rng)
             if self.needs.drawn and any(c.is_randomised for c in self.columns.values()):
                 self._redraw(copy, rng)
-            for name in list(models) * (CYCLES if len(models) > 1 else 1):
-                x = self._predictors(name, copy)
+            for name in passes:
+                x = self._predictors(name, copy, predictors)
                 levels = copy.codes.get(name, self.quantities[name].codes)
                 copy.numbers[name] = models[name].draw(levels, x, copy.numbers[name], rng)
             for name, quantity in self.quantities.items() if self.needs.drawn else ():
                 if size := quantity.log_variance:
-                    x = self._predictors(name, copy)
+                    x = self._predictors(name, copy, predictors)
                     copy.numbers[name] = denoised(copy.numbers[name], size, x, self.weights, rng)
             yield copy
 
-    def _predictors(self, name: str, copy: Copy) -> sparse.csr_array:
+    def _predictors(self, name: str, copy: Copy, predictors: Predictors) -> sparse.csr_array:
         interactions = [names for names in self.needs.interactions if name not in names]
         categories = {n: x for n, x in copy.codes.items() if n != name}
         numbers = {n: x for n, x in copy.numbers.items() if n != name}
         if np.ptp(self.weights) > 0:
             numbers[name] = self.weights  # the design may favour some values
-        return predictors(categories, numbers, interactions, len(self.weights))
+        return predictors.of(categories, numbers, interactions)
 
     def _rebuild(self, part: _Masked, copy: Copy, rng: Generator) -> None:
         def values(term: Term) -> Floats | None:

@@ -7,6 +7,7 @@ from numpy.random import Generator
 from scipy import sparse
 
 from offstat.core.arrays import Floats
+from offstat.stats.censored import gram, quickest
 
 STEPS = math.sqrt(3) * np.array([0, -1, 1, -2, 2])
 """In standard deviations of the noise's logarithm."""
@@ -38,8 +39,8 @@ def denoised(
     for side in (numbers > 0, numbers < 0):
         rows = np.flatnonzero(side)
         if rows.size > 2 * x.shape[1]:
-            z, logs = x[rows], np.log(np.abs(numbers[rows]))
-            fitted = z @ np.linalg.lstsq((z.T @ z).toarray(), z.T @ logs)[0]
+            z, logs = quickest(x[rows]), np.log(np.abs(numbers[rows]))
+            fitted = z @ np.linalg.lstsq(gram(z, np.ones(rows.size)), z.T @ logs)[0]
             spread = np.square(logs - fitted).sum() / (rows.size - x.shape[1])
             kept = 1 - log_variance / max(spread, log_variance)
             noise = math.sqrt(kept * log_variance) * rng.standard_normal(rows.size)

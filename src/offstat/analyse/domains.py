@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from offstat.analyse.classes import Classes, Cuts, axis_of
+from offstat.analyse.classes import Axis, Classes, Cuts, axis_of
+from offstat.analyse.columns import Column
 from offstat.analyse.pooling import Rows, Setting
 from offstat.core.arrays import Ints
 from offstat.core.errors import InputError
@@ -16,10 +18,12 @@ from offstat.io.codebook import Blank
 MOST_DOMAINS = 100_000
 
 
-class Domains(NamedTuple):
+@dataclass(frozen=True)
+class Domains:
     """The `by` columns with their classes. Cuts are put to numbers, drawn within any bands."""
 
     classes: Mapping[str, Classes]
+    _axes: dict[Column, Axis] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def levels(self) -> list[str]:
@@ -38,7 +42,7 @@ class Domains(NamedTuple):
             if isinstance(classes, Cuts):
                 labels = [*classes.labels(), Blank.NOT_ANSWERED.label]
             else:
-                labels = axis_of(setting.completer.columns[name], classes).labels
+                labels = self._axis(setting, name).labels
             sides.append(pd.Index(labels, name=name))
         if math.prod(map(len, sides)) > MOST_DOMAINS:
             raise InputError(f"There are over {MOST_DOMAINS:,} groups. Use fewer columns in by.")
@@ -54,11 +58,17 @@ class Domains(NamedTuple):
                     np.isnan(x), len(side) - 1, np.searchsorted(classes.points, x, "right")
                 )
             else:
-                parts = axis_of(setting.completer.columns[name], classes).parts
+                parts = self._axis(setting, name).parts
                 whole = np.where(parts.max(axis=1).toarray() > 1 - 1e-9, parts.argmax(axis=1), -1)
                 place = whole[rows.codes[name]]
             domain, known = domain * len(side) + place, known & (place >= 0)
         return np.where(known, domain, -1)
+
+    def _axis(self, setting: Setting, name: str) -> Axis:
+        column = setting.completer.columns[name]
+        if column not in self._axes:
+            self._axes[column] = axis_of(column, self.classes[name])
+        return self._axes[column]
 
     def agreement(self, setting: Setting) -> float:
         """Roughly, the chance that another member of a record's cluster is in its domain."""

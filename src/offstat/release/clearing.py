@@ -28,8 +28,10 @@ def tested(
     table, weight = release.table, release.design.weight
     structure = structure_of(release.mechanism)
     others = [name for name in names if name != weight]
-    found = find_identities(*_true_and_shown(release, others), homes)
-    for name in [*others, *structure.pointers] if release.hidden else ():
+    found = []
+    if untested := [name for name in others if name not in release.passed]:
+        found = find_identities(*_true_and_shown(release, others), homes)
+    for name in [*untested, *structure.pointers] if release.hidden else ():
         found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
     rounded = None
     if weight is not None:

@@ -23,7 +23,7 @@ from offstat.release.arranging import arranged
 from offstat.release.design import Design
 from offstat.release.known import structure_of
 from offstat.release.leaks import Hidden
-from offstat.release.steps import AnyStep, Microaggregation
+from offstat.release.steps import AnyStep, Microaggregation, StandIn
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -54,6 +54,8 @@ class Release:
     """What the steps hid, for the test of other columns. It is never written."""
     cleared: tuple[str, ...] = ()
     """Columns already judged fit to publish."""
+    passed: tuple[str, ...] = ()
+    """Columns that are known to undo none of the steps so far."""
     amounts: Mapping[str, Floats] = field(default_factory=dict)
     """The true values of masked amounts, for their scatter and the tests. Never written."""
     measures: Mapping[str, float] = field(default_factory=dict)
@@ -85,8 +87,13 @@ class Release:
 
     def then(self, step: AnyStep, table: Table, *hidden: Hidden) -> Self:
         """The release after one more step, which turned the data into `table`."""
+        is_of_design = isinstance(step, StandIn) or set(step.changes) <= {self.design.weight}
         return replace(
-            self, table=table, mechanism=(*self.mechanism, step), hidden=(*self.hidden, *hidden)
+            self,
+            table=table,
+            mechanism=(*self.mechanism, step),
+            hidden=(*self.hidden, *hidden),
+            passed=self.passed if is_of_design and not hidden else (),
         )
 
     def with_design(self, *, weight: str | None = None, strata: str | None = None) -> Self:
@@ -167,7 +174,7 @@ class Release:
             clustering = clearing.clustering(release, names, self.table.groups(find(units)).codes)
             design = msgspec.structs.replace(release.design, clustering=clustering)
             release = replace(release, design=design)
-        release = replace(release.with_scatters(names), cleared=())
+        release = replace(release.with_scatters(names), cleared=(), passed=tuple(names))
         return replace(release, cleared=tuple(dict.fromkeys([*names, *release.named])))
 
     def save(

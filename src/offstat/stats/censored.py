@@ -6,7 +6,7 @@ Olsen's, gamma = beta / sigma and tau = 1 / sigma, in which the log likelihood i
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -19,6 +19,9 @@ BENDS = {1e-3: 0.3, 0.1: 0.1, 0.3: 0.1, 1.0: 0.1, 3.0: 0.1, 1e3: 0.3}
 """Values of c, in units of a typical number, with their prior chances."""
 RIDGE = 0.1
 MOST_STEPS = 60
+SPARSE = 0.08
+
+Matrix: TypeAlias = sparse.csr_array | Floats
 
 
 class Scale(NamedTuple):
@@ -66,8 +69,20 @@ class Model(NamedTuple):
         return np.clip(numbers, lower, np.nextafter(upper, -np.inf))
 
 
+def quickest(x: sparse.csr_array) -> Matrix:
+    """The predictors in the form in which their products are quickest."""
+    return x if x.nnz < SPARSE * x.shape[0] * x.shape[1] else x.toarray()
+
+
+def gram(x: Matrix, weights: Floats) -> Floats:
+    """X'WX."""
+    scaled: Any = x * np.sqrt(weights)[:, None]
+    product = scaled.T @ scaled
+    return np.asarray(product.toarray() if sparse.issparse(product) else product)
+
+
 def fit(
-    scale: Scale, x: sparse.csr_array, lower: Floats, upper: Floats, start: Floats | None = None
+    scale: Scale, x: Matrix, lower: Floats, upper: Floats, start: Floats | None = None
 ) -> Model:
     """Find the mode by Newton's method. A row whose `lower` equals its `upper` is exact."""
     a, b = scale.forward(lower), scale.forward(upper)
@@ -103,7 +118,7 @@ def _log_between(a: Floats, b: Floats) -> Floats:
 
 
 def _log_posterior(
-    position: Floats, x: sparse.csr_array, a: Floats, b: Floats
+    position: Floats, x: Matrix, a: Floats, b: Floats
 ) -> tuple[float, Floats, Floats]:
     """Its height, gradient and negative Hessian. The prior is worth about one record."""
     gamma, tau = position[:-1], float(position[-1])
@@ -123,7 +138,7 @@ def _log_posterior(
     rows[:, ~exact] = _ranged(eta[~exact], tau, a[~exact], b[~exact])
     height, by_eta, by_tau, eta_eta, eta_tau, tau_tau = rows
     information = np.empty((position.size, position.size))
-    information[:-1, :-1] = (x.T @ (x * eta_eta[:, None])).toarray() + RIDGE * np.eye(gamma.size)
+    information[:-1, :-1] = gram(x, np.maximum(eta_eta, 0)) + RIDGE * np.eye(gamma.size)
     information[-1, :-1] = information[:-1, -1] = x.T @ eta_tau
     information[-1, -1] = tau_tau.sum() + tau**-2 + RIDGE
     slope = np.append(x.T @ by_eta, by_tau.sum() + 1 / tau) - RIDGE * position

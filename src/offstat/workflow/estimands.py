@@ -101,7 +101,11 @@ def usual_estimands(table: Table, roles: Roles) -> list[Wanted]:
     A quantity such as age is tabulated both in full detail and in round bands. Derived
     amounts stand for their parts, and in a household file the largest few stand for the rest.
     """
-    keys = {name: table.key(name) for name in roles.key_sets[0]}
+    keys = {
+        name: table.key(name)
+        for name in roles.key_sets[0]
+        if name in (*roles.job.keys, roles.job.strata)
+    }
     amounts = [
         n
         for n, rule in roles.derived.items()
@@ -112,9 +116,11 @@ def usual_estimands(table: Table, roles: Roles) -> list[Wanted]:
         amounts = sorted(amounts, key=lambda n: -np.nansum(np.abs(table.amounts(n))))[:MOST_AMOUNTS]
     sides: list[tuple[str, Classes, int]] = []
     for name, column in keys.items():
-        if column.size <= MOST_LEVELS and column.value_levels:
+        is_number = is_quantity(table, name, column)
+        is_banded = is_number and roles.job.publish_households
+        if column.size <= MOST_LEVELS and column.value_levels and not is_banded:
             sides.append((name, _each_level(column), column.size))
-        if is_quantity(table, name, column):
+        if is_number:
             sides.append((name, Cuts(band_starts(bands(name, column), column)), column.size))
     pairs = [
         {a: first, b: second}

@@ -1,6 +1,7 @@
 """Getting a candidate through the tests of columns, by locking keys or averaging the weight."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def _cleared_by_locks(
             seen += error.leaks
             rest = [leak for leak in error.leaks if not (average and leak.source == weight)]
             if not rest:
+                release = replace(release, passed=tuple(scene.roles.published))
                 averaged = average_weights(
                     release, error.leaks, scene.roles.keys, scene.roles.job.design_weight
                 )

@@ -1,5 +1,6 @@
 """What all the candidates of one choice share, and how a candidate is built in it."""
 
+import contextlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offstat.core.checks import require_names
-from offstat.core.errors import quietly
+from offstat.core.errors import UnsafeError, quietly
 from offstat.core.parallel import Pool, checkpoint
 from offstat.core.secrecy import Secret
 from offstat.protect.households import without
@@ -43,7 +44,17 @@ class Scene(NamedTuple):
 
 
 def build(scene: Scene, steps: Steps, locked: Sequence[str] = ()) -> Release:
-    """Apply a candidate's steps, without the households that they cannot hide."""
+    """Apply a candidate's steps, if possible without a blank in a calibration margin."""
+    job = scene.roles.job
+    margins = [name for key in job.calibrate for name in (key, *key.split(":"))]
+    if margins and not job.publish_households:  # with rosters, it would cost many households
+        with contextlib.suppress(UnsafeError):
+            return _built(scene, steps, [*locked, *margins])
+    return _built(scene, steps, locked)
+
+
+def _built(scene: Scene, steps: Steps, locked: Sequence[str]) -> Release:
+    """Without the households that the steps cannot hide."""
     household, dropped = scene.roles.job.household, np.zeros(len(scene.original.table), np.bool_)
     while True:
         release = (

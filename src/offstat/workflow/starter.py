@@ -39,7 +39,9 @@ keep = []
 # sensitive = []     # kept, and the report gives their diversity
 # exact = []         # kept although they look like identifiers, free text or exact amounts
 # strata = ""        # published, as a key that is never blanked
-# household = ""     # never published; nor is cluster
+# household = ""     # k then counts households
+# publish_households = true   # under new numbers; the limits then apply to their rosters
+# id = ""            # the person's number, which a corrected edition needs
 
 # The release is always written as CSV. Add any of "xlsx", "sav", "dta" and "parquet".
 formats = {formats}
@@ -47,6 +49,12 @@ formats = {formats}
 # The file's columns:
 {columns}
 {reading}
+# When a column has a value, and columns to work out again after protection.
+# [applies]
+# occupation = "age >= 16"
+# [derived]
+# household_income = "sum(income) + housing_benefit"
+
 # The office's policy, which offstat never assumes. These figures are examples, not a standard.
 [limits]
 # correct = 0.01     # expected right matches, as a share of the records

@@ -83,6 +83,10 @@ def generate_survey(
     owns = (
         standing + 0.02 * age[place == 0][home] - 0.8 * in_town + rng.normal(size=homes)[home] > 0.3
     )
+    income = np.round(pay * np.select([works, activity == "retired"], [1, 0.6], 0), 2)
+    benefit = (
+        np.round(np.exp(rng.normal(7.5, 0.5, homes)) * (rng.random(homes) < 0.4), 2)[home] * ~owns
+    )
     columns = {
         "person": np.arange(1, records + 1),
         "household": home + 1,
@@ -102,7 +106,10 @@ def generate_survey(
         "activity": activity,
         "tenure": np.where(owns, "owner", "tenant"),
         "health": np.array(HEALTH)[np.digitize(frailty, [1.0, 2.3, 3.4])],
-        "income": np.round(pay * np.select([works, activity == "retired"], [1, 0.6], 0), 2),
+        "income": income,
+        "housing_benefit": benefit,
+        "household_income": np.round(np.bincount(home, income)[home] + benefit, 2),
+        "spouse": np.where(marital == "married", np.arange(records) + 2 - 2 * place, 0),
         "weight": np.round(weight, 3)[stratum],
     }
     return pd.DataFrame(columns)
