@@ -104,7 +104,11 @@ def test_replicates_of_the_jackknife_give_the_clusters_variance(data):
     data = data.assign(
         group=group, **{f"r{i}": data["w"] * (group != i) * 20 / 19 for i in range(20)}
     )
-    for function, options in (offstat.gini, {"column": "y"}), (offstat.tabulate, {"by": ["sex"]}):
+    for function, options in (
+        (offstat.gini, {"column": "y"}),
+        (offstat.tabulate, {"by": ["sex"]}),
+        (offstat.regress, {"formula": "y ~ x"}),
+    ):
         clustered = one(function(data, weight="w", cluster="group", **options))
         replicated = one(function(data, weight="w", replicates="r*", **options))
         assert replicated.to_numpy() == pytest.approx(clustered.to_numpy())

@@ -274,3 +274,24 @@ def test_a_stratum_with_few_gains_shares_the_columns_limit(data):
     assert 0 < ((losses["area"] == "east") & (losses["profit"] > 0)).sum() < 10
     step = offstat.recode(losses, column="profit", top_quantile=0.9, by="area").mechanism[0]
     assert list(step.parts) == ["north", "west"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "truth"),
+    [("y ~ x", "linear", 2), ("z ~ log(x)", "linear", 1), ("ill ~ x", "logistic", 1.5)],
+)
+def test_regressions_take_the_noise_out(formula, family, truth):
+    rng, found, naive = np.random.default_rng(5), [], []
+    for number in range(40):
+        x, error = np.exp(0.5 * rng.normal(size=2000)), rng.normal(size=2000)
+        ill = rng.logistic(size=2000) < 1.5 * x - 2
+        data = pd.DataFrame({"x": x, "y": 2 * x + error, "z": np.log(x) + error, "ill": ill})
+        release = offstat.add_noise(data, columns=["x"], sd=0.2, secret=f"{number:032}")
+        for fits, source in (found, release), (naive, release.data):
+            fits.append(offstat.regress(source, formula=formula, family=family).summary().iloc[1])
+    found, naive = pd.DataFrame(found), pd.DataFrame(naive)
+    error = found["estimate"].std() / np.sqrt(40)
+    assert (
+        abs(found["estimate"].mean() - truth) < 4 * error < (truth - naive["estimate"].mean()) / 2
+    )
+    assert found["sd"].mean() == pytest.approx(found["estimate"].std(), rel=4 / np.sqrt(2 * 40))

@@ -25,7 +25,7 @@ from offstat.core.parallel import Pool
 from offstat.io.formula import Formula, parse_formula
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Microaggregation, Pram
+from offstat.release.steps import Bands, Microaggregation, Noise, Pram
 from offstat.stats import fits
 
 Family: TypeAlias = Literal["gaussian", "binomial", "linear", "logistic"]
@@ -64,8 +64,10 @@ class Regression:
         _require_recoverable(release, formula, domains, logistic=IS_LOGISTIC[family])
         categories, outcome, pieces = lay_out(release, formula)
         used = {factor.column for factor in formula.factors} | set(domains.classes)
-        is_randomised = any(isinstance(s, Pram) and s.column in used for s in release.mechanism)
-        design = release.design
+        is_randomised = any(
+            isinstance(s, Pram | Noise) and s.column in used for s in release.mechanism
+        )
+        design, cluster = release.design, cluster or release.design.cluster
         is_plain = not (
             design.weight or design.strata or design.clustering or cluster or is_randomised
         )
@@ -73,7 +75,7 @@ class Regression:
             require_choice("kind of errors", errors, ("classical", "design"))
         if errors == "classical" and not is_plain:
             raise InputError(
-                "Classical errors ignore weights, clusters and PRAM. Use errors='design'."
+                "Classical errors ignore weights, clusters, PRAM and noise. Use errors='design'."
             )
         return cls(
             formula,
@@ -162,7 +164,7 @@ class Regression:
             )
             variance = setting.variances(gather @ sparse.csr_array(influence))
             variance = variance * self._cluster_effects(setting)[kept]
-            freedom = max(min(freedom, sample.freedom + 1 - kept.sum()), 1)
+            freedom = max(min(freedom, setting.variance.freedom + 1 - kept.sum()), 1)
         out[:2, kept], out[2:, kept] = (coefficients, variance), [[freedom], [records]]
 
     def _cluster_effects(self, setting: Setting) -> Floats:
@@ -186,6 +188,8 @@ def regress(
     weight: str | None = None,
     strata: str | None = None,
     cluster: str | None = None,
+    replicates: Sequence[str] = (),
+    replicate_scale: float | None = None,
     cuts: Mapping[str, Sequence[float]] | None = None,
     errors: Errors | None = None,
     unflagged: bool = False,
@@ -209,10 +213,14 @@ def regress(
         Columns whose groups each get their own fit.
     weight, strata, cluster
         The sample design. A release supplies its own.
+    replicates
+        Columns of replicate weights in place of strata and clusters, or a pattern such as "rep*".
+    replicate_scale
+        What multiplies the replicates' sum of squares. By default it is inferred from them.
     cuts
         For a numeric or banded column in `by`, the points at which groups start.
     errors
-        By default, errors are design-based if there is a design or PRAM, and classical if not.
+        By default, errors are design-based if there is a design, PRAM or noise; else classical.
     unflagged
         Leave out the groups that a microaggregation flagged. The fit to the rest is exact.
     sampling
@@ -226,7 +234,7 @@ def regress(
     """
     model, domains = parse_formula(formula), Domains(read_classes(by, cuts, None, least=0))
     columns = [*(factor.column for factor in model.factors), *domains.classes]
-    release = opened(data, columns, weight, strata, cluster)
+    release = opened(data, columns, weight, strata, cluster, replicates, replicate_scale)
     request = Regression.of(release, model, domains, family, errors, cluster)
     request, outcome = replace(request, is_unflagged=unflagged), request.outcome.name
     result = run(
