@@ -37,8 +37,9 @@ def test_swaps_match_exact_enumeration():
     left[8 ^ 2] = 0
     left[place] -= 1
     model = (member, counts_of(level), prior, numbers - effects[level], effects)
+    unbarred = (np.zeros(4, np.int64), np.zeros((1, prior.size), bool), 0)
     for _ in range(20_000):
-        imputation._swap(level, place, marks, left, *model, rng)
+        imputation._swap(level, place, marks, left, *unbarred, *model, rng)
         seen.append([tuple(level) == deal for deal in deals])
     seen = np.array(seen[20:], float)[None]
     assert seen.sum(axis=2).min() == 1

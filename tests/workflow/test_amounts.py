@@ -88,7 +88,7 @@ def test_limits_and_estimands_decide(firms):
     assert "k: " in table.loc["top", "reason"]
     between = table.loc[["3", "10"], "close"].mean() / 1000
     assert choose({"close": between}, {"statistic": "mean", "column": "x"}).chosen == "10"
-    with pytest.raises(InputError, match="has a column if"):
+    with pytest.raises(InputError, match="otherwise a column"):
         choose({"k": 3}, {"statistic": "mean"})
 
 

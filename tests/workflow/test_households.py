@@ -38,11 +38,12 @@ household_income = "sum(income) + housing_benefit"
 sex = "input"
 [limits]
 correct = 0.2
+dropped = 0.1
 [[candidate]]
 name = "bands"
 steps = [
     { step = "recode", column = "age", width = 20, top = 60 },
-    { step = "suppress", locked = ["marital"] },
+    { step = "suppress" },
     { step = "add_noise", sd = 0.05 },
     { step = "recode", column = "income", top_quantile = 0.98, tail = "mean" },
 ]

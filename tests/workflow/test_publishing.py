@@ -52,7 +52,7 @@ def test_the_main_job(job, survey, keys, tmp_path):
     secret = (confidential / "secret.txt").read_text().strip()
     text = "".join(path.read_text("utf-8") for path in public.iterdir())
     assert not [
-        word for word in (secret, "survey.csv", "right matches", '"household"') if word in text
+        word for word in (secret, "survey.csv", "right matches", "household,") if word in text
     ]
     assert json.loads((confidential / "summary.json").read_text())["chosen"] == choice.chosen
 

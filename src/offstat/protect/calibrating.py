@@ -14,6 +14,7 @@ from offstat.protect.holders import Holders
 from offstat.protect.margins import Margins, read_margins
 from offstat.release import weights
 from offstat.release.inputs import DataLike, as_input
+from offstat.release.known import household_sizes, structure_of
 from offstat.release.leaks import weight_leaks
 from offstat.release.release import Release
 from offstat.release.steps import (
@@ -80,6 +81,7 @@ def calibrate(
         release.hidden,
         table,
         holders.of_record.astype(np.int32),
+        household_sizes(table, structure_of(release.mechanism)),
     )
     telling = [side.column for margin in read for side in margin.sides] + [x.target for x in leaks]
     blanked = [n for n in dict.fromkeys(telling) if Blank.SUPPRESSED in table.categories(n).blanks]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Floats
@@ -13,7 +12,7 @@ from offstat.io.table import Table
 from offstat.release import leaks, weights
 from offstat.release.design import Clustering, measure_clustering
 from offstat.release.identities import find_identities
-from offstat.release.known import structure_of
+from offstat.release.known import household_sizes, structure_of
 from offstat.release.leaks import LeakError
 from offstat.release.steps import Calibration, Derived, RoundedWeights, StandIn
 
@@ -31,7 +30,7 @@ def tested(
     found = []
     if untested := [name for name in others if name not in release.passed]:
         found = find_identities(*_true_and_shown(release, others), homes)
-    for name in [*untested, *structure.pointers] if release.hidden else ():
+    for name in untested if release.hidden else ():
         found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
     rounded = None
     if weight is not None:
@@ -51,7 +50,9 @@ def tested(
         if homes is not None and rounded is not None:
             values = rounded.positives(weight)
         clue = Categories.of(pd.Series(values)).blanked(averaged, Blank.SUPPRESSED)
-        found += leaks.weight_leaks(weight, clue, release.hidden, table, homes)
+        found += leaks.weight_leaks(
+            weight, clue, release.hidden, table, homes, household_sizes(table, structure)
+        )
     if found:
         raise LeakError(found)
     return None if rounded is None else (RoundedWeights(column=str(weight)), rounded)
@@ -73,13 +74,10 @@ def clustering(release: "Release", names: Sequence[str], clusters: Codes) -> Clu
 def _as_clue(release: "Release", name: str) -> Categories:
     """What a column shows that could tell a hidden value.
 
-    A pointer's number is redrawn, so only its presence does. Where a column does not apply is
-    known to the suppression, which hides each record among others that are alike in that.
+    Where it does not apply is known to the suppression, which hides each record among others that
+    are alike in that.
     """
     structure, column = structure_of(release.mechanism), release.table.categories(name)
-    if name in structure.pointers:
-        is_someone = np.array([level != "0" for level in column.levels])[column.codes]
-        return Categories.of(pd.Series(is_someone & column.has_value))
     if name in structure.applies:
         return column.blanked(column.is_blank(Blank.NOT_APPLICABLE), Blank.SUPPRESSED)
     return column

@@ -154,10 +154,20 @@ def structure_of(mechanism: Sequence[Step]) -> Structure:
     return next((step for step in mechanism if isinstance(step, Structure)), Structure())
 
 
+def household_sizes(table: Table, structure: Structure) -> Codes | None:
+    """Of each record's household, if the households are published."""
+    if structure.household is None:
+        return None
+    homes = table.groups(structure.household)
+    return homes.counts[homes.codes].astype(np.int32)
+
+
 def patterns(table: Table, structure: Structure, keys: Sequence[str]) -> list[Codes]:
-    """Where columns do not apply, for each rule on the keys: that tells an intruder of the keys."""
+    """What no blank hides: where a rule on the keys applies, and who points to a member."""
     names = [
         n for n, x in structure.applies.items() if not set(Rule.of(x).columns).isdisjoint(keys)
     ]
-    flags = (table.categories(name).is_blank(Blank.NOT_APPLICABLE) for name in names)
+    flags = [table.categories(name).is_blank(Blank.NOT_APPLICABLE) for name in names]
+    for pointer in map(table.categories, structure.pointers):
+        flags.append(pointer.has_value & (np.array(pointer.levels) != "0")[pointer.codes])
     return [x.astype(np.int32) for x in {x.tobytes(): x for x in flags}.values()]

@@ -6,7 +6,7 @@ region in a sample stratified by region.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,13 +54,16 @@ class Hidden:
         return replace(self, truth=truth, where=self.where[rows], published=published)
 
 
-class Leak(NamedTuple):
+@dataclass(frozen=True)
+class Leak:
     """Column `source` restores this many of the values of `target` that were hidden `by` a step."""
 
     source: str
     target: str
     by: str
     restored: int
+    rows: Ints | None = field(default=None, repr=False, compare=False)
+    """The records whose value it tells, hidden or not."""
 
     def __str__(self) -> str:
         values = counted(self.restored, "value")
@@ -97,14 +100,19 @@ def weight_leaks(
     hidden: Sequence[Hidden],
     table: Table,
     homes: Codes | None = None,
+    sizes: Codes | None = None,
 ) -> list[Leak]:
     """The stricter test of a weight, which also fails if it only narrows a hidden value down.
 
     A weight that is calibrated to age groups gives no age, but splits the rows that k counts.
+    `sizes` are those of the records' households, if they are published.
     """
     before = {h.column: h.truth.codes for h in reversed(hidden)}
     partners = {key for h in hidden for key in h.partners} - before.keys()
     keys = before | {key: table.categories(key).codes for key in partners}
+
+    if sizes is not None:
+        keys[""] = sizes
 
     def found(clue: Codes, target: Hidden, rows: Ints) -> Flags:
         others = [codes[rows] for key, codes in keys.items() if key != target.column]
@@ -135,7 +143,7 @@ def _leaks(
         part = target.among(rows)
         told = np.logical_or.reduce([found(clue[rows], part, rows) for clue in clues])
         if restored := np.count_nonzero(told & part.where & visible[rows]):
-            leaks.append(Leak(name, target.column, target.by, int(restored)))
+            leaks.append(Leak(name, target.column, target.by, int(restored), rows[told]))
     return leaks
 
 

@@ -64,6 +64,9 @@ class Release:
     earlier_blanks: Mapping[str, Flags] = field(default_factory=dict)
     """By the input's rows: what an earlier edition suppressed, and suppression must again."""
 
+    telling: Mapping[str, Flags] = field(default_factory=dict)
+    """By the input's rows: values that another column gives away, which no blank could hide."""
+
     @property
     def input_rows(self) -> Ints:
         """Each record's place in the input."""

@@ -114,7 +114,7 @@ class Edition:
             column = Categories.of(pd.Series(values), reasons)
             shown[name] = replace(column, codes=column.codes[place])
             marks = stored[f"true {name}"].as_numbers(".").values[place]
-            is_same[name] = (place >= 0) & (marks == _marks(table, table.find(name), roles, secret))
+            is_same[name] = (place >= 0) & (marks == _marks(table, name, roles, secret))
         return cls(record, secret, place, shown, is_same, bool(np.sum(place >= 0) == len(listed)))
 
     @property

@@ -12,12 +12,15 @@ from offstat.core.errors import listing
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
 from offstat.protect.holders import Holders
+from offstat.protect.range_means import has_many_zeros
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.workflow.bands import band_starts, bands, is_quantity, round_above, rule_starts
 from offstat.workflow.job import Limits
 from offstat.workflow.roles import Roles
 
 RECODINGS = 3
+MOST_SPARSE = 2
+"""With more amounts that many lack, too few records agree on which they have."""
 SMALL_CATEGORY, OTHER = 0.01, "small categories"
 NOISES, TOP_SHARE = (0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5), 0.01
 
@@ -56,7 +59,9 @@ class Rung(NamedTuple):
         if self.is_swapped:
             steps.append({"step": "swap_households", "column": self.area})
         if self.k > 1 and roles.keys:
-            steps.append({"step": "suppress", "k": self.k})
+            sparse = [name for name in roles.amounts if has_many_zeros(table.amounts(name))]
+            zeros = {"zeros": sparse} if 0 < len(sparse) <= MOST_SPARSE and not self.noise else {}
+            steps.append({"step": "suppress", "k": self.k, **zeros})
         if self.noise:
             for sd in sorted(set(self.noise.values())):
                 columns = [name for name, own in self.noise.items() if own == sd]

@@ -11,8 +11,11 @@ from offstat.protect.averaging import average_weights
 from offstat.release.leaks import Leak, LeakError
 from offstat.release.release import Release
 from offstat.release.screening import refuse_identifying
+from offstat.stats.design import Sample, identity
 from offstat.workflow.designs import calibrated
 from offstat.workflow.scene import Scene, build
+
+MOST_TRIES = 4
 
 
 def mended(
@@ -37,6 +40,7 @@ def _cleared_by_locks(
     scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None, *, average: bool
 ) -> tuple[Release, list[str]]:
     weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
+    tries = 0
     while True:
         try:
             return tested(scene, release), locked
@@ -53,11 +57,26 @@ def _cleared_by_locks(
             more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
             if steps is None or not more or any(leak.by != "suppression" for leak in rest):
                 raise LeakError(seen, can_lock=steps is None) from None
-            locked += more
+            if scene.roles.job.publish_households and (tries := tries + 1) <= MOST_TRIES:
+                scene = _with_telling(scene, release, rest)
+            else:
+                locked += more
         try:
             release = build(scene, steps, locked)
         except UnsafeError:
             raise LeakError(seen, can_lock=steps is None) from None
+
+
+def _with_telling(scene: Scene, release: Release, leaks: Sequence[Leak]) -> Scene:
+    """Lock just the values that are given away. A whole key locked would cost many rosters."""
+    telling, homes = dict(scene.original.telling), scene.roles.homes(scene.original.table)
+    for leak in leaks:
+        told = telling.get(leak.target, np.zeros(len(scene.original.table), np.bool_)).copy()
+        told[release.input_rows[leak.rows]] = True
+        if leak.target in scene.roles.shared and homes is not None:
+            told = np.bincount(homes, told)[homes] > 0
+        telling[leak.target] = told
+    return scene._replace(original=replace(scene.original, telling=telling))
 
 
 def tested(scene: Scene, release: Release) -> Release:
@@ -79,16 +98,15 @@ def _require_unbiased(scene: Scene, earlier: Release, release: Release) -> None:
     before, after = (
         w / w.sum() for w in (earlier.table.weights(weight), release.table.weights(weight))
     )
+    sample = Sample.of(before, None, scene.roles.homes(release.table))
     for name in (*scene.roles.kept, *scene.roles.amounts):
         codes = release.table.categories(name).codes
         if release.table.variable(name).kind == "number":  # in tenths, which amounts can fill
             codes = np.searchsorted(np.quantile(codes, np.arange(1, 10) / 10), codes).astype(
                 np.int32
             )
-        share, moved = np.bincount(codes, before), np.bincount(codes, after - before)
-        variance = (
-            np.bincount(codes, before**2) * (1 - 2 * share) + share**2 * np.square(before).sum()
-        )
+        moved = np.bincount(codes, after - before)
+        _, variance = sample.shares(codes.astype(np.int64), identity(moved.size))
         if np.square(moved).sum() > max(variance.sum(), 1e-18):
             raise UnsafeError(
                 f"The weight {weight} gives keys away, and averaging it would bias {name}. "

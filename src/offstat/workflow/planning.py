@@ -156,7 +156,9 @@ def _of_these_records(release: Release, original: Release) -> Release:
     changed = {name for step in release.mechanism for name in step.changes}
     same = [name for name in original.data.columns if name not in changed]
     if changed - {hidden.column for hidden in release.hidden} - set(release.amounts) or not all(
-        name in release.data and release.data[name].equals(original.data[name]) for name in same
+        name in release.data
+        and release.data[name].astype(object).equals(original.data[name].astype(object))
+        for name in same
     ):
         raise InputError("A candidate release must be made from these data, and not saved since.")
     if original.mechanism or release.rows is not None:

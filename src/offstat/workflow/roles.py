@@ -110,7 +110,8 @@ def _require_apart(job: Columns, keys: list[str], amounts: list[str], kept: list
     for name in filter(None, (job.cluster, job.household, job.design_weight, job.id)):
         if name in (*keys, *amounts, *kept):
             raise UnsafeError(
-                f"Refusing to publish {name!r}, which groups or names the records. Leave it out."
+                f"Refusing to publish {name!r}, which groups the records or names them. "
+                "Leave it out."
             )
     published = {*keys, *amounts, *kept, *job.derived}
     for name, text in job.derived.items():

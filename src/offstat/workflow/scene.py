@@ -104,6 +104,8 @@ def _arguments(
         arguments["household"] = job.household if is_shared else None
         yield within_rules(arguments, release, roles) if kind == "recode" else arguments
     else:
+        if kind == "microaggregate" and job.household is not None:
+            arguments.setdefault("keep_signs", True)
         columns = require_names("columns", arguments["columns"])
         if own := [name for name in columns if name not in roles.shared]:
             yield {**arguments, "columns": own}

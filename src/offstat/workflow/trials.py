@@ -70,10 +70,8 @@ class Trial:
         steps = [dict(step) for step in self.steps]
         for step in steps:
             if step["step"] == "suppress" and self.locked:
-                step["locked"] = [
-                    *require_names("locked", step.get("locked"), least=0),
-                    *self.locked,
-                ]
+                own = require_names("locked", step.get("locked"), least=0)
+                step["locked"] = list(dict.fromkeys([*own, *self.locked]))
         return steps
 
     @property
@@ -156,7 +154,7 @@ def _judge(scene: Scene, name: str, recipe: Steps | Release) -> Trial:
             scene.earlier.require_unjoinable(cleared)
     except UnsafeError as error:
         return replace(trial, errors=[("columns", str(error))])
-    if locked:
+    if locked or cleared.hidden is not release.hidden:  # the blanks were made afresh
         return _with_risk(scene, replace(trial, locked=locked), cleared)
     return replace(trial, release=cleared)
 

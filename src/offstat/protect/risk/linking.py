@@ -56,8 +56,9 @@ def with_amounts(
         sds = np.array([noise[name] for name in amounts])
         in_sample[rows], linked[rows] = _chances_under_noise(shown, sds, people, weights)
     else:
+        seen = np.where(np.isnan(shown), np.nan, true)  # a suppressed amount is no clue
         alike = find_cells(np.column_stack([cell, codes]))
-        in_sample[rows], linked[rows] = _link_chances(true, shown, cell, alike, weights)
+        in_sample[rows], linked[rows] = _link_chances(seen, shown, cell, alike, weights)
     risk = np.maximum(keys.risk, linked)
     added = float(risk.sum()) - keys.correct
     held = np.nan_to_num(true) != 0

@@ -1,5 +1,6 @@
 """Which keys to blank in each record, so that its row of keys is not rare."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,9 +28,24 @@ class Task(NamedTuple):
     cost: Mapping[str, float]
     homes: Codes | None
 
+    def alike_in(self, flags: Flags) -> "Task":
+        """With the flags fixed too, except where that would put k out of reach."""
+        homes = self.homes
+        held = [
+            column.codes
+            for name, column in self.columns.items()
+            if name in self.locked or (homes is not None and is_shared(column.codes, homes))
+        ]
+        area = find_cells(side_by_side([np.zeros(flags.size, np.int32), *held, *self.fixed]))
+        is_rare = households_in_group(2 * area.of_record + flags, homes) < self.k
+        kept = flags & (area.total(is_rare.astype(np.float64)) == 0)[area.of_record]
+        return self._replace(fixed=[*self.fixed, kept.astype(np.int32)])
+
     def held(self, keys: Sequence[str]) -> list[str]:
         """In words, what cannot be blanked."""
-        return [key for key in keys if key in self.locked] + ["what applies"] * bool(self.fixed)
+        return [key for key in keys if key in self.locked] + ["what blanks cannot hide"] * bool(
+            self.fixed
+        )
 
 
 def record_blanks(task: Task, key_sets: Sequence[Sequence[str]], method: Rule) -> dict[str, Flags]:
@@ -93,16 +109,18 @@ def _with_households_settled(task: Task, homes: Codes) -> Task:
     first = np.unique(homes, return_index=True)[1]
     if not shared or first.size == homes.size:
         return task
-    # Each kind of member, such as a child, must then be in k of the households that look alike.
-    kinds = [np.bincount(homes, codes == x) > 0 for codes in task.fixed for x in (0, 1)]
-    fixed = []
-    if kinds:
-        cells = find_cells(side_by_side([x.astype(np.int32) for x in kinds]))
-        kind = np.where(cells.size[cells.of_record] < task.k, cells.size.argmax(), cells.of_record)
-        fixed = [kind.astype(np.int32)]
     columns = {n: replace(task.columns[n], codes=task.columns[n].codes[first]) for n in shared}
     earlier = {n: np.bincount(homes, task.earlier[n]) > 0 for n in shared}
-    own = task._replace(columns=columns, earlier=earlier, fixed=fixed, homes=None)
-    blank = record_blanks(own, [shared], "pooled")
+    own = task._replace(columns=columns, earlier=earlier, fixed=[], homes=None)
+    # Each kind of member, such as a child, must then be in k of the households that look alike.
+    for codes, kind in itertools.product(task.fixed, (0, 1)):
+        own = own.alike_in(np.bincount(homes, codes == kind) > 0)
+    try:
+        blank = record_blanks(own, [shared], "pooled")
+    except UnsafeError:
+        raise UnsafeError(
+            f"With {listing(own.held(shared)) or 'no key'} locked, some households have too few "
+            f"others to reach k = {task.k}. Merge the rare levels, or lock fewer keys."
+        ) from None
     settled = {name: flags[homes] for name, flags in blank.items()}
     return task._replace(earlier={**task.earlier, **settled}, locked=task.locked.union(shared))

@@ -43,6 +43,7 @@ def suppress(
     importance: Importance = (),
     strata: str | None = None,
     linked: Mapping[str, Sequence[str]] | None = None,
+    zeros: Sequence[str] = (),
     household: str | None = None,
     publish_households: bool = False,
     weight: str | None = None,
@@ -70,6 +71,8 @@ def suppress(
         Reach k within each stratum. The column becomes a locked key.
     linked
         For a key, other columns to blank wherever it is blanked.
+    zeros
+        Amounts that the k records must all have or all lack, since masking keeps their zeros.
     household
         The household's number. k then counts households, and a key that the members share is
         blanked for all of them or none.
@@ -89,7 +92,8 @@ def suppress(
         if name not in names:
             raise unknown("key", name, names)
     others = [name for columns in followers.values() for name in columns]
-    release = as_input(data, columns=[*names, *others, household, weight], allows=[Step])
+    zeros = require_names("zeros", zeros, least=0)
+    release = as_input(data, columns=[*names, *others, *zeros, household, weight], allows=[Step])
     release = release.with_design(weight=weight)
     if len(release.table) < k:
         raise InputError(f"The data have fewer than k = {k} records. Lower k, or do not publish.")
@@ -104,7 +108,11 @@ def suppress(
     for name in earlier.keys() & release.earlier_blanks.keys():
         earlier[name] |= release.earlier_blanks[name][release.input_rows]
     shown = patterns(release.table, structure_of(release.mechanism), names)
+    for name in sorted(before.keys() & release.telling.keys()):
+        shown.append(np.where(release.telling[name][release.input_rows], before[name].codes + 1, 0))
     task = Task(before, earlier, shown, k, frozenset(fixed), cost, homes)
+    for name in zeros:
+        task = task.alike_in(np.nan_to_num(release.table.amounts(name)) != 0)
     blank = roster_blanks(task) if publish_households else record_blanks(task, key_sets, method)
     for key, columns in followers.items():
         blank |= {name: blank[key] | blank.get(name, False) for name in columns}
