@@ -125,11 +125,15 @@ def opened(
     cluster: str | None,
     replicates: Sequence[str] = (),
     replicate_scale: float | None = None,
+    *,
+    is_linear: bool = False,
 ) -> Release:
-    """Resolve the data and their design."""
+    """Resolve the data and their design. Only a linear analysis can allow for added errors."""
     if len(replicates or ()) and (strata or cluster):
         raise InputError("Replicates stand in for strata and clusters. Give one or the other.")
-    release = as_input(data, columns=columns, allows=NUMBER_STEPS)
+    release = as_input(
+        data, columns=columns, allows=[*NUMBER_STEPS, *[steps.AddedError] * is_linear]
+    )
     release = as_input(
         release, columns=[weight, strata, cluster], allows=[*LEVEL_STEPS, steps.PseudoDesign]
     )

@@ -70,7 +70,10 @@ def figure(
     """Estimate a statistic by its name. `options` are those of `Figure.of`."""
     domains = Domains(read_classes(by, cuts, None, least=0))
     columns = [column, options.get("denominator"), *domains.classes]
-    release = opened(data, columns, weight, strata, cluster, replicates, replicate_scale)
+    is_linear = statistic in ("mean", "total", "ratio")
+    release = opened(
+        data, columns, weight, strata, cluster, replicates, replicate_scale, is_linear=is_linear
+    )
     request = Figure.of(release, statistic, column, domains, **options)
     are_shares = statistic == "poverty_rate"
     if statistic == "mean" and column is not None:

@@ -14,6 +14,7 @@ from offstat.analyse.columns import Column
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
 from offstat.analyse.estimates import LEVEL_STEPS, Estimates, opened, run
+from offstat.analyse.noise import noise_in, noisy_steps
 from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.analyse.tabulation import read_classes
 from offstat.analyse.terms import Piece, is_absent, lay_out
@@ -25,8 +26,8 @@ from offstat.core.parallel import Pool
 from offstat.io.formula import Formula, parse_formula
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Microaggregation, Pram
-from offstat.stats import fits
+from offstat.release.steps import AddedError, Bands, Microaggregation, Pram
+from offstat.stats import fits, noisy
 
 Family: TypeAlias = Literal["gaussian", "binomial", "linear", "logistic"]
 Errors: TypeAlias = Literal["classical", "design"]
@@ -46,6 +47,7 @@ class Regression:
     pieces: Sequence[Sequence[Piece]]
     is_logistic: bool
     is_classical: bool
+    noises: Sequence[AddedError]
     is_unflagged: bool = False
 
     @classmethod
@@ -62,18 +64,24 @@ class Regression:
         require_choice("family", family, IS_LOGISTIC)
         as_input(release, columns=domains.classes, allows=LEVEL_STEPS)
         _require_recoverable(release, formula, domains, logistic=IS_LOGISTIC[family])
+        noises = noisy_steps(release, formula, logistic=IS_LOGISTIC[family])
         categories, outcome, pieces = lay_out(release, formula)
         used = {factor.column for factor in formula.factors} | set(domains.classes)
         is_randomised = any(isinstance(s, Pram) and s.column in used for s in release.mechanism)
         design = release.design
         is_plain = not (
-            design.weight or design.strata or design.clustering or cluster or is_randomised
+            design.weight
+            or design.strata
+            or design.clustering
+            or cluster
+            or is_randomised
+            or noises
         )
         if errors is not None:
             require_choice("kind of errors", errors, ("classical", "design"))
         if errors == "classical" and not is_plain:
             raise InputError(
-                "Classical errors ignore weights, clusters and PRAM. Use errors='design'."
+                "Classical errors ignore weights, clusters, PRAM and noise. Use errors='design'."
             )
         return cls(
             formula,
@@ -83,6 +91,7 @@ class Regression:
             pieces,
             IS_LOGISTIC[family],
             is_plain and errors != "design",
+            noises,
         )
 
     @property
@@ -125,6 +134,7 @@ class Regression:
             )
         size = len(self.index(setting)) // len(self.pieces)
         found = np.full((len(Found._fields), size, len(self.pieces)), np.nan)
+        noise = noise_in(self.noises, [*self.pieces, [self.outcome]], rows)
         for place in np.unique(domain[used & (domain >= 0)]):
             part = np.flatnonzero(used & (domain == place))
             try:
@@ -134,6 +144,7 @@ class Regression:
                     y[part],
                     rows.record[part],
                     rows.weights[part],
+                    noise.of_rows(part),
                     found[:, place],
                 )
             except InputError:  # among many domains, one that is too small is left out
@@ -142,12 +153,21 @@ class Regression:
         return Found(*found.reshape(len(found), -1))
 
     def _fit_one(
-        self, setting: Setting, x: Floats, y: Floats, record: Ints, weights: Floats, out: Floats
+        self,
+        setting: Setting,
+        x: Floats,
+        y: Floats,
+        record: Ints,
+        weights: Floats,
+        noise: noisy.Noise,
+        out: Floats,
     ) -> None:
         sample = setting.sample
         records = float(np.sum(weights / sample.weights[record]))
-        kept, coefficients, inverse, influence, residuals = fits.fit(
-            x, y, weights, logistic=self.is_logistic
+        kept, coefficients, inverse, influence, residuals = (
+            noisy.fit(x, y, weights, noise)
+            if noise.sources
+            else fits.fit(x, y, weights, logistic=self.is_logistic)
         )
         freedom = records - kept.sum()
         if freedom < 1:
@@ -212,7 +232,7 @@ def regress(
     cuts
         For a numeric or banded column in `by`, the points at which groups start.
     errors
-        By default, errors are design-based if there is a design or PRAM, and classical if not.
+        By default, errors are design-based if there is a design, PRAM or noise; else classical.
     unflagged
         Leave out the groups that a microaggregation flagged. The fit to the rest is exact.
     sampling
@@ -226,7 +246,7 @@ def regress(
     """
     model, domains = parse_formula(formula), Domains(read_classes(by, cuts, None, least=0))
     columns = [*(factor.column for factor in model.factors), *domains.classes]
-    release = opened(data, columns, weight, strata, cluster)
+    release = opened(data, columns, weight, strata, cluster, is_linear=True)
     request = Regression.of(release, model, domains, family, errors, cluster)
     request, outcome = replace(request, is_unflagged=unflagged), request.outcome.name
     result = run(

@@ -12,6 +12,7 @@ from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
 from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
+    AddedError,
     Derived,
     Microaggregation,
     Noise,
@@ -59,7 +60,8 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
     """The page that goes out with a release."""
     mechanism, summary = contents.mechanism, column_summary(contents)
     biased = any(
-        isinstance(step, Suppression | Pram | Microaggregation | Noise) and step.changes
+        isinstance(step, Suppression | Pram | Microaggregation | Noise | AddedError)
+        and step.changes
         for step in mechanism
     )
     warning = (
@@ -139,7 +141,7 @@ def _advice(contents: Contents) -> list[Part]:
             f"multiply a variance from the weights alone by "
             f"its column's design effect: {listing(effects, 50)}."
         )
-    masks = Microaggregation | Noise | StratumTails | Derived
+    masks = Microaggregation | AddedError | Noise | StratumTails | Derived
     masked = [n for s in contents.mechanism if isinstance(s, masks) for n in s.changes]
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])

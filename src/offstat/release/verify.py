@@ -23,6 +23,7 @@ from offstat.release.steps import (
     MeanWeights,
     Microaggregation,
     Noise,
+    OutputNoise,
     Pram,
     Recoding,
     Rounding,
@@ -33,6 +34,7 @@ from offstat.release.steps import (
     TailCodes,
 )
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
+from offstat.release.verify_noise import noise_faults
 
 _BLANKS = frozenset(Blank)
 
@@ -82,6 +84,9 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
     elif isinstance(step, Microaggregation):
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from _group_faults(step, columns)
+    elif isinstance(step, OutputNoise):
+        if not any(set(s.changes) & set(step.columns) for s in later):
+            yield from noise_faults(step, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
         if is_last and not step.adjustment_only and not _are_averaged(step, columns):

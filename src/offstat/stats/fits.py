@@ -35,11 +35,11 @@ def fit(x: Floats, y: Floats, weights: Floats, *, logistic: bool) -> Fit:
     A level whose outcome never varies has infinite log odds. Its rows say nothing of the other
     coefficients, so they are set aside, and with them every coefficient that depends on them.
     """
-    kept = _orthogonalise(x * np.sqrt(np.abs(weights))[:, None])[0]
+    kept = orthogonalise(x * np.sqrt(np.abs(weights))[:, None])[0]
     x = x[:, kept]
     used = ~(x[:, weights @ x**2 <= 0] != 0).any(axis=1)  # PRAM can leave a level no weight
     while used.any():
-        free, transform = _orthogonalise(x[used] * np.sqrt(np.abs(weights[used]))[:, None])
+        free, transform = orthogonalise(x[used] * np.sqrt(np.abs(weights[used]))[:, None])
         basis = x[:, free] @ transform
         position, information = _newton(basis[used], y[used], weights[used], logistic)
         linear = basis @ position
@@ -86,7 +86,7 @@ def _newton(
     return position, None
 
 
-def _orthogonalise(x: Floats) -> tuple[Flags, Floats]:
+def orthogonalise(x: Floats) -> tuple[Flags, Floats]:
     """Which columns add to the earlier ones, and the matrix that makes them orthonormal."""
     triangle, length = _triangle(x), np.linalg.norm(x, axis=0)
     kept = np.zeros(x.shape[1], np.bool_)

@@ -6,8 +6,10 @@ from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
+from offstat.release.steps.errors import AddedError
 from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
+from offstat.release.steps.output_noise import OutputNoise
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
 from offstat.release.steps.suppression import Suppression
@@ -29,10 +31,12 @@ AnyStep: TypeAlias = (
     | Calibration
     | PseudoDesign
     | ReplicateWeights
+    | OutputNoise
 )
 
 __all__ = [
     "LEAST_HOLDERS",
+    "AddedError",
     "AnyStep",
     "Bands",
     "Calibration",
@@ -43,6 +47,7 @@ __all__ = [
     "MeanWeights",
     "Microaggregation",
     "Noise",
+    "OutputNoise",
     "Pram",
     "PseudoDesign",
     "Recoding",
