@@ -26,6 +26,7 @@ from offstat.results.records import Records
 from offstat.results.result import Result, with_index
 
 _WRITING = ("secret", "force", "formats")
+_OF_ONE_FILE = ("sheet", "not_answered", "not_applicable")
 _PYTHON_ONLY = ("self", "executor", "sampling")
 
 
@@ -46,7 +47,10 @@ def as_command(name: str) -> Callable[..., None]:
     reading = _parameters(read_table)[1:] if tables else []
     sampling = _parameters(Sampling) if "sampling" in hints else []
     protects = hints["return"] is Release and bool(tables)
-    saving = _parameters(Release.save)[1:] if protects else []
+    # A result's method that makes a release becomes an option, which names the folder for it.
+    offer = getattr(hints["return"], "offer", None)
+    offered = _parameters(getattr(hints["return"], offer)) if offer else []
+    saving = _parameters(Release.save)[1:] if protects or offer else []
     # A step that has its own `columns` takes those of `save` as --keep.
     spelt = {"columns": "keep"} if "columns" in hints else {}
     writes = "out" in hints
@@ -54,6 +58,8 @@ def as_command(name: str) -> Callable[..., None]:
     for parameter in (
         *own,
         *sampling,
+        *([_offer(hints["return"], offer)] if offer else []),
+        *offered,
         *_output(writes),
         *(p._replace(name=spelt.get(p.name, p.name)) for p in saving),
         *reading,
@@ -76,9 +82,17 @@ def as_command(name: str) -> Callable[..., None]:
             raise InputError("A release is a folder with its mechanism. Give --out a folder.")
         if out is not None and not format_of(out):
             require_free(out, force=force, inputs=inputs)
+        if offer and offer in values:
+            require_free(values[offer], force=force, inputs=inputs)
+        elif offer and (idle := taken([*offered, *saving]).keys() - {*arguments, "force"}):
+            raise InputError(f"--{min(idle)} applies only with --{offer}.")
         with terminal.showing_progress():
-            for table in tables if taken(reading) else ():
-                arguments[table] = _read(arguments[table], taken(reading))
+            for table in arguments.keys() & tables if taken(reading) else ():
+                options = taken(reading)
+                if not shown[table].positional:  # a side table has other sheets and columns
+                    options = {key: x for key, x in options.items() if key not in _OF_ONE_FILE}
+                if options:
+                    arguments[table] = _read(arguments[table], options)
             if taken(sampling):
                 arguments["sampling"] = Sampling(**taken(sampling))
             answer = function(**arguments)
@@ -89,6 +103,11 @@ def as_command(name: str) -> Callable[..., None]:
                     **{k: values[x] for k, x in names.items() if x in unused}
                 )
             if out is not None:
+                _save(answer, out, inputs, {x: values[x] for x in _WRITING if x in values})
+            if offer and offer in values:
+                out, answer = values[offer], getattr(answer, offer)(**taken(offered))
+                publishing = {key: x for key, x in taken(saving).items() if key not in _WRITING}
+                answer = answer.cleared_for_public(**publishing)
                 _save(answer, out, inputs, {x: values[x] for x in _WRITING if x in values})
         written = values.get("out", shown["out"].default) if writes else out
         terminal.show(answer, written and Path(written), as_json=values.get("json", False))
@@ -118,6 +137,11 @@ def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
         for name, p in inspect.signature(function).parameters.items()
         if name not in _PYTHON_ONLY
     ]
+
+
+def _offer(result: type[Result], method: str) -> _Parameter:
+    summary = (inspect.getdoc(getattr(result, method)) or "").splitlines()[0]
+    return _Parameter(method, Option(Path), f"{summary} Give the folder to save it in.")
 
 
 def _output(writes: bool) -> list[_Parameter]:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -29,6 +29,8 @@ class Result(ABC):
     """The input files, which saving never replaces."""
     codebook: Mapping[str, Variable] = field(default_factory=dict)
     """The columns that the result is about, whose labels its report shows."""
+    offer: ClassVar[str | None] = None
+    """A method that makes a release, which the command offers as an option."""
 
     @abstractmethod
     def summary(self, level: float = 0.95) -> pd.DataFrame:
