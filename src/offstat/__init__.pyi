@@ -18,6 +18,7 @@ from offstat.io.codebook import Variable as Variable
 from offstat.io.files import read_table as read_table
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
+from offstat.models.factors.analysis import factor_analysis as factor_analysis
 from offstat.protect.calibrating import calibrate as calibrate
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights
@@ -25,6 +26,7 @@ from offstat.protect.frequencies import key_frequencies as key_frequencies
 from offstat.protect.masking import add_noise as add_noise
 from offstat.protect.masking import round_amounts as round_amounts
 from offstat.protect.microaggregation.microaggregate import microaggregate as microaggregate
+from offstat.protect.outputs.checking import check_output as check_output
 from offstat.protect.randomising import pram as pram
 from offstat.protect.recoding import recode as recode
 from offstat.protect.risk.assess import assess_risk as assess_risk

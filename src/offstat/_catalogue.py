@@ -31,6 +31,8 @@ COMMANDS = {
     "calibrate": ("protect.calibrating", "Rake the weight to known totals."),
     "pseudo_design": ("protect.designing", "Replace strata and clusters by mixed ones."),
     "replicate_weights": ("protect.designing", "Replace strata and clusters by replicates."),
+    "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
+    "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "generate_survey": ("workflow.survey", "Generate a household survey of any size."),

@@ -1,0 +1,1 @@
+"""Factor analysis: the fit, the rotations, the scores and their report."""

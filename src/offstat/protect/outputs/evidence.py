@@ -1,0 +1,109 @@
+"""Everything that the check finds out about a request."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from offstat.core.errors import InputError, counted
+from offstat.core.progress import announce
+from offstat.protect.outputs.columns import Column
+from offstat.protect.outputs.limits import Verdict, worst
+from offstat.protect.outputs.rebuilding import Rebuilder, Rebuilt
+from offstat.protect.outputs.records import Exposure, exposures
+from offstat.protect.outputs.request import Part, Request
+
+PARTIAL = 0.9
+"""An output that has values for no more than this share of the records is checked on those too."""
+LEAST_PART = 100
+
+
+class Evidence(NamedTuple):
+    """By column, the rebuild from all records and the part in which it is best.
+
+    A column is absent if it is constant, or the known columns determine it.
+    """
+
+    rebuilt: Mapping[str, Rebuilt]
+    best: Mapping[str, tuple[Rebuilt, Part]]
+    exposures: Sequence[Exposure]
+
+    @property
+    def r2(self) -> float:
+        """The highest R² of any column in any part."""
+        return max((found.r2 for found, _ in self.best.values()), default=0.0)
+
+
+def examine(request: Request, *, in_full: bool = True) -> Evidence:
+    """Run every test. `in_full` adds the figures that no verdict rests on."""
+    rebuilt, best = {}, dict[str, tuple[Rebuilt, Part]]()
+    for part in request.parts:
+        is_whole = part is request.parts[0]
+        for name, found in _rebuilds(request, part, in_full and is_whole):
+            if is_whole:
+                rebuilt[name] = found
+            if name not in best or found.r2 > best[name][0].r2 + 1e-9:
+                best[name] = (found, part)
+    return Evidence(rebuilt, best, exposures(request))
+
+
+def verdict_on(name: str, request: Request, evidence: Evidence) -> Verdict:
+    """The verdict on one confidential column."""
+    if name not in evidence.rebuilt:
+        return "review"
+    single = [x.verdict for x in evidence.exposures if x.variable == name]
+    return worst([request.limits.of_r2(evidence.best[name][0].r2), *single])
+
+
+def parts_of(parts: Sequence[Part], outputs: Sequence[Column], *, required: bool) -> list[Part]:
+    """Add the sets of records to which outputs confine themselves, by blanks or by zeros."""
+    parts, whole = list(parts), parts[0].rows
+    found = [Part(f"records that have {x.name}", x.given & whole, required) for x in outputs]
+    found.append(Part("records that have every output", np.all([x.rows for x in found], 0), False))
+    for output in (x for x in outputs if not x.is_category):
+        rows = (np.abs(output.values) > 0) & whole
+        if LEAST_PART <= rows.sum() <= PARTIAL * whole.sum() and np.ptp(output.values[rows]):
+            found.append(Part(f"records whose {output.name} is not 0", rows, False))
+    for part in (x for x in found if x.rows.sum() <= PARTIAL * whole.sum()):
+        if not any(np.array_equal(part.rows, other.rows) for other in parts):
+            parts.append(part)
+    return parts
+
+
+def with_received(request: Request, columns: Sequence[Column]) -> Request:
+    """The request from someone who also has these outputs."""
+    if not columns:
+        return request
+    parts = parts_of(request.parts, columns, required=False)
+    return request._replace(received=[*request.received, *columns], parts=parts)
+
+
+def _rebuilds(request: Request, part: Part, in_full: bool) -> Iterator[tuple[str, Rebuilt]]:
+    """Columns with the same blanks share their decompositions."""
+    alike: dict[bytes, list[Column]] = defaultdict(list)
+    for column in request.confidential:
+        alike[np.packbits(column.given & part.rows).tobytes()].append(column)
+    targets = sum(
+        int(np.nanmax(x.values)) + 1 if x.is_category else 1 for x in request.confidential
+    )
+    for columns in alike.values():
+        rows, limits = columns[0].given & part.rows, request.limits
+        freedom = 0
+        if rows.sum() > limits.freedom:
+            known = [x.of_rows(rows) for x in request.known]
+            outputs = [x.of_rows(rows) for x in (*request.outputs, *request.received)]
+            rebuilder = Rebuilder.of(known, outputs, limits, targets * len(request.parts))
+            freedom = rebuilder.freedom
+        if freedom < limits.freedom:
+            if not part.required or not (rows.any() or part is request.parts[0]):
+                continue
+            raise InputError(
+                f"Cannot check {columns[0].name!r} among {part.name}: with "
+                f"{counted(int(rows.sum()), 'value')}, the outputs and known columns leave under "
+                f"{limits.freedom} degrees of freedom. Use fewer columns, or more records."
+            )
+        for column in columns:
+            announce(f"Rebuilding {column.name}")
+            if found := rebuilder.rebuild(column.of_rows(rows), in_full=in_full):
+                yield column.name, found
