@@ -71,6 +71,7 @@ def test_fitted_values_and_residuals_leak_together(firms):
         lambda x: (3 * x["sales"]).where(x["region"] == "a", 0),
         lambda x: x["sales"] + x["debt"] * 1e4,
         lambda x: x["sales"] / x["debt"],
+        lambda x: (x["sales"] / 1000 + x["debt"]).mask(x.index % 20 == 0, -999_999),
     ],
 )
 def test_disguises_are_refused(firms, transform):

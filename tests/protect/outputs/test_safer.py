@@ -47,6 +47,13 @@ def test_the_large_firms_of_a_long_tail_are_hidden(store, secret):
     assert 0.44 < check(data, safe, confidential=["sales"]).variables.at["sales", "r2"] < 0.5
 
 
+def test_clipped_records_do_not_mask_a_leak_in_the_rest(firms, store, secret):
+    output = (firms["debt"] + firms["sales"] / 1000).rename("o")
+    safe = check(firms, output, known=["debt"]).safer(store=store, secret=secret)
+    middle = output.rank().between(30, 570)
+    assert (safe.data["o"] - firms["debt"])[middle].corr(firms["sales"]) ** 2 < 0.6
+
+
 def test_the_mechanism_is_what_was_done(firms, components, store, secret):
     safe = check(firms, components).safer(store=store, secret=secret)
     (step,) = safe.mechanism

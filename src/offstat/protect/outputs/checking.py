@@ -13,7 +13,7 @@ from offstat.core.errors import InputError, listing
 from offstat.io.files import PathLike
 from offstat.io.table import Table
 from offstat.protect.outputs.columns import Column
-from offstat.protect.outputs.evidence import examine, parts_of, with_received
+from offstat.protect.outputs.evidence import examine, parts_of, with_received, without_outliers
 from offstat.protect.outputs.limits import Limits, LimitsLike
 from offstat.protect.outputs.matching import Matched, OutputLike, keys_of
 from offstat.protect.outputs.request import Part, Request
@@ -86,7 +86,7 @@ def check_output(
     parts = parts_of([whole, *_groups(table, groups, whole.rows)], asked.columns, required=True)
     known_columns = [Column.of(table, name) for name in clues]
     request = Request(columns, known_columns, asked.columns, (), asked.models, parts, policy)
-    request, history = with_received(request, before.columns), []
+    request, history = without_outliers(with_received(request, before.columns)), []
     keys = keys_of(table, id)
     if store is not None:
         with locked(Path(store), keys, columns) as opened:

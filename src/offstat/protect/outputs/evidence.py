@@ -1,11 +1,13 @@
 """Everything that the check finds out about a request."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from offstat.core.arrays import Flags
 from offstat.core.errors import InputError, counted
 from offstat.core.progress import announce
 from offstat.protect.outputs.columns import Column
@@ -13,10 +15,11 @@ from offstat.protect.outputs.limits import Verdict, worst
 from offstat.protect.outputs.rebuilding import Rebuilder, Rebuilt
 from offstat.protect.outputs.records import Exposure, exposures
 from offstat.protect.outputs.request import Part, Request
+from offstat.protect.outputs.spans import Span
 
 PARTIAL = 0.9
 """An output that has values for no more than this share of the records is checked on those too."""
-LEAST_PART = 100
+LEAST_PART, LARGEST_PART = 100, 100_000
 
 
 class Evidence(NamedTuple):
@@ -79,16 +82,44 @@ def with_received(request: Request, columns: Sequence[Column]) -> Request:
     return request._replace(received=[*request.received, *columns], parts=parts)
 
 
+def without_outliers(request: Request) -> Request:
+    """Add the ordinary records as a part, if a few others dominate some mix of the outputs.
+
+    Wild values, or a code such as -999, spoil a fit that may be exact for all the rest.
+    """
+    whole = request.parts[0].rows
+    columns = [x.of_rows(whole) for x in (*request.known, *request.outputs, *request.received)]
+    basis = Span.of(columns, int(whole.sum())).basis
+    distances = np.einsum("ij,ij->j", basis, basis) * basis.shape[1]  # chi-squared if normal
+    is_wild = distances > len(basis) + 3 * math.sqrt(2 * len(basis)) + 5
+    if not is_wild.any() or np.linalg.eigvalsh(basis[:, is_wild] @ basis[:, is_wild].T)[-1] < 0.5:
+        return request
+    rows = whole.copy()
+    rows[whole] = ~is_wild
+    return request._replace(
+        parts=[*request.parts, Part("records that are not outliers", rows, False)]
+    )
+
+
+def _thinned(part: Part) -> Flags:
+    """A part that nobody asked for is checked on a sample, if it is very large."""
+    size = int(part.rows.sum())
+    if part.required or size <= LARGEST_PART:
+        return part.rows
+    return part.rows & (np.random.default_rng(0).random(part.rows.size) < LARGEST_PART / size)
+
+
 def _rebuilds(request: Request, part: Part, in_full: bool) -> Iterator[tuple[str, Rebuilt]]:
     """Columns with the same blanks share their decompositions."""
     alike: dict[bytes, list[Column]] = defaultdict(list)
+    chosen = _thinned(part)
     for column in request.confidential:
-        alike[np.packbits(column.given & part.rows).tobytes()].append(column)
+        alike[np.packbits(column.given & chosen).tobytes()].append(column)
     targets = sum(
         int(np.nanmax(x.values)) + 1 if x.is_category else 1 for x in request.confidential
     )
     for columns in alike.values():
-        rows, limits = columns[0].given & part.rows, request.limits
+        rows, limits = columns[0].given & chosen, request.limits
         freedom = 0
         if rows.sum() > limits.freedom:
             known = [x.of_rows(rows) for x in request.known]

@@ -14,7 +14,7 @@ from offstat.core.secrecy import Secret
 from offstat.protect.outputs.columns import Column, tail_limits
 from offstat.protect.outputs.evidence import Evidence, examine
 from offstat.protect.outputs.records import Exposure
-from offstat.protect.outputs.request import Request
+from offstat.protect.outputs.request import Part, Request
 from offstat.protect.outputs.spans import Span, triangle
 from offstat.release.steps import OutputNoise
 
@@ -46,8 +46,14 @@ def passes(request: Request, evidence: Evidence) -> bool:
 
 def answered(request: Request, answer: Answer) -> Request:
     """The request as it stands once it has this answer."""
+    step, inside = answer.step, request.parts[0].rows.copy()
+    asked = {output.name: output for output in request.outputs}
+    for name, lower, upper in zip(step.columns, step.lower, step.upper, strict=True):
+        inside &= ~(np.abs(_clipped(asked[name].values, lower, upper) - asked[name].values) > 0)
+    # The clipped records can spoil a fit that is exact for all the others.
+    parts = [*request.parts, Part("records that were not clipped", inside, False)]
     received = [*request.received, *answer.guesses]
-    return request._replace(outputs=answer.outputs, received=received, models=())
+    return request._replace(outputs=answer.outputs, received=received, models=(), parts=parts)
 
 
 def safer(request: Request, evidence: Evidence, secret: Secret) -> Answer:
