@@ -71,6 +71,11 @@ def test_fitted_values_and_residuals_leak_together(firms):
         lambda x: (3 * x["sales"]).where(x["region"] == "a", 0),
         lambda x: x["sales"] + x["debt"] * 1e4,
         lambda x: x["sales"] / x["debt"],
+        lambda x: np.cos(x["sales"].rank() * 7 // 601 * 11),
+        lambda x: (x["sales"] * 3).where(x.index < 1012, 5.0),
+        lambda x: np.sqrt(x["sales"]).where(x.index < 1030, 0),
+        lambda x: x["sales"].shift(),
+        lambda x: x["sales"].sort_values().set_axis(x.index),
         lambda x: (x["sales"] / 1000 + x["debt"]).mask(x.index % 20 == 0, -999_999),
     ],
 )
@@ -96,6 +101,62 @@ def test_a_scaled_and_blurred_dummy_is_found(firms):
     blur = np.random.default_rng(1).normal(0, 3, 600)
     output = firms["debt"] + (np.arange(600) == 17) * firms["sales"] / 9 + blur
     assert check(firms, output, known=["debt"]).records.index.tolist() == [firms.index[17]]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda x: x["profit"] ** 2, lambda x: x["profit"] * x["z"], lambda x: x["profit"] / x["z"]],
+)
+def test_signs_do_not_hide_a_square_or_a_product(transform):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["profit", "z"])
+    assert check(data, transform(data), confidential=["profit"], known=["z"]).verdict == "refuse"
+
+
+@pytest.mark.parametrize("records", [3000, 30_000])
+def test_a_curve_in_a_mix_of_outputs_is_found(records):
+    index, mask, noise = np.random.default_rng(0).normal(size=(3, records))
+    data = pd.DataFrame({"a": index + 3 * mask, "b": mask, "sales": (index > 1.3) + noise / 20})
+    found = check(data, ["a", "b"])
+    assert found.variables.at["sales", "r2_raw"] < 0.4
+    assert found.variables.at["sales", "r2"] > 0.75
+    assert "along a curve" in found.reasons[0]
+
+
+def test_a_curve_finds_no_more_in_labels_than_their_means():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"label": rng.integers(4, size=2000) / 3})
+    data["sales"] = 2 * data["label"] + rng.normal(size=2000)
+    means = 1 - squares_left(data["sales"], pd.get_dummies(data["label"])) / squares_left(
+        data["sales"]
+    )
+    assert check(data, "label").variables.at["sales", "r2"] == pytest.approx(means, abs=0.01)
+
+
+def test_the_choice_of_records_is_an_output(firms, tmp_path):
+    firms["audited"] = np.where(np.arange(600) % 4 == 1, "yes", "no")
+    output = firms["debt"][firms["audited"] == "yes"]
+    assert check(firms, output).verdict == "pass"
+    found = check(firms, output, confidential=["audited"])
+    assert found.verdict == found.variables.at["audited", "verdict"] == "refuse"
+    with pytest.raises(offstat.UnsafeError):
+        found.safer(store=tmp_path)
+
+
+def test_known_ranks_leave_the_amounts_to_protect(firms):
+    firms["place"] = firms["sales"].rank()
+    assert check(firms, firms["sales"] * 3, known=["place"]).verdict == "refuse"
+
+
+def test_a_row_counter_is_no_moved_column(firms):
+    firms["sales"] = np.random.default_rng(0).integers(600, size=600)
+    assert check(firms, pd.Series(np.arange(600), firms.index)).verdict == "pass"
+
+
+def test_a_renumbered_frame_is_an_error_if_a_column_shows_it(firms):
+    firms = firms.reset_index(drop=True)
+    output = firms.assign(o=np.sqrt(firms["sales"])).sort_values("debt", ignore_index=True)
+    with pytest.raises(InputError, match="debt in another order"):
+        check(firms, output[["debt", "o"]].astype(float))
 
 
 def test_a_leak_in_a_subgroup_needs_by(firms):
@@ -173,7 +234,7 @@ def test_bad_outputs_are_errors(firms, components, spoil, message):
 
 def test_the_requesters_report_has_no_figure_or_level(firms, tmp_path):
     firms["region"] = firms["region"].replace({"a": "Secretshire"})
-    output = firms["sales"].where(firms["region"] == "Secretshire", firms["debt"]).rename("<b>")
+    output = firms["sales"].where(firms["region"] == "Secretshire", firms["debt"]).rename("<b>F17")
     check(firms, output, by=["region"]).save(tmp_path / "out")
     checker, requester = (
         (tmp_path / "out" / f"{x}.html").read_text() for x in ("report", "requester")
@@ -183,9 +244,10 @@ def test_the_requesters_report_has_no_figure_or_level(firms, tmp_path):
     )
     assert "Secretshire" in checker
     assert "Secretshire" not in requester
-    assert "<b>" not in requester
+    assert "<b>" not in checker
+    assert "F17" not in requester
     assert "sales" in words
-    assert re.findall(r"\d[\d.,]*", words) == [str((firms["region"] == "Secretshire").sum())]
+    assert re.findall(r"\d[\d.,]*", words) == ["1", str((firms["region"] == "Secretshire").sum())]
 
 
 def test_the_command(firms, tmp_path, monkeypatch, capsys):

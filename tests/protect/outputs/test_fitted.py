@@ -4,12 +4,15 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from sklearn.cluster import DBSCAN, KMeans
 from sklearn.decomposition import PCA
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from offstat import InputError, check_output
+from offstat.protect.outputs import leverages
 
 AMOUNTS = ["sales", "wages", "assets", "debt"]
 
@@ -30,7 +33,9 @@ def check(firms, model, **options):
         lambda data, terms: smf.ols(f"np.log(sales) ~ {'+'.join(terms)}", data[5:]).fit(),
         lambda data, terms: sm.OLS(data["sales"].to_numpy(), data[terms].to_numpy()).fit(),
         lambda data, terms: smf.glm(
-            f"sales ~ {'+'.join(terms)}", data, family=sm.families.Poisson()
+            f"sales ~ {'+'.join(terms)}",
+            data.assign(debt=np.log(data["debt"])),
+            family=sm.families.Poisson(),
         ).fit(),
         lambda data, terms: LinearRegression().fit(data[terms], data["sales"]),
         lambda data, terms: make_pipeline(StandardScaler(), LinearRegression()).fit(
@@ -55,6 +60,43 @@ def test_leverage_counts_only_if_the_outcome_may_be_confidential(firms):
     firms["root"] = np.sqrt(firms["sales"])
     assert check(firms, smf.ols("debt ~ assets + one", firms).fit()).verdict == "pass"
     assert check(firms, smf.ols("root ~ assets + one", firms).fit()).verdict == "refuse"
+
+
+def test_weights_count_towards_leverage(firms):
+    weights = 1 + 1e4 * firms["one"]
+    fit = smf.glm(
+        "sales ~ np.log(debt)", firms, family=sm.families.Poisson(), var_weights=weights
+    ).fit()
+    assert leverages.of_statsmodels(fit, 600) == pytest.approx(fit.get_hat_matrix_diag(), abs=1e-6)
+    assert check(firms, fit).verdict == "refuse"
+
+
+def test_a_random_intercept_for_one_record_is_refused(firms):
+    groups = np.where(firms["one"], 12, np.arange(600) % 12)
+    firms["level"] = np.log(firms["sales"]) + 3 * groups
+    found = check(
+        firms, smf.mixedlm("level ~ 1", firms, groups=groups).fit(), confidential=["level"]
+    )
+    assert found.records.query("test == 'model'").index.tolist() == [firms.index[17]]
+
+
+@pytest.mark.parametrize(
+    ("model", "verdict"),
+    [
+        (DecisionTreeRegressor(max_depth=6), "refuse"),
+        (DecisionTreeRegressor(min_samples_leaf=30), "pass"),
+        (RandomForestRegressor(10, random_state=0), "refuse"),
+        (RandomForestRegressor(10, min_samples_leaf=30, random_state=0), "pass"),
+        (GradientBoostingRegressor(max_depth=4), "refuse"),
+        (GradientBoostingRegressor(n_estimators=20, min_samples_leaf=30), "pass"),
+        (KNeighborsRegressor(20, weights="distance"), "refuse"),
+        (KNeighborsRegressor(20), "pass"),
+    ],
+)
+def test_a_leaf_or_neighbourhood_of_one_is_refused(firms, model, verdict):
+    found = check(firms, model.fit(firms[["debt"]], np.sqrt(firms["sales"])))
+    assert found.verdict == verdict
+    assert ("model" in set(found.records["test"])) == (verdict == "refuse")
 
 
 def test_other_models(firms):

@@ -47,6 +47,19 @@ def test_the_large_firms_of_a_long_tail_are_hidden(store, secret):
     assert 0.44 < check(data, safe, confidential=["sales"]).variables.at["sales", "r2"] < 0.5
 
 
+@pytest.mark.parametrize("zeros", [0, 0.8])
+def test_a_curved_rebuild_of_a_skewed_column_stays_under_the_cap(store, secret, zeros):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"sales": rng.lognormal(5, 1.3, 5000) * (rng.random(5000) >= zeros)})
+    request = check(data, data["sales"].rename("o"), confidential=["sales"])
+    safe = request.safer(store=store, secret=secret).data
+    values = data["sales"].iloc[safe["o"].argsort()]
+    window = values.rolling(21, center=True, min_periods=1)
+    guess = (window.sum() - values) / (window.count() - 1)
+    assert 1 - np.var(guess - values) / np.var(values) < 0.5
+    assert 0.44 < check(data, safe, confidential=["sales"]).variables.at["sales", "r2"] < 0.5
+
+
 def test_clipped_records_do_not_mask_a_leak_in_the_rest(firms, store, secret):
     output = (firms["debt"] + firms["sales"] / 1000).rename("o")
     safe = check(firms, output, known=["debt"]).safer(store=store, secret=secret)
@@ -161,10 +174,36 @@ def test_the_store_counts_as_received_by_each_requester(firms, store):
     assert check(firms, mask, store=store, requester="B").verdict == "pass"
 
 
-def test_records_under_new_keys_are_refused(firms, components, store):
-    check(firms, components).safer(store=store)
+@pytest.mark.parametrize(("first", "second"), [("Ann", " ann"), ("Ann", None), (None, "Ann")])
+def test_a_respelt_or_missing_name_is_no_new_requester(firms, store, first, second):
+    mask = firms["debt"] * 10
+    check(firms, firms["sales"] + mask).safer(store=store, requester=first)
+    assert check(firms, mask, store=store, requester=second).verdict == "refuse"
+
+
+def test_other_units_or_columns_get_no_fresh_noise(firms, components, store):
+    first = check(firms, components).safer(store=store).data
+    firms["thousands"] = firms["sales"] / 1000.5
+    assert (
+        check(firms, components, confidential=["thousands"])
+        .safer(store=store, cap=0.6)
+        .data.equals(first)
+    )
+
+
+@pytest.mark.parametrize("secrets", [SECRETS, ["region"]])
+@pytest.mark.parametrize("kept", [600, 599, 200])
+def test_records_under_new_keys_are_refused(firms, components, store, kept, secrets):
+    check(firms, components, confidential=secrets).safer(store=store)
+    renumbered = (x.tail(kept).reset_index(drop=True) for x in (firms, components))
     with pytest.raises(InputError, match="other keys"):
-        check(*(x.reset_index(drop=True) for x in (firms, components))).safer(store=store)
+        check(*renumbered, confidential=secrets).safer(store=store)
+
+
+def test_another_file_may_share_the_store(firms, components, store):
+    check(firms, components).safer(store=store)
+    other = firms.assign(sales=np.random.default_rng(1).integers(2000, 9000, 600))
+    assert check(other, other["debt"], confidential=["sales"], store=store).verdict == "pass"
 
 
 def test_a_damaged_store_gives_no_fresh_noise(firms, components, store):

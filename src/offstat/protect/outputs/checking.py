@@ -64,7 +64,7 @@ def check_output(
     store
         The office's folder of earlier answers, which then count as received.
     requester
-        Whose earlier answers count. Requests with no name count together.
+        Whose earlier answers count. Those with no name count for everyone.
     """
     policy, secrets = Limits.of(limits), require_names("confidential", confidential)
     clues, groups = require_names("known", known, least=0), require_names("by", by, least=0)
@@ -84,12 +84,14 @@ def check_output(
         before.add(asked.key)  # distinct whole numbers that nobody called a key may be amounts
     whole = Part("all records", np.logical_or.reduce([x.given for x in asked.columns]), True)
     parts = parts_of([whole, *_groups(table, groups, whole.rows)], asked.columns, required=True)
+    if not whole.rows.all():  # the choice of records may itself follow a confidential column
+        parts.append(Part("records with or without outputs", np.ones_like(whole.rows), False))
     known_columns = [Column.of(table, name) for name in clues]
     request = Request(columns, known_columns, asked.columns, (), asked.models, parts, policy)
     request, history = without_outliers(with_received(request, before.columns)), []
     keys = keys_of(table, id)
     if store is not None:
-        with locked(Path(store), keys, columns) as opened:
+        with locked(Path(store), keys, request) as opened:
             history = opened.received(requester or "")
     return OutputCheck(
         origins=(*table.origins, *asked.origins, *before.origins),

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +15,9 @@ from offstat.core.errors import InputError
 from offstat.io.table import Table
 
 LONE_LABELS = 10
-"""Whole numbers are amounts, not labels, if more of them than this mark one record each."""
+"""Numbers are amounts, not labels, if more of them than this mark one record each."""
+FLAT_ENDS, RAMP = 10, 0.6
+"""The records at each end of a curve that share a value, and the width of its straight pieces."""
 FARTHEST, MOST_CLIPPED = 6, 0.01
 
 
@@ -53,6 +57,14 @@ class Column(NamedTuple):
         """The values, with the mean for each blank."""
         return np.where(self.given, self.values, np.nanmean(self.values))
 
+    def unusual(self) -> Flags:
+        """The records with a value other than the one that most have, or else other than 0."""
+        given = self.values[self.given]
+        sample = given[:: given.size // 5000 + 1]
+        usual = np.median(sample)
+        usual = usual if np.mean(sample == usual) > 0.5 else 0
+        return np.asarray(self.given & (self.values != usual))
+
     def placed(self, source: Ints) -> Self:
         """The value of row `source[i]` in row i, or a blank where that is -1."""
         return self._replace(values=np.append(self.values, np.nan)[source])
@@ -62,8 +74,8 @@ class Column(NamedTuple):
         return pd.factorize(self.values, use_na_sentinel=False)[0]
 
     def as_labels(self) -> Self | None:
-        """The column as categories, if it has whole numbers that each stand for several records."""
-        if self.is_category or any(np.any(x % 1 > 0) for x in (self.values[:50], self.values)):
+        """The column as categories, if it has numbers that each stand for several records."""
+        if self.is_category or pd.unique(self.values[:5000]).size == 5000:
             return None
         sizes = np.bincount(self.codes())
         are_labels = 2 < sizes.size <= self.values.size / 2 and np.sum(sizes == 1) <= LONE_LABELS
@@ -76,8 +88,15 @@ class Column(NamedTuple):
         return self._replace(values=scores)
 
     def logged(self) -> Self:
-        """The logarithm of a positive column, and any other as it is."""
-        return self if np.any(self.values <= 0) else self._replace(values=np.log(self.values))
+        """The logarithm of each value's size, with a blank for 0."""
+        return self._replace(values=np.log(np.where(self.values, np.abs(self.values), np.nan)))
+
+    def ramps(self) -> list[Self]:
+        """Columns whose sums make any curve in the normal scores, and fit no giant by itself."""
+        scores, end = self.ranked().values, -special.ndtri(min(FLAT_ENDS / self.given.sum(), 0.5))
+        knots = np.linspace(-end, end, math.ceil(2 * end / RAMP) + 1)
+        scores = np.nan_to_num(scores)
+        return [self._replace(values=scores.clip(*ends)) for ends in itertools.pairwise(knots)]
 
 
 def normal_scores(values: Floats) -> tuple[Floats, Floats]:

@@ -14,18 +14,20 @@ from offstat.protect.outputs.columns import Column
 from offstat.protect.outputs.limits import Verdict, worst
 from offstat.protect.outputs.rebuilding import Rebuilder, Rebuilt
 from offstat.protect.outputs.records import Exposure, exposures
-from offstat.protect.outputs.request import Part, Request
+from offstat.protect.outputs.request import LEAST_PART, Part, Request
 from offstat.protect.outputs.spans import Span
+from offstat.protect.outputs.views import Views
 
 PARTIAL = 0.9
 """An output that has values for no more than this share of the records is checked on those too."""
-LEAST_PART, LARGEST_PART = 100, 100_000
+LARGEST_PART, LARGEST_CURVED = 100_000, 20_000
+"""The sizes of the samples on which further parts, and curves, are checked."""
 
 
 class Evidence(NamedTuple):
     """By column, the rebuild from all records and the part in which it is best.
 
-    A column is absent if it is constant, or the known columns determine it.
+    A column is absent from `rebuilt` if it is constant, or the known columns determine it.
     """
 
     rebuilt: Mapping[str, Rebuilt]
@@ -43,9 +45,14 @@ def examine(request: Request, *, in_full: bool = True) -> Evidence:
     rebuilt, best = {}, dict[str, tuple[Rebuilt, Part]]()
     for part in request.parts:
         is_whole = part is request.parts[0]
-        for name, found in _rebuilds(request, part, in_full and is_whole):
-            if is_whole:
-                rebuilt[name] = found
+        rows = part.rows if part.required else _sample(part.rows, LARGEST_PART)
+        results = list(_rebuilds(request, part._replace(rows=rows), is_whole, in_full and is_whole))
+        if is_whole:
+            rebuilt = dict(results)
+        if rows.sum() > LARGEST_CURVED:
+            sample = Part(part.name, _sample(rows, LARGEST_CURVED), False)
+            results += [x for x in _rebuilds(request, sample, False, False) if x[1].is_curved]
+        for name, found in results:
             if name not in best or found.r2 > best[name][0].r2 + 1e-9:
                 best[name] = (found, part)
     return Evidence(rebuilt, best, exposures(request))
@@ -53,21 +60,21 @@ def examine(request: Request, *, in_full: bool = True) -> Evidence:
 
 def verdict_on(name: str, request: Request, evidence: Evidence) -> Verdict:
     """The verdict on one confidential column."""
-    if name not in evidence.rebuilt:
-        return "review"
-    single = [x.verdict for x in evidence.exposures if x.variable == name]
-    return worst([request.limits.of_r2(evidence.best[name][0].r2), *single])
+    verdicts = [x.verdict for x in evidence.exposures if x.variable == name]
+    if name in evidence.best:
+        verdicts.append(request.limits.of_r2(evidence.best[name][0].r2))
+    return worst(verdicts if name in evidence.rebuilt else [*verdicts, "review"])
 
 
 def parts_of(parts: Sequence[Part], outputs: Sequence[Column], *, required: bool) -> list[Part]:
-    """Add the sets of records to which outputs confine themselves, by blanks or by zeros."""
+    """Add the sets of records to which outputs confine themselves, by blanks or a constant."""
     parts, whole = list(parts), parts[0].rows
     found = [Part(f"records that have {x.name}", x.given & whole, required) for x in outputs]
     found.append(Part("records that have every output", np.all([x.rows for x in found], 0), False))
     for output in (x for x in outputs if not x.is_category):
-        rows = (np.abs(output.values) > 0) & whole
+        rows = output.unusual() & whole
         if LEAST_PART <= rows.sum() <= PARTIAL * whole.sum() and np.ptp(output.values[rows]):
-            found.append(Part(f"records whose {output.name} is not 0", rows, False))
+            found.append(Part(f"records whose {output.name} is not its usual value", rows, False))
     for part in (x for x in found if x.rows.sum() <= PARTIAL * whole.sum()):
         if not any(np.array_equal(part.rows, other.rows) for other in parts):
             parts.append(part)
@@ -101,33 +108,36 @@ def without_outliers(request: Request) -> Request:
     )
 
 
-def _thinned(part: Part) -> Flags:
-    """A part that nobody asked for is checked on a sample, if it is very large."""
-    size = int(part.rows.sum())
-    if part.required or size <= LARGEST_PART:
-        return part.rows
-    return part.rows & (np.random.default_rng(0).random(part.rows.size) < LARGEST_PART / size)
+def _sample(rows: Flags, size: int) -> Flags:
+    """At most `size` of the rows, and the same ones in every run."""
+    if rows.sum() <= size:
+        return rows
+    chosen = np.zeros_like(rows)
+    chosen[np.random.default_rng(0).choice(np.flatnonzero(rows), size, replace=False)] = True
+    return chosen
 
 
-def _rebuilds(request: Request, part: Part, in_full: bool) -> Iterator[tuple[str, Rebuilt]]:
+def _rebuilds(
+    request: Request, part: Part, is_whole: bool, in_full: bool
+) -> Iterator[tuple[str, Rebuilt]]:
     """Columns with the same blanks share their decompositions."""
     alike: dict[bytes, list[Column]] = defaultdict(list)
-    chosen = _thinned(part)
     for column in request.confidential:
-        alike[np.packbits(column.given & chosen).tobytes()].append(column)
+        alike[np.packbits(column.given & part.rows).tobytes()].append(column)
     targets = sum(
         int(np.nanmax(x.values)) + 1 if x.is_category else 1 for x in request.confidential
     )
     for columns in alike.values():
-        rows, limits = columns[0].given & chosen, request.limits
+        rows, limits = columns[0].given & part.rows, request.limits
         freedom = 0
         if rows.sum() > limits.freedom:
             known = [x.of_rows(rows) for x in request.known]
             outputs = [x.of_rows(rows) for x in (*request.outputs, *request.received)]
-            rebuilder = Rebuilder.of(known, outputs, limits, targets * len(request.parts))
+            views = Views(known, outputs, limits.freedom, bool(rows.sum() <= LARGEST_CURVED))
+            rebuilder = Rebuilder(views, limits, targets * len(request.parts))
             freedom = rebuilder.freedom
         if freedom < limits.freedom:
-            if not part.required or not (rows.any() or part is request.parts[0]):
+            if not part.required or not (rows.any() or is_whole):
                 continue
             raise InputError(
                 f"Cannot check {columns[0].name!r} among {part.name}: with "

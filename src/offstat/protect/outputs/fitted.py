@@ -10,8 +10,8 @@ from scipy import sparse
 from offstat.core.arrays import Floats
 from offstat.core.errors import InputError, listing
 from offstat.io.table import Table
-from offstat.protect.outputs.columns import Column
-from offstat.protect.outputs.spans import MOST_ENTRIES, Span
+from offstat.protect.outputs import leverages
+from offstat.protect.outputs.spans import MOST_ENTRIES
 
 _TABLE = "Give its outputs as a frame on the data's index."
 
@@ -58,7 +58,6 @@ def _of_statsmodels(results: Any, data: pd.DataFrame) -> Fitted:
     frame = (
         frame.add_prefix("fitted_") if frame.shape[1] > 1 else frame.set_axis(["fitted"], axis=1)
     )
-    design = np.asarray(getattr(model, "wexog", model.exog), np.float64)
     rows = data.index.get_indexer(labels) if data.index.is_unique else np.array([-1])
     is_verified = isinstance(name, str) and name in data and data[name].dtype.kind in "biuf"
     if is_verified and (rows >= 0).all() and outcome.ndim == 1:
@@ -69,7 +68,7 @@ def _of_statsmodels(results: Any, data: pd.DataFrame) -> Fitted:
                 f"The model's {name} is not that of the data's rows with the same labels. Fit it "
                 "to the data without resetting their index."
             )
-    leverage = _leverage(design if len(design) == len(frame) else model.exog)
+    leverage = leverages.of_statsmodels(results, len(frame))
     return Fitted(frame, leverage, outcome if outcome.ndim == 1 else None, is_verified)
 
 
@@ -118,7 +117,7 @@ def _of_sklearn(model: Any, data: Table, features: Sequence[str]) -> Fitted:
     frame.columns = (
         [stem] if frame.shape[1] == 1 else [f"{stem}_{x + 1}" for x in range(frame.shape[1])]
     )
-    leverage = _leverage(_dense(inputs)) if hasattr(final, "coef_") else None
+    leverage = leverages.of_sklearn(final, _dense(inputs) if hasattr(final, "coef_") else inputs)
     return Fitted(frame.astype("category") if are_labels else frame, leverage, None, True)
 
 
@@ -148,8 +147,3 @@ def _dense(values: Any) -> Any:
     if sparse.issparse(values) and values.shape[0] * values.shape[1] > MOST_ENTRIES:
         raise InputError(f"The model has too many terms to check. {_TABLE}")
     return values.toarray() if sparse.issparse(values) else np.asarray(values)
-
-
-def _leverage(design: Floats) -> Floats:
-    columns = [Column("the model's terms", x) for x in np.asarray(design, np.float64).T]
-    return Span.of(columns, len(design)).leverage

@@ -100,7 +100,21 @@ class Matched:
             )
         else:
             source = self._by_labels(table, is_verified=False)
+            self._require_in_step(table, source)
         self._take(table, source)
+
+    def _require_in_step(self, table: Table, source: Ints) -> None:
+        """A column of the data that comes back in another order shows the labels to be wrong."""
+        for name in table.frame.columns.intersection(self.data.frame.columns):
+            ours, theirs = Column.of(self.data, name), Column.of(table, name).placed(source)
+            is_same = np.array_equal(ours.values, theirs.values, equal_nan=True)
+            if not (is_same or ours.is_category) and np.array_equal(
+                np.sort(ours.values), np.sort(theirs.values), equal_nan=True
+            ):
+                raise InputError(
+                    f"The outputs hold the data's {name} in another order, so their rows cannot "
+                    "be matched. Keep the data's index when sorting, or name a key as id."
+                )
 
     def _shared_key(self, table: Table) -> str | None:
         """A column of both that identifies the records, if there is one."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,11 +11,12 @@ from offstat.core.arrays import Floats
 from offstat.core.errors import InputError
 from offstat.protect.outputs.columns import Column, normal_scores, tail_limits
 from offstat.protect.outputs.limits import CHANCE, Limits
-from offstat.protect.outputs.spans import Span
+from offstat.protect.outputs.views import DETERMINED, View, Views
 
 MOST_LEVELS, MOST_CODES = 500, 20
 LARGEST = 10
-DETERMINED = 1e-10
+_WHOLE_SCALES = ("raw", "log", "log1p")
+"""Whoever knows a column on one of these scales knows the column."""
 
 
 class Rebuilt(NamedTuple):
@@ -29,6 +30,7 @@ class Rebuilt(NamedTuple):
     within_known: float = np.nan
     largest_within: float = np.nan
     is_coincidence: bool = False
+    is_curved: bool = False
 
 
 class _Target(NamedTuple):
@@ -39,103 +41,74 @@ class _Target(NamedTuple):
     back: Callable[[Floats], Floats] | None = None
 
 
-class View(NamedTuple):
-    """One way to read the requester's columns: without the outputs, and with them."""
-
-    base: Span
-    full: Span
-
-
 class _Score(NamedTuple):
+    """One target in one view. `before` and `after` are the shares of it that are left."""
+
     r2: float
     is_coincidence: bool
     target: _Target
     view: View
+    before: float
+    after: float
 
 
 @dataclass(frozen=True, eq=False)
 class Rebuilder:
-    """The views of the outputs. `tests` counts the chances that a request has of a coincidence."""
+    """`tests` counts the chances that a request has of a coincidence."""
 
-    views: Sequence[View]
-    as_labels: Sequence[View]
+    views: Views
     limits: Limits
     tests: int
-
-    @classmethod
-    def of(
-        cls, known: Sequence[Column], outputs: Sequence[Column], limits: Limits, tests: int
-    ) -> Self:
-        """Read the numbers as they are, as ranks, as logarithms, and whole ones as labels."""
-        records = outputs[0].values.size
-
-        def view(change: Callable[[Column], Column]) -> View:
-            base = [*known, *(y for x in known if not x.is_category and (y := change(x)) is not x)]
-            changed = [x if x.is_category else change(x) for x in outputs]
-            return View(Span.of(base, records), Span.of([*base, *changed], records))
-
-        views = [view(lambda x: x), view(Column.ranked)]
-        has_positive = any(not (x.is_category or np.any(x.values <= 0)) for x in outputs)
-        logs = [view(Column.logged)] if has_positive else []
-        labels = [
-            View(views[0].base, Span.of([*known, *outputs, column], records))
-            for column in map(Column.as_labels, outputs)
-            if column is not None
-        ]
-        logs, labels = (
-            [x for x in xs if x.full.freedom >= limits.freedom] for xs in (logs, labels)
-        )
-        return cls([*views, *logs], labels, limits, tests)
 
     @property
     def freedom(self) -> int:
         """The degrees of freedom that are left."""
-        return min(view.full.freedom for view in self.views)
+        return min(view.full.freedom for view in self.views.straight)
 
     def rebuild(self, column: Column, *, in_full: bool) -> Rebuilt | None:
         """The best rebuild, or None if the known columns leave nothing to find."""
         raw, r2_known, best, amount = [], [], None, None
-        ranks = None if column.is_category else normal_scores(column.values)
-        views = [*self.views, *(self._telling_labels(ranks[0]) if ranks else self.as_labels)]
-        for target in _targets(column, ranks, self.limits):
-            centred = target.values - target.values.mean()
-            centred /= np.linalg.norm(centred)
-            left = [(v.base.unexplained(centred), v.full.unexplained(centred)) for v in views]
-            if min(before for before, _ in left) < DETERMINED:
-                if target.scale not in ("levels", "clipped"):
-                    return None
-                continue
-            if target.scale == ("levels" if column.is_category else "raw"):
-                raw.append(max(1 - left[0][1] / left[0][0], 0))
-                r2_known.append(round(1 - left[0][0], 12))
-            for view, (before, after) in zip(views, left, strict=True):
-                r2, is_coincidence = _adjusted(view, before, after), False
-                if (
-                    r2 >= self.limits.review_r2
-                    and (rest := self._but_one(view, centred)) is not None
-                ):
-                    r2, is_coincidence = min(r2, rest), True
-                score = _Score(r2, is_coincidence, target, view)
-                best = _better(best, score)
-                amount = amount if target.back is None else _better(amount, score)
+        for score in self._all_scores(column):
+            if score.before < DETERMINED:
+                return None
+            best = _better(best, score)
+            amount = amount if score.target.back is None else _better(amount, score)
+            is_plain = score.target.scale == ("levels" if column.is_category else "raw")
+            if is_plain and score.view is self.views.straight[0]:
+                raw.append(max(1 - score.after / score.before, 0))
+                r2_known.append(round(1 - score.before, 12))
         if best is None:
             return None
         shares = self._shares(column.values, amount) if amount and in_full else (np.nan,) * 3
-        return Rebuilt(
-            best.r2, max(raw), best.target.scale, max(r2_known), *shares, best.is_coincidence
-        )
+        marks = (best.is_coincidence, best.view.is_curved)
+        return Rebuilt(best.r2, max(raw), best.target.scale, max(r2_known), *shares, *marks)
 
-    def _telling_labels(self, scores: Floats) -> Sequence[View]:
-        """The labels that bear on the column's ranks.
+    def _all_scores(self, column: Column) -> Iterator[_Score]:
+        """Every scale in every view, and then along the best straight rebuild."""
+        ranks = None if column.is_category else normal_scores(column.values)
+        views, best = [*self.views.straight, *_telling(self.views.grouped, ranks)], None
+        for target in _targets(column, ranks, self.limits):
+            for score in self._scores(target, views):
+                best = _better(best, score) if score.view.columns else best
+                yield score
+        if best and _is_telling(best.view, best.before, best.after):
+            curves = _telling(self.views.along(best.view, best.target.values), ranks)
+            for target in _targets(column, ranks, self.limits) if curves else ():
+                yield from self._scores(target, curves)
 
-        Any small groups fit a skewed column well if its giants fall in the smallest of them.
-        """
-        centred = scores - scores.mean()
-        return [
-            view
-            for view in self.as_labels
-            if _by_chance(view, *(span.unexplained(centred) for span in view)) < CHANCE / 10
-        ]
+    def _scores(self, target: _Target, views: Sequence[View]) -> Iterator[_Score]:
+        centred = target.values - target.values.mean()
+        centred /= np.linalg.norm(centred)
+        left = [view.unexplained(centred) for view in views]
+        if min(before for before, _ in left) < DETERMINED:
+            if target.scale in _WHOLE_SCALES:
+                yield _Score(0, False, target, views[0], 0, 0)
+            return
+        for view, (before, after) in zip(views, left, strict=True):
+            r2 = view.adjusted(before, after)
+            rest = self._but_one(view, centred) if r2 >= self.limits.review_r2 else None
+            r2 = r2 if rest is None else min(r2, rest)
+            yield _Score(r2, rest is not None, target, view, before, after)
 
     def _but_one(self, view: View, centred: Floats) -> float | None:
         """The R² without one record, if it is all there is to the fit and chance explains it.
@@ -145,16 +118,16 @@ class Rebuilder:
         """
         if self.tests / centred.size <= CHANCE:
             return None
-        lost = [x.residuals(centred) ** 2 / np.maximum(1 - x.leverage, 1e-9) for x in view]
+        lost = [x.residuals(centred) ** 2 / np.maximum(1 - x.leverage, 1e-9) for x in view.spans]
         record, leverage = np.argmax(lost[0] - lost[1]), view.full.added_leverage(view.base)
         if np.mean(leverage >= leverage[record] - 1e-9) * self.tests <= CHANCE:
             return None
         before, after = (
-            max(x.unexplained(centred) - y[record], 0) for x, y in zip(view, lost, strict=True)
+            max(x - y[record], 0) for x, y in zip(view.unexplained(centred), lost, strict=True)
         )
         if before < DETERMINED:
             return 0.0
-        return _adjusted(view, before, after) if _by_chance(view, before, after) > CHANCE else None
+        return view.adjusted(before, after) if view.by_chance(before, after) > CHANCE else None
 
     def _shares(self, values: Floats, score: _Score) -> tuple[float, float, float]:
         """The amounts rebuilt closely: with the outputs, without, and among the largest."""
@@ -163,23 +136,26 @@ class Rebuilder:
         with np.errstate(over="ignore"):
             known, close = (
                 np.abs(back(scaled - x.residuals(scaled)) - values) < self.limits.within * sizes
-                for x in score.view
+                for x in score.view.spans
             )
         amounts = int(np.count_nonzero(values))
         largest = np.argpartition(-sizes, min(LARGEST, amounts) - 1)[: min(LARGEST, amounts)]
         return close.sum() / amounts, known.sum() / amounts, close[largest].mean()
 
 
-def _adjusted(view: View, before: float, after: float) -> float:
-    return max(1 - after / before * view.base.freedom / view.full.freedom, 0.0)
+def _telling(views: Sequence[View], ranks: tuple[Floats, Floats] | None) -> Sequence[View]:
+    """The views that bear on a column's ranks, if it has any.
+
+    Any small groups fit a skewed column well if its giants fall in the smallest of them.
+    """
+    if ranks is None or not views:
+        return views
+    centred = ranks[0] - ranks[0].mean()
+    return [view for view in views if _is_telling(view, *view.unexplained(centred))]
 
 
-def _by_chance(view: View, before: float, after: float) -> float:
-    """The p-value of the F test that the outputs add nothing."""
-    added = view.base.freedom - view.full.freedom
-    if not added or after >= before:
-        return 1.0
-    return float(special.betainc(view.full.freedom / 2, added / 2, after / before))
+def _is_telling(view: View, before: float, after: float) -> bool:
+    return view.by_chance(before, after) < CHANCE / 10
 
 
 def _better(first: _Score | None, second: _Score) -> _Score:
@@ -203,6 +179,8 @@ def _targets(
             yield _Target("log", np.log(values), np.exp)
         if 0 <= lowest < 1000:  # above that, it is the plain logarithm
             yield _Target("log1p", np.log1p(values), np.expm1)
+        if lowest < 0 and np.ptp(sizes := np.abs(values)):  # a square hides only the sign
+            yield _Target("size", np.log(sizes.clip(sizes[sizes > 0].min() / 2)))
         yield _Target(
             "ranks",
             scores,

@@ -1,5 +1,6 @@
 """Leaks of single records, which R² cannot see."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,7 @@ from scipy import special
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.protect.outputs.columns import Column
 from offstat.protect.outputs.limits import CHANCE, Verdict
-from offstat.protect.outputs.request import Model, Request
+from offstat.protect.outputs.request import LEAST_PART, Model, Request
 from offstat.protect.outputs.spans import Span
 
 ALONE, APART = 1 - 1e-6, 0.9
@@ -17,6 +18,8 @@ ALONE, APART = 1 - 1e-6, 0.9
 ROUNDING = 1e-8
 DISTINCTIVE = 100
 """A match needs three digits, so that zeros, counts and labels do not make one."""
+NEARBY, LEAST_MOVED = 20_000, 30
+"""The first records, among which moved values are sought, and how many of them make a find."""
 _SCALES: dict[str, Callable[[Floats], Floats]] = {
     "raw": lambda x: x,
     "log": np.log,
@@ -31,7 +34,7 @@ class Exposure(NamedTuple):
     records among the others must be as large. They are None if that is not known.
     """
 
-    kind: Literal["model", "copy", "close", "alone"]
+    kind: Literal["model", "copy", "order", "moved", "close", "alone"]
     verdict: Verdict
     rows: Ints
     variable: str | None = None
@@ -44,7 +47,7 @@ def exposures(request: Request) -> list[Exposure]:
     """All that the tests of single records find."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         found = [x for model in request.models for x in _of_model(request, model)]
-        return [*found, *_copies(request), *_of_outputs(request)]
+        return [*found, *_copies(request), *_few(request), *_moved(request), *_of_outputs(request)]
 
 
 def _of_model(request: Request, model: Model) -> Iterator[Exposure]:
@@ -109,6 +112,59 @@ def _resolution(values: Floats) -> float:
         if np.all((np.abs(units - np.round(units)) < 1e-4) & (np.abs(units) > 0.5)):
             return float(step)
     return 0.0
+
+
+def _few(request: Request) -> Iterator[Exposure]:
+    """An output that is constant but for a few records, whose amounts it follows."""
+    amounts = _amounts(request)
+    for output in (x for x in request.outputs if not x.is_category):
+        unusual = np.flatnonzero(output.unusual())
+        for column in amounts if unusual.size < min(LEAST_PART, output.given.sum() / 2) else ():
+            rows = unusual[column.given[unusual]]
+            tests = len(amounts) * len(request.outputs)
+            if _chance_of_following(output.values[rows], column.values[rows]) * tests < CHANCE / 10:
+                yield Exposure("order", "refuse", rows, column.name, output.name)
+
+
+def _chance_of_following(output: Floats, values: Floats) -> float:
+    """How likely unrelated numbers are to keep the values' order, or to lie on a line with them."""
+    distinct = min(np.unique(output).size, np.unique(values).size)
+    steps = np.diff(output[np.argsort(values)])
+    if distinct < 3 or not ((steps >= 0).all() or (steps <= 0).all()):
+        return 1.0
+    # Small whole numbers often fall on a line.
+    is_fine = all(np.ptp(x) > DISTINCTIVE * _resolution(x) for x in (output, values))
+    if is_fine and np.corrcoef(output, values)[0, 1] ** 2 > 1 - 1e-12:
+        return 0.0
+    return 2 / math.factorial(distinct)
+
+
+def _moved(request: Request) -> Iterator[Exposure]:
+    """A column's own values, lagged, reversed or sorted: rows that a requester can put back."""
+    outputs = [(x.name, *_lone_values(x)) for x in request.outputs if not x.is_category]
+    for column in _amounts(request):
+        values, homes = _lone_values(column)
+        for name, listed, rows in outputs if values.size else ():
+            places = values.searchsorted(listed).clip(max=values.size - 1)
+            is_moved = (values[places] == listed) & (homes[places] != rows)
+            if is_moved.sum() < max(LEAST_MOVED, 0.8 * listed.size):
+                continue
+            order = places[is_moved][rows[is_moved].argsort()]
+            if _mostly_one_way(order) or _mostly_one_way(homes[order]):
+                yield Exposure("moved", "refuse", np.sort(homes[order]), column.name, name)
+
+
+def _lone_values(column: Column) -> tuple[Floats, Ints]:
+    """The values that one record holds, in order, and their rows."""
+    rows = np.argsort(column.values[:NEARBY])[: column.given[:NEARBY].sum()]
+    rises = np.diff(column.values[rows], prepend=-np.inf, append=np.inf) > 0
+    rows = rows[rises[:-1] & rises[1:]]
+    return column.values[rows], rows
+
+
+def _mostly_one_way(values: Ints) -> bool:
+    steps = np.sign(np.diff(values))
+    return bool(abs(steps.mean()) > 0.8)
 
 
 def _of_outputs(request: Request) -> Iterator[Exposure]:

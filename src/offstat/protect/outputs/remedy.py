@@ -12,7 +12,7 @@ from offstat.core.arrays import Floats
 from offstat.core.errors import UnsafeError, advise, listing
 from offstat.core.secrecy import Secret
 from offstat.protect.outputs.columns import Column, tail_limits
-from offstat.protect.outputs.evidence import Evidence, examine
+from offstat.protect.outputs.evidence import Evidence, examine, parts_of, with_received
 from offstat.protect.outputs.records import Exposure
 from offstat.protect.outputs.request import Part, Request
 from offstat.protect.outputs.spans import Span, triangle
@@ -51,9 +51,20 @@ def answered(request: Request, answer: Answer) -> Request:
     for name, lower, upper in zip(step.columns, step.lower, step.upper, strict=True):
         inside &= ~(np.abs(_clipped(asked[name].values, lower, upper) - asked[name].values) > 0)
     # The clipped records can spoil a fit that is exact for all the others.
-    parts = [*request.parts, Part("records that were not clipped", inside, False)]
-    received = [*request.received, *answer.guesses]
-    return request._replace(outputs=answer.outputs, received=received, models=(), parts=parts)
+    parts = [*_visible(request), Part("records that were not clipped", inside, False)]
+    request = request._replace(outputs=answer.outputs, models=(), parts=parts)
+    return with_received(request, answer.guesses)
+
+
+def _visible(request: Request) -> list[Part]:
+    """The parts, less those that noise hides because belonging to them is itself confidential."""
+    secret = [x.unusual() & request.parts[0].rows for x in request.confidential]
+    parts = [
+        part
+        for part in request.parts
+        if part.required or not any(np.array_equal(part.rows, rows) for rows in secret)
+    ]
+    return parts_of(parts, request.received, required=False) if request.received else parts
 
 
 def safer(request: Request, evidence: Evidence, secret: Secret) -> Answer:
@@ -182,7 +193,7 @@ def _floors(
     for exposure in (x for x in found if x.kind != "alone"):
         place = names.index(exposure.output) if exposure.output in names else None
         if place is None or exposure.errors is None:
-            raise UnsafeError(f"No noise can hide the records that the model singles out. {_KEEP}")
+            raise UnsafeError(f"No noise can hide the records that these outputs expose. {_KEEP}")
         values = outputs[place].values
         if np.var(_left(known, outputs[place].of_rows(whole))) < 1e-9 * np.nanvar(values):
             raise UnsafeError(

@@ -24,13 +24,16 @@ _SCALES = {
     "clipped": " without its extremes",
     "log": " for its logarithm",
     "log1p": " for its logarithm",
+    "size": " for its size",
     "ranks": " for its ranks",
     "levels": " for one of its levels",
 }
 _TESTS = {
     "model": "The model fits {records} mostly from {their} own outcome",
     "copy": "An output is the very value of {variable} for {records}",
+    "order": "An output follows {variable} exactly for {records}",
     "close": "An output makes {records} stand out, and is close to {their} {variable}",
+    "moved": "An output lists the {variable} of {records} in other rows",
     "alone": "The outputs single out {records}, as a dummy does",
 }
 _ADVICE = {
@@ -142,7 +145,10 @@ def for_checker(
 
 
 def for_requester(verdict: Verdict, found: Sequence[Reason], request: Request) -> Page:
-    """Even an R² would help to rebuild a column, so this page has none."""
+    """Even an R² would help to rebuild a column, so this page has none.
+
+    Nor does it name the outputs: a dummy's name holds a level or an identifier.
+    """
     outcome = {
         "pass": "Your outputs passed the automatic check.",
         "review": "Your outputs need review by a member of the office before they can leave.",
@@ -155,7 +161,7 @@ def for_requester(verdict: Verdict, found: Sequence[Reason], request: Request) -
         finding=outcome[verdict],
         confidential=False,
         sections=[
-            Section("What you asked for", [f"{listing(x.name for x in request.outputs)}."]),
+            Section("What you asked for", [f"{counted(len(request.outputs), 'output')}."]),
             Section("Why", [Points([f"{reason.plain}." for reason in found])] * bool(found)),
             Section("What you can do", [Points(advice)] * bool(found)),
         ],
@@ -164,13 +170,12 @@ def for_requester(verdict: Verdict, found: Sequence[Reason], request: Request) -
 
 def _rebuilt(request: Request, evidence: Evidence) -> Iterator[Reason]:
     for name, (found, part) in sorted(evidence.best.items(), key=lambda item: -item[1][0].r2):
-        if name in evidence.rebuilt and (verdict := request.limits.of_r2(found.r2)) != "pass":
+        if (verdict := request.limits.of_r2(found.r2)) != "pass":
             among = f", among {part.name}" * (part is not request.parts[0])
             degree = "closely" if verdict == "refuse" else "in part"
             plain = f"The outputs rebuild {name} {degree}"
-            yield Reason(
-                verdict, "rebuilt", plain, f"R² {found.r2:.4f}{_SCALES[found.scale]}{among}"
-            )
+            how = _SCALES[found.scale] + ", along a curve" * found.is_curved
+            yield Reason(verdict, "rebuilt", plain, f"R² {found.r2:.4f}{how}{among}")
 
 
 def _exposed(exposures: Sequence[Exposure]) -> Iterator[Reason]:
@@ -180,6 +185,7 @@ def _exposed(exposures: Sequence[Exposure]) -> Iterator[Reason]:
     for (kind, variable), found in alike.items():
         count = np.unique(np.concatenate([x.rows for x in found])).size
         words = {"records": counted(count, "record"), "their": "its" if count == 1 else "their"}
-        leverage = f"leverage {max(x.leverage for x in found):.2f}" * (kind != "copy")
+        leverage = f"leverage {max(x.leverage for x in found):.2f}"
+        leverage *= kind not in ("copy", "order", "moved")
         plain = _TESTS[kind].format(variable=variable, **words)
         yield Reason(worst(x.verdict for x in found), "records", plain, leverage)

@@ -7,6 +7,9 @@ from offstat.core.arrays import Flags, Floats
 from offstat.protect.outputs.columns import Column
 from offstat.protect.outputs.limits import Limits
 
+LEAST_PART = 100
+"""Fewer records than this, picked out by an output's values, give no trustworthy R²."""
+
 
 class Model(NamedTuple):
     """What a fitted model adds to its output: each record's leverage, and any known outcome."""

@@ -59,7 +59,7 @@ class OutputCheck(Result):
         rows, evidence = {}, self.evidence
         for name in (column.name for column in self.request.confidential):
             whole = evidence.rebuilt.get(name, Rebuilt(np.nan, r2_known=1.0))
-            best, part = evidence.best[name] if name in evidence.rebuilt else (whole, None)
+            best, part = evidence.best.get(name, (whole, None))
             exposed = {row for x in evidence.exposures if x.variable == name for row in x.rows}
             rows[name] = {
                 "verdict": verdict_on(name, self.request, evidence),
@@ -68,7 +68,7 @@ class OutputCheck(Result):
                 "among": part.name if part else "",
             }
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
-        return table.drop(columns="is_coincidence")
+        return table.drop(columns=["is_coincidence", "is_curved"])
 
     @property
     def records(self) -> pd.DataFrame:
@@ -100,7 +100,7 @@ class OutputCheck(Result):
         store
             The office's folder of earlier answers. The same request gets the same answer from it.
         requester
-            Whose earlier answers count against this one. Requests with no name count together.
+            Whose earlier answers count against this one. Those with no name count for all.
         cap
             The R² to stay under; by default, the limit for review.
         secret
@@ -116,7 +116,7 @@ class OutputCheck(Result):
         if cap is not None:
             cap = require_number("cap", cap, least=0.01, most=limits.refuse_r2)
             request = request._replace(limits=limits._replace(review_r2=cap))
-        with locked(folder, self.keys, request.confidential) as opened:
+        with locked(folder, self.keys, request) as opened:
             answer = self._answer(opened, request, requester or self.requester, key)
         return self._release(answer)
 

@@ -55,7 +55,7 @@ class Span:
                 centred = span._centred(values)
                 if (length := np.linalg.norm(centred)) > 1e-13 * np.linalg.norm(values):
                     span.basis[kept], kept = centred / length, kept + 1
-        return cls(groups, span.sizes, _orthonormal(span.basis[:kept]))
+        return cls(groups, span.sizes, orthonormal(span.basis[:kept]))
 
     @property
     def freedom(self) -> int:
@@ -100,15 +100,18 @@ def triangle(rows: Floats) -> Floats:
     return found
 
 
-def _orthonormal(rows: Floats) -> Floats:
+def orthonormal(rows: Floats) -> Floats:
     """Overwrite rows of length 1 with an orthonormal basis of them."""
     while len(rows):
-        _, lengths, axes = np.linalg.svd(triangle(rows), full_matrices=False)
+        _, squares, axes = np.linalg.svd(rows @ rows.T, hermitian=True)
+        lengths = np.sqrt(squares)
+        if lengths[-1] < 1e-5 * lengths[0]:  # the products are quick, but lose so short a direction
+            _, lengths, axes = np.linalg.svd(triangle(rows), full_matrices=False)
         rank, step = int(np.sum(lengths > COLLINEAR * lengths[0])), BLOCK // len(rows)
         transform = axes[:rank] / lengths[:rank, None]
         for start in range(0, rows.shape[1], step):
             rows[:rank, start : start + step] = transform @ rows[:, start : start + step]
         rows = rows[:rank]
-        if lengths[rank - 1] > 1e-3 * lengths[0]:  # else rounding has bent it, so go round again
+        if lengths[rank - 1] > 1e-2 * lengths[0]:  # else rounding has bent it, so go round again
             break
     return rows

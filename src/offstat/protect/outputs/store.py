@@ -24,10 +24,11 @@ from offstat.core.progress import announce
 from offstat.io.folders import holds_release
 from offstat.protect.outputs.columns import Column
 from offstat.protect.outputs.remedy import Answer
+from offstat.protect.outputs.request import Request
 from offstat.release.steps import OutputNoise
 
 FILE, FORMAT = "answers.sqlite", 1
-SKETCH = 256
+SKETCH, LEAST_SHARED = 1024, 20
 SAME = 1e-5
 """Outputs that agree to this share of their spread are the same, computed or written afresh."""
 
@@ -39,28 +40,31 @@ _SCHEMA = (
 )
 
 
-class Marks(msgspec.Struct, frozen=True):
-    """What recognises a file of records, even after it is cut down or some values are revised.
+class Sketch(msgspec.Struct, frozen=True):
+    """What recognises a column of amounts, even after it is cut down or some values are revised.
 
-    `sketch` has the least hashes of the pairs of key and confidential value. `sums` has, for each
-    column of amounts, a hash of its values alone and one of its pairs.
+    `keys` has the key of each value that one record holds, by its hash, for hashes up to `reach`.
     """
 
-    sketch: frozenset[int]
-    sums: dict[int, int]
+    keys: dict[int, int]
+    reach: int
 
     @classmethod
-    def of(cls, keys: NDArray[np.uint64], confidential: Sequence[Column]) -> Self:
-        """Take the marks of the confidential columns."""
-        sketch, sums = set(), {}
-        for column in confidential:
-            rows = np.abs(column.values) > 0  # any two files share zeros and blanks
-            values = pd.util.hash_array(column.values[rows], categorize=False)
-            pairs = pd.util.hash_array(values + 3 * keys[rows], categorize=False)
-            sketch |= set(np.sort(pairs)[:SKETCH].tolist())
-            if np.unique(values[:: values.size // 10_000 + 1]).size >= 20:
-                sums[int(values.sum())] = int(pairs.sum())
-        return cls(frozenset(sketch), sums)
+    def of(cls, keys: NDArray[np.uint64], column: Column) -> Self:
+        """Sketch the column."""
+        hashes = pd.util.hash_array(column.values, categorize=False)
+        reach = int(np.iinfo(np.uint64).max) * SKETCH // max(hashes.size, SKETCH)
+        rows = np.flatnonzero((hashes <= reach) & column.given)
+        rows = rows[~pd.Index(hashes[rows]).duplicated(keep=False)]
+        return cls(dict(zip(hashes[rows].tolist(), keys[rows].tolist(), strict=True)), reach)
+
+    def has_keys_of(self, other: "Sketch") -> bool | None:
+        """Whether the same values have the same keys; None if these are other values."""
+        shared, reach = self.keys.keys() & other.keys.keys(), min(self.reach, other.reach)
+        fewest = min(sum(value <= reach for value in x.keys) for x in (self, other))
+        if len(shared) < max(LEAST_SHARED, 0.8 * fewest):
+            return None
+        return sum(self.keys[value] == other.keys[value] for value in shared) > 0.9 * len(shared)
 
 
 class Stored(NamedTuple):
@@ -93,46 +97,53 @@ class Store:
 
     database: sqlite3.Connection
     keys: NDArray[np.uint64]
-    marks: Marks
+    sketches: Sequence[Sketch]
 
-    def answers(self) -> Iterator[Stored]:
-        """The earlier answers about these records, to any requester."""
-        for number, text in self.database.execute("SELECT id, marks FROM answers").fetchall():
-            marks = msgspec.msgpack.decode(text, type=Marks)
-            if any(
-                marks.sums.get(values, pairs) != pairs for values, pairs in self.marks.sums.items()
-            ):
+    def require_same_keys(self) -> None:
+        """Refuse records that were answered before under other keys."""
+        for (text,) in self.database.execute("SELECT DISTINCT marks FROM answers").fetchall():
+            earlier = msgspec.msgpack.decode(text, type=list[Sketch])
+            found = {old.has_keys_of(new) for old in earlier for new in self.sketches}
+            if False in found and True not in found:
                 raise InputError(
                     "The store has answers about these records under other keys, and cannot match "
                     "them. Use the same id, or the same index, as before."
                 )
-            if not marks.sketch.isdisjoint(self.marks.sketch):
-                yield self._read(number)
+
+    def answers(self, requester: str = "") -> Iterator[Stored]:
+        """The answers under any of these keys that the requester may hold.
+
+        An answer given without a name may be anyone's, and a request without one may be too.
+        """
+        query = (
+            "SELECT DISTINCT answer FROM given WHERE ?1 = '' OR requester IN (?1, '') ORDER BY 1"
+        )
+        for (number,) in self.database.execute(query, (_name(requester),)).fetchall():
+            if (stored := self._read(number)) is not None:
+                yield stored
 
     def terms(self, number: int, requester: str) -> list[str]:
         """The terms on which the requester was given an answer; none, if it never was."""
         query = "SELECT terms FROM given WHERE answer = ? AND requester = ?"
-        return [terms for (terms,) in self.database.execute(query, (number, requester))]
+        return [terms for (terms,) in self.database.execute(query, (number, _name(requester)))]
 
     def received(self, requester: str) -> list[Column]:
         """All that the requester has been given."""
         return [
             column._replace(name=f"earlier {column.name}")
-            for stored in self.answers()
-            if self.terms(stored.number, requester)
+            for stored in self.answers(requester)
             for column in (*stored.answer.outputs, *stored.answer.guesses)
             if column.given.any()
         ]
 
     def hidden(self, requester: str) -> set[int]:
         """The rows that the requester has singled out before, and been given with noise."""
-        given = (stored for stored in self.answers() if self.terms(stored.number, requester))
-        return {row for stored in given for row in stored.answer.hidden}
+        return {row for stored in self.answers(requester) for row in stored.answer.hidden}
 
     def add(self, asked: Sequence[Column], answer: Answer) -> int:
         """Record a new answer, and return its number."""
         row = (
-            msgspec.msgpack.encode(self.marks),
+            msgspec.msgpack.encode(self.sketches),
             msgspec.json.encode(answer.step),
             _packed(self.keys),
             _packed(self.keys[sorted(answer.hidden)]),
@@ -152,12 +163,16 @@ class Store:
 
     def give(self, number: int, requester: str, terms: str) -> None:
         """Record that the requester has an answer, which was checked on these terms."""
-        self.database.execute("INSERT INTO given VALUES (?, ?, ?)", (number, requester, terms))
+        self.database.execute(
+            "INSERT INTO given VALUES (?, ?, ?)", (number, _name(requester), terms)
+        )
 
-    def _read(self, number: int) -> Stored:
+    def _read(self, number: int) -> Stored | None:
         query = "SELECT step, keys, hidden FROM answers WHERE id = ?"
         step, keys, hidden = self.database.execute(query, (number,)).fetchone()
         source = pd.Index(_unpacked(keys)).get_indexer(pd.Index(self.keys))
+        if source.max() < 0:
+            return None
         found: dict[str, list[Column]] = {"asked": [], "given": [], "guess": []}
         query = "SELECT role, name, is_category, cells FROM columns WHERE answer = ? ORDER BY rowid"
         for role, name, is_category, cells in self.database.execute(query, (number,)):
@@ -169,7 +184,7 @@ class Store:
 
 
 @contextmanager
-def locked(folder: Path, keys: "pd.Index[Any]", confidential: Sequence[Column]) -> Iterator[Store]:
+def locked(folder: Path, keys: "pd.Index[Any]", request: Request) -> Iterator[Store]:
     """Open the store, making it if need be. Its changes are kept only if the block succeeds."""
     if not keys.is_unique:
         raise InputError("The store needs a key for each record. Name a column of them as id.")
@@ -183,7 +198,9 @@ def locked(folder: Path, keys: "pd.Index[Any]", confidential: Sequence[Column]) 
                 raise InputError(f"The store {folder.name} is from a later offstat. Upgrade.")
             for statement in _SCHEMA if version == 0 else ():
                 database.execute(statement)
-            yield Store(database, hashes, Marks.of(hashes, confidential))
+            store = Store(database, hashes, _sketches(hashes, request))
+            store.require_same_keys()
+            yield store
             _insist(database, "COMMIT")
     except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
@@ -225,6 +242,19 @@ def _insist(database: sqlite3.Connection, statement: str) -> None:
             announce("Waiting for another run to finish with the store")
         else:
             return
+
+
+def _sketches(keys: NDArray[np.uint64], request: Request) -> list[Sketch]:
+    """Those of the confidential amounts, or of the outputs if categories are all there is."""
+    for columns in (request.confidential, request.outputs):
+        sketches = (Sketch.of(keys, x) for x in columns if not x.is_category)
+        if found := [x for x in sketches if len(x.keys) >= LEAST_SHARED]:
+            break
+    return found
+
+
+def _name(requester: str) -> str:
+    return " ".join(requester.casefold().split())
 
 
 def _same(old: Column, new: Column) -> bool:
