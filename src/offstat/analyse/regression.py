@@ -14,6 +14,7 @@ from offstat.analyse.columns import Column
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
 from offstat.analyse.estimates import LEVEL_STEPS, Estimates, opened, run
+from offstat.analyse.noise import noise_in, noisy_steps
 from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.analyse.tabulation import read_classes
 from offstat.analyse.terms import Piece, is_absent, lay_out
@@ -25,8 +26,8 @@ from offstat.core.parallel import Pool
 from offstat.io.formula import Formula, parse_formula
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.steps import Bands, Microaggregation, Noise, Pram
-from offstat.stats import fits
+from offstat.release.steps import AddedError, Bands, Microaggregation, Noise, Pram
+from offstat.stats import fits, noisy
 
 Family: TypeAlias = Literal["gaussian", "binomial", "linear", "logistic"]
 Errors: TypeAlias = Literal["classical", "design"]
@@ -46,6 +47,7 @@ class Regression:
     pieces: Sequence[Sequence[Piece]]
     is_logistic: bool
     is_classical: bool
+    noises: Sequence[AddedError]
     is_unflagged: bool = False
 
     @classmethod
@@ -62,6 +64,7 @@ class Regression:
         require_choice("family", family, IS_LOGISTIC)
         as_input(release, columns=domains.classes, allows=LEVEL_STEPS)
         _require_recoverable(release, formula, domains, logistic=IS_LOGISTIC[family])
+        noises = noisy_steps(release, formula, logistic=IS_LOGISTIC[family])
         categories, outcome, pieces = lay_out(release, formula)
         used = {factor.column for factor in formula.factors} | set(domains.classes)
         is_randomised = any(
@@ -69,7 +72,12 @@ class Regression:
         )
         design, cluster = release.design, cluster or release.design.cluster
         is_plain = not (
-            design.weight or design.strata or design.clustering or cluster or is_randomised
+            design.weight
+            or design.strata
+            or design.clustering
+            or cluster
+            or is_randomised
+            or noises
         )
         if errors is not None:
             require_choice("kind of errors", errors, ("classical", "design"))
@@ -85,6 +93,7 @@ class Regression:
             pieces,
             IS_LOGISTIC[family],
             is_plain and errors != "design",
+            noises,
         )
 
     @property
@@ -127,6 +136,7 @@ class Regression:
             )
         size = len(self.index(setting)) // len(self.pieces)
         found = np.full((len(Found._fields), size, len(self.pieces)), np.nan)
+        noise = noise_in(self.noises, [*self.pieces, [self.outcome]], rows)
         for place in np.unique(domain[used & (domain >= 0)]):
             part = np.flatnonzero(used & (domain == place))
             try:
@@ -136,6 +146,7 @@ class Regression:
                     y[part],
                     rows.record[part],
                     rows.weights[part],
+                    noise.of_rows(part),
                     found[:, place],
                 )
             except InputError:  # among many domains, one that is too small is left out
@@ -144,12 +155,21 @@ class Regression:
         return Found(*found.reshape(len(found), -1))
 
     def _fit_one(
-        self, setting: Setting, x: Floats, y: Floats, record: Ints, weights: Floats, out: Floats
+        self,
+        setting: Setting,
+        x: Floats,
+        y: Floats,
+        record: Ints,
+        weights: Floats,
+        noise: noisy.Noise,
+        out: Floats,
     ) -> None:
         sample = setting.sample
         records = float(np.sum(weights / sample.weights[record]))
-        kept, coefficients, inverse, influence, residuals = fits.fit(
-            x, y, weights, logistic=self.is_logistic
+        kept, coefficients, inverse, influence, residuals = (
+            noisy.fit(x, y, weights, noise)
+            if noise.sources
+            else fits.fit(x, y, weights, logistic=self.is_logistic)
         )
         freedom = records - kept.sum()
         if freedom < 1:
@@ -234,7 +254,9 @@ def regress(
     """
     model, domains = parse_formula(formula), Domains(read_classes(by, cuts, None, least=0))
     columns = [*(factor.column for factor in model.factors), *domains.classes]
-    release = opened(data, columns, weight, strata, cluster, replicates, replicate_scale)
+    release = opened(
+        data, columns, weight, strata, cluster, replicates, replicate_scale, is_linear=True
+    )
     request = Regression.of(release, model, domains, family, errors, cluster)
     request, outcome = replace(request, is_unflagged=unflagged), request.outcome.name
     result = run(

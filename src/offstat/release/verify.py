@@ -23,6 +23,7 @@ from offstat.release.steps import (
     MeanWeights,
     Microaggregation,
     Noise,
+    OutputNoise,
     Pram,
     Recoding,
     Rounding,
@@ -35,6 +36,7 @@ from offstat.release.steps import (
 )
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
+from offstat.release.verify_noise import noise_faults
 
 _BLANKS = frozenset(Blank)
 
@@ -86,6 +88,9 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
     elif isinstance(step, Microaggregation):
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from _group_faults(step, columns)
+    elif isinstance(step, OutputNoise):
+        if not any(set(s.changes) & set(step.columns) for s in later):
+            yield from noise_faults(step, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
         if (
