@@ -81,6 +81,12 @@ def publish_cps(shared, scratch):
     return publish(scratch, frame, f"keys = {CPS5}\npopulation = {POPULATION}")
 
 
+def publish_eusilc(shared, scratch):
+    job = (Path(__file__).parents[1] / "validation" / "eusilc.toml").read_text()
+    (scratch / "job.toml").write_text(f"data = '{shared}/data/households/eusilc.csv.gz'\n{job}")
+    return ["publish", "job.toml", "--out", "out", "--force"]
+
+
 def publish_generated(records):
     keys = ["age", "sex", "region", "marital", "education", "occupation", "birth_country"]
     job = (
@@ -183,6 +189,7 @@ CASES = [
     Case("offstat --help", lambda *_: ["--help"]),
     Case("offstat demo", lambda *_: ["demo", "--out", "out", "--force"]),
     Case("offstat publish, 14,964 x 5", publish_cps, sdcmicro("kanon", 14_964, CPS5)),
+    Case("offstat publish, eusilc with households", publish_eusilc),
     Case("offstat publish, 100,000 x 8", publish_generated(100_000), is_large=True),
     Case("offstat publish, 1,000,000 x 8", publish_generated(1_000_000), is_large=True),
 ]

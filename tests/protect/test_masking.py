@@ -12,7 +12,6 @@ from offstat import InputError, UnsafeError
 from offstat.analyse.denoising import undoing
 from offstat.analyse.figures import figure
 from offstat.core.secrecy import Secret
-from offstat.core.siphash import siphash
 
 pytestmark = pytest.mark.filterwarnings("ignore:In .* the members' values are equal")
 
@@ -165,15 +164,6 @@ def test_an_edited_release_is_not_written(data, mask, tmp_path):
     edited = replace(release, table=release.table.with_numbers("wage", data["wage"].to_numpy()))
     with pytest.raises(UnsafeError, match="do not match their mechanism"):
         edited.write(tmp_path / "out", Secret.of(None), force=False)
-
-
-def test_siphash_gives_the_papers_example():
-    key = np.frombuffer(bytes(range(16)), "<u8").copy()
-    messages = np.tile(np.arange(15, dtype=np.uint8), (2, 1))
-    assert siphash(key, messages, np.array([15, 0])).tolist() == [
-        0xA129CA6149BE45E5,
-        0x726FDB47DD0E0E31,
-    ]
 
 
 def test_record_draws_are_uniform_and_depend_on_every_part(secret):

@@ -9,9 +9,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from offstat.core.arrays import Floats, for_kernel
+from offstat.core.arrays import Floats
 from offstat.core.errors import InputError
-from offstat.core.siphash import Words, siphash
 
 SecretLike: TypeAlias = str | bytes | int
 
@@ -52,23 +51,21 @@ class Secret:
         unrelated one if any of its entries changes.
         """
         key = hashlib.sha256(self.text.encode()).digest()
-        words = np.frombuffer(hmac.digest(key, purpose.encode(), "sha256"), "<u8")
-        hashes = np.stack([_hashed(words[:2], column) for column in columns], axis=1)
-        joined = hashes.astype("<u8").view(f"V{8 * len(columns)}")[:, 0]
-        return np.asarray(((_hashed(words[2:], joined) >> 12) + 0.5) / 2.0**52, np.float64)
+        keyed = hashlib.blake2s(key=hmac.digest(key, purpose.encode(), "sha256"), digest_size=8)
+        digests = []
+        for entries in zip(*map(_as_bytes, columns), strict=True):
+            own = keyed.copy()
+            own.update(b"\xff".join(entries))  # a byte that no text holds
+            digests.append(own.digest())
+        words = np.frombuffer(b"".join(digests), "<u8")
+        return np.asarray(((words >> 12) + 0.5) / 2.0**52, np.float64)
 
     def seed(self, purpose: str) -> int:
         """A seed for a sampler whose draws need to be repeatable but are never published."""
         return int(self.uniforms(purpose, 1)[0] * 2**53)
 
 
-def _hashed(key: Words, column: NDArray[Any]) -> Words:
-    if column.dtype.kind == "f":
-        column = (column + 0.0).astype("<f8")  # which gives zero one spelling
-    lengths = np.full(column.size, column.itemsize)
-    if column.dtype.kind == "S":
-        lengths = np.strings.str_len(column)
-    messages = np.ascontiguousarray(column).view(np.uint8).reshape(column.size, column.itemsize)
-    return siphash(
-        for_kernel(key, np.uint64), for_kernel(messages, np.uint8), for_kernel(lengths, np.int64)
-    )
+def _as_bytes(column: NDArray[Any]) -> list[bytes]:
+    # Adding 0 gives zero one spelling.
+    plain = (column + 0.0).astype("<f8").view("V8") if column.dtype.kind == "f" else column
+    return list(plain.tolist())

@@ -63,17 +63,22 @@ class Result(ABC):
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write the tables as CSV, `summary.json` and `report.html`, for the owner's eyes only."""
-        self.save_with(Path(folder), None, force=force)
+        self.save_with(Path(folder), lambda _: {}, force=force)
 
     def save_with(
-        self, folder: Path, more: Callable[[Path], Iterable[str]] | None, *, force: bool = False
+        self,
+        folder: Path,
+        more: Callable[[Path], Mapping[str, str]],
+        *,
+        later: Iterable[str] = (),
+        force: bool = False,
     ) -> None:
-        """As `save`. `more` adds files to the folder, and names any that may be added later."""
+        """As `save`. `more(folder)` gives more texts by name; `later` are files yet to be added."""
         with new_folder(folder, force=force, inputs=self.origins, private=True) as draft:
             for name, frame in {"summary": self.summary(), **self.frames()}.items():
                 write_table(with_index(frame), draft / f"{name}.csv")
-            (draft / "report.html").write_text(self._labelled_page().html(), encoding="utf-8")
-            later = [] if more is None else more(draft)
+            for name, text in {"report.html": self._labelled_page().html(), **more(draft)}.items():
+                (draft / name).write_text(text, encoding="utf-8")
             files = sorted(["summary.json", *later, *(path.name for path in draft.iterdir())])
             content = {**self.as_json(), "offstat:version": __version__, FILES_PROPERTY: files}
             (draft / "summary.json").write_text(json.dumps(content, indent=1), encoding="utf-8")

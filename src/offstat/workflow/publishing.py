@@ -123,17 +123,13 @@ def run_job(path: Path, run: Run) -> Choice:
     texts = {"job.toml": text, SECRET: run.secret.text + "\n", "versions.json": _versions()}
     with new_folder(out, force=run.force, inputs=inputs, private=False) as folder:
 
-        def complete(confidential: Path) -> list[str]:
+        def more(confidential: Path) -> dict[str, str]:
             public = confidential / DRAFT if run.is_draft else folder / PUBLIC
-            more = _write_release(choice, job, run, read, public, confidential)
-            for name, content in {**texts, **more, **run.extras}.items():
-                (confidential / name).write_text(content, encoding="utf-8")
-            if more:
-                steps = _as_job(text, sources, choice)
-                (confidential / "chosen.toml").write_text(steps, encoding="utf-8")
-            return [RECEIPT] * run.is_draft
+            records = _write_release(choice, job, run, read, public, confidential)
+            chosen = {"chosen.toml": _as_job(text, sources, choice)} if records else {}
+            return {**texts, **records, **chosen, **run.extras}
 
-        choice.save_with(folder / CONFIDENTIAL, complete)
+        choice.save_with(folder / CONFIDENTIAL, more, later=[RECEIPT] * run.is_draft)
     if choice.release is None:
         raise NoSafeRelease(
             f"{choice.refusal} See {Path(out.name, CONFIDENTIAL, 'report.html')}.", choice

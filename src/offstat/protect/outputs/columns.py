@@ -61,7 +61,7 @@ class Column(NamedTuple):
         """The records with a value other than the one that most have, or else other than 0."""
         given = self.values[self.given]
         sample = given[:: given.size // 5000 + 1]
-        usual = np.median(sample)
+        usual = float(np.median(sample))
         usual = usual if np.mean(sample == usual) > 0.5 else 0
         return np.asarray(self.given & (self.values != usual))
 

@@ -126,7 +126,8 @@ class OutputCheck(Result):
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
         """Write the checker's tables and report, and `requester.html` to send on."""
-        self.save_with(Path(folder), {REQUESTER_REPORT: self._requester_page().html()}, force=force)
+        texts = {REQUESTER_REPORT: self._requester_page().html()}
+        self.save_with(Path(folder), lambda _: texts, force=force)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Each column's R². It describes these records, and so has no sampling error."""
