@@ -19,6 +19,7 @@ from offstat.release.steps import (
     Noise,
     Pram,
     StandIn,
+    Step,
     StratumTails,
     Suppression,
 )
@@ -57,6 +58,17 @@ def headline(contents: Contents) -> str:
     )
 
 
+def described(mechanism: Sequence[Step]) -> list[str]:
+    """Each step in words. Columns that were treated alike share a sentence."""
+    alike: dict[str, list[str]] = {}
+    for step in mechanism:
+        text, own = step.describe(), [step.column] if isinstance(step, Noise) else []
+        alike.setdefault(text.removeprefix("".join(own)), []).extend(own)
+    return [
+        f"{'Each of ' * (len(x) > 1)}{listing(x, 50)}{text}" for text, x in alike.items() if text
+    ]
+
+
 def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool = False) -> Page:
     """The page that goes out with a release."""
     mechanism, summary = contents.mechanism, column_summary(contents)
@@ -81,7 +93,7 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
         sections=[
             Section(
                 "What was done",
-                [Points([*filter(None, (s.describe() for s in mechanism)), *shuffled])],
+                [Points([*described(mechanism), *shuffled])],
             ),
             Section("How to allow for it", [*_advice(contents), *_kit(files)]),
             Section(

@@ -9,7 +9,7 @@ from offstat.core.errors import counted, listing
 from offstat.protect.frequencies import key_frequencies
 from offstat.protect.risk.result import driver_chart, risk_chart, riskiest_levels
 from offstat.protect.suppression.suppress import heavy_losses
-from offstat.release.guide import column_summary
+from offstat.release.guide import column_summary, described
 from offstat.results.display import number, percent
 from offstat.results.page import Page, Part, Points, Section
 from offstat.workflow import maps
@@ -121,7 +121,7 @@ def _chosen_parts(choice: "Choice") -> list[Part]:
     release, roles = choice.release, choice.scene.roles
     if choice.best is None or release is None:
         return []
-    notes = list(filter(None, (step.describe() for step in release.mechanism)))
+    notes = described(release.mechanism)
     notes += [f"Mended: {choice.best.remedy}."] if choice.best.remedy else []
     measures = "; ".join(f"{name} {number(x)}" for name, x in release.measures.items())
     notes += filter(None, [heavy_losses(release)])

@@ -1,13 +1,13 @@
 """The candidates that are tried when a job lists none: a few recodings, each with rising k."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from offstat.core.arrays import Flags, Floats
+from offstat.core.cells import is_shared
 from offstat.core.errors import listing
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
@@ -44,11 +44,10 @@ class Rung(NamedTuple):
     def name(self) -> str:
         """The candidate in a few words."""
         parts = [self.words, f"k = {self.k}", *[f"{self.area} swapped"] * self.is_swapped]
-        sizes = Counter(self.noise.values())
-        noises = [
-            f"{100 * sd:g}%{f' in {n}' * (len(sizes) > 1)}" for sd, n in sorted(sizes.items())
-        ]
-        return ", ".join(parts + [f"noise of {listing(noises)}"] * bool(sizes))
+        if sds := [100 * sd for sd in self.noise.values()]:
+            spread = f" to {max(sds):g}%, {np.mean(sds):.3g}% on average" * (max(sds) > min(sds))
+            parts.append(f"noise of {min(sds):g}%{spread}")
+        return ", ".join(parts)
 
     def steps(self, table: Table, roles: Roles) -> list[Step]:
         """Amounts are grouped among rows with the same keys, so that k holds for both together.
@@ -93,9 +92,12 @@ def ladder(table: Table, roles: Roles, limits: Limits, k: int, weights: Floats) 
     }
     first = [step for step in areas.values() if step]
     keys = {key: table.key(key) for key in roles.keys if key not in (*roles.locked, *areas)}
+    is_roster, homes = roles.job.publish_households, roles.homes(table)
+    if is_roster and homes is not None:  # no recoding hides a household's size, or what it decides
+        sizes = np.bincount(homes)[homes].astype(np.int32)
+        keys = {key: column for key, column in keys.items() if not is_shared(column.codes, sizes)}
     numbers = {key: column for key, column in keys.items() if is_quantity(table, key, column)}
     merges = [step for key in keys if key not in numbers and (step := _merge(key, keys[key]))]
-    is_roster = roles.job.publish_households
     places = [n for n in (*areas, *keys) if n in roles.shared and not table.key(n).is_numeric]
     area = (
         max(places, key=lambda n: (n in areas, table.key(n).size), default=None)

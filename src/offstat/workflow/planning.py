@@ -197,7 +197,7 @@ def _if_more_known(threat: Threat, release: Release, rng: np.random.Generator, p
     if isinstance(threat.intruder, RosterIntruder):
         intruder = threat.intruder
         if roles.kept:
-            intruder = RosterIntruder(wider, intruder.household, intruder.seed)
+            intruder = RosterIntruder(wider, intruder.household, intruder.seed, pool.workers)
         threat = replace(threat, survey=wider, intruder=intruder)
         return threat.with_all(intruder.exposure(release), release, roles.amounts).correct
     fitted, _ = Intruder.of(wider, sampling=Sampling(chains=2), rng=rng, pool=pool)

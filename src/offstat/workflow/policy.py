@@ -90,7 +90,7 @@ class Threat:
             return cls(
                 name,
                 survey,
-                RosterIntruder(survey, str(job.household), seed),
+                RosterIntruder(survey, str(job.household), seed, pool.workers),
                 amounts,
                 limits,
                 roles,

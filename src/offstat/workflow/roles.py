@@ -14,7 +14,7 @@ from offstat.core.errors import InputError, UnsafeError
 from offstat.io.categories import Categories
 from offstat.io.rules import Rule
 from offstat.io.table import Table
-from offstat.protect.holders import Holders, as_bytes
+from offstat.protect.holders import Holders, as_bytes, identities
 from offstat.protect.structure import in_order, require_derived, with_structure
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
@@ -84,6 +84,7 @@ def prepared(
             joined = np.strings.decode(ids[0] + b"/" + ids[1])
             table = table.with_column(RECORD_ID, Categories.of(pd.Series(joined, dtype="str")))
             roles = roles._replace(id=RECORD_ID)
+    identities(table, None, roles.id)  # which refuses an id that repeats
     roles, edits = _with_derived_keys(roles, table)
     structure = _structure(roles, edits)
     release = replace(release, table=table)

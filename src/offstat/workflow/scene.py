@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offstat.core.checks import require_names
-from offstat.core.errors import UnsafeError, quietly
+from offstat.core.errors import InputError, UnsafeError, quietly
 from offstat.core.parallel import Pool, checkpoint
 from offstat.core.secrecy import Secret
 from offstat.protect.households import without
@@ -95,6 +95,8 @@ def _arguments(
             arguments |= {"household": job.household, "publish_households": job.publish_households}
         yield arguments
     elif kind in ("drop_households", "swap_households"):
+        if not job.publish_households:
+            raise InputError(f"The step {kind} needs publish_households = true.")
         yield {**arguments, "household": job.household}
     elif "column" in takes:
         is_shared = {arguments["column"], arguments.get("by"), arguments.get("strata")} <= {

@@ -140,7 +140,10 @@ class Yardstick:
             if not self.are_named and estimand.classes:
                 continue
             own = estimand._replace(classes=self._for(release, estimand.classes))
-            (plain,) = _analyse(naive, [own], rng, Pool(1), strict=False)
+            try:
+                (plain,) = _analyse(naive, [own], rng, Pool(1), strict=True)
+            except InputError:  # its classes cannot be told from the published values
+                plain = self.agency[place].iloc[:0]
             index, corrected = self.agency[place].index, utility.found[place]
             if estimand.is_table:
                 plain = (

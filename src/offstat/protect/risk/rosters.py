@@ -71,11 +71,12 @@ class RosterIntruder:
     survey: Survey
     household: str
     seed: int
+    workers: int | None = None
     _fits: dict[bytes, list[Intruder]] = field(default_factory=dict)
     _locks: dict[bytes, threading.Lock] = field(default_factory=dict)
 
-    def __reduce__(self) -> tuple[type, tuple[Survey, str, int]]:
-        return RosterIntruder, (self.survey, self.household, self.seed)
+    def __reduce__(self) -> tuple[type, tuple[Survey, str, int, int | None]]:
+        return RosterIntruder, (self.survey, self.household, self.seed, self.workers)
 
     def exposure(self, release: Release) -> Exposure:
         """A key that PRAM or a swap changed counts as blank, since an intruder can ignore it."""
@@ -114,11 +115,11 @@ class RosterIntruder:
         key = b"".join(part.survey.cells.codes.tobytes() for part in parts)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._fits:
-                self._fits[key] = _fit(parts, np.random.default_rng(self.seed))
+                self._fits[key] = _fit(parts, np.random.default_rng(self.seed), Pool(self.workers))
             return self._fits[key]
 
 
-def _fit(parts: Sequence[_Part], rng: Generator) -> list[Intruder]:
+def _fit(parts: Sequence[_Part], rng: Generator, pool: Pool) -> list[Intruder]:
     """Run chains of all the sizes until they agree on the total."""
 
     def intruders(chains: Sequence[list[list[Outsiders]]]) -> list[Intruder]:
@@ -135,7 +136,7 @@ def _fit(parts: Sequence[_Part], rng: Generator) -> list[Intruder]:
 
     models = [Model.of(part.survey, QUICK) if part.is_modelled else None for part in parts]
     return run_ensemble(
-        _run_chain, models, error=error, finish=intruders, sampling=Sampling(), rng=rng, pool=Pool()
+        _run_chain, models, error=error, finish=intruders, sampling=Sampling(), rng=rng, pool=pool
     )
 
 

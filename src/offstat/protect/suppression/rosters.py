@@ -28,6 +28,7 @@ def roster_blanks(task: Task) -> dict[str, Flags]:
     columns, earlier, fixed, k, locked, cost, homes = task
     assert homes is not None
     shared = sorting_order(columns, homes)
+    earlier = {n: np.bincount(homes, x)[homes] > 0 if shared[n] else x for n, x in earlier.items()}
     # Sorting by what is locked comes first, so that households which agree on it are aligned.
     names = sorted(shared, key=lambda name: name not in locked)
     true = [*fixed, *(columns[name].codes for name in names)]

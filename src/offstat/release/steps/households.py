@@ -55,7 +55,7 @@ class Structure(Step, frozen=True, kw_only=True, tag="structure"):
         if self.household and self.household_columns:
             parts.append(f"Members share {listing(self.household_columns)}.")
         if self.applies or self.edits:
-            parts.append("The rules listed below hold in the data and in every completed copy.")
+            parts.append("The declared rules hold in the data and in every completed copy.")
         return " ".join(parts)
 
     def tables(self) -> dict[str, pd.DataFrame]:
