@@ -38,6 +38,9 @@ COMMANDS = {
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
+    "link_records": ("combine.linkage.link", "Link two files that share no identifier."),
+    "deduplicate": ("combine.linkage.deduplicate", "Find the records that are one person."),
+    "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
     "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
 }
 

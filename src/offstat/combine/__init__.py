@@ -1,0 +1,1 @@
+"""Methods that join files: record linkage and deduplication."""

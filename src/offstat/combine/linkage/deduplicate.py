@@ -1,0 +1,231 @@
+"""Finding the records of one file that are the same person."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from offstat.combine.linkage import report
+from offstat.combine.linkage.blocking import Blocking
+from offstat.combine.linkage.candidates import find_candidates, pair_keys, with_decided
+from offstat.combine.linkage.comparisons import Comparer
+from offstat.combine.linkage.counts import expected_unseen, lost_share, with_unseen
+from offstat.combine.linkage.duplicates import Mixture
+from offstat.combine.linkage.evidence import Scales
+from offstat.combine.linkage.files import Files
+from offstat.combine.linkage.partitions import (
+    LEAST_ODDS,
+    Neighbours,
+    draw_partitions,
+    merge_groups,
+)
+from offstat.combine.linkage.patterns import Vectors
+from offstat.combine.linkage.result import Paired, Scored
+from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.checks import require_number, which_rows
+from offstat.core.draws import generator
+from offstat.core.errors import InputError, counted
+from offstat.core.parallel import Pool
+from offstat.core.progress import announce
+from offstat.io.files import TableLike
+from offstat.release.inputs import DataLike
+from offstat.results.page import Page, Section
+from offstat.results.posterior import Posterior
+
+_CHAINS, _ROUNDS = 4, 40
+_CERTAIN = 1e100
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Duplicates(Paired):
+    """One file's records, grouped into people. The links are all the pairs within a group."""
+
+    group: Ints
+    posterior: Posterior
+    """Draws of `people`: how many different ones the file holds."""
+
+    @cached_property
+    def records(self) -> pd.DataFrame:
+        """On the input's index: `id`, `person` (numbered from 1), and that person's `records`."""
+        columns = {"id": self.files.ids[0].array, "person": self.group + 1}
+        frame = pd.DataFrame(columns, self.files.tables[0].frame.index)
+        return frame.assign(records=np.bincount(self.group)[self.group])
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """The links made, the false and missed ones expected, and the number of people."""
+        return self._summary(self.posterior.summary(level), level)
+
+    def frames(self) -> Mapping[str, pd.DataFrame]:
+        return {"records": self.records, **super().frames()}
+
+    def finding(self) -> str:
+        return (
+            f"Put {counted(self.group.size, 'record')} into "
+            f"{counted(int(self.group.max()) + 1, 'group')}, one a person, with "
+            f"{counted(len(self.links), 'link')}. {self._errors()}"
+        )
+
+    def page(self) -> Page:
+        sizes = pd.Series(np.bincount(self.group), name="records").value_counts().sort_index()
+        sections = [
+            Section("Estimates", [self.summary(), "A link is any two records of one group."]),
+            Section("Groups by size", [sizes.to_frame("groups")]),
+            *report.sections(self),
+        ]
+        return Page(title="Duplicates", finding=self.finding(), sections=sections)
+
+
+def deduplicate(
+    data: DataLike,
+    *,
+    fields: Sequence[str] | Mapping[str, str],
+    id: str | None = None,
+    links: TableLike | None = None,
+    non_links: TableLike | None = None,
+    threshold: float = 0.5,
+    review_cost: float = 0.1,
+    breadth: int = 8,
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> Duplicates:
+    """Group the records of one file that are the same person, keeping housemates apart.
+
+    Parameters
+    ----------
+    data
+        The file.
+    fields
+        The columns to compare, or a mapping from each to its kind: name, text, code, date,
+        number, category, or auto to infer it.
+    id
+        The column that names the records. By default the index does.
+    links, non_links
+        Pairs known to be one person, or two: tables with columns id_a and id_b.
+    threshold
+        Merge two groups if the mean probability of the pairs between them is above this.
+    review_cost
+        What a clerk's review costs, if a wrong decision costs 1.
+    breadth
+        Half the most records in one block. More finds a few more links, and takes longer.
+    seed
+        Makes the result repeatable.
+    workers
+        Threads to use; by default, all cores.
+    """
+    require_number("threshold", threshold, least=0, most=1)
+    require_number("review_cost", review_cost, least=0, most=0.5)
+    rng, pool = generator(seed), Pool(workers, executor)
+    files = Files.open({"data": data}, id, fields)
+    records, width = files.fields.codes.shape
+    forced, barred = files.decided("links", links), files.decided("non_links", non_links)
+    forced = _completed(records, forced, barred)
+    blocking = Blocking.of(files.fields, breadth)
+    _require_distinct(blocking)
+
+    comparer = Comparer.of(files.fields, rng)
+    pairs, tally, notes = find_candidates(blocking, comparer, pool)
+    announce("Learning the weights")
+    mixture = Mixture.fit(files.fields, tally)
+    pairs = with_decided(pairs, comparer, forced, barred, exclusive=False)
+    vectors, vector = Vectors.among(pairs.packed, width)
+    odds = mixture.odds(vectors, vector, pairs.chance)
+    counts = np.bincount(vector, odds / (1 + odds), len(vectors)).astype(np.float64)
+    lost = lost_share(blocking, notes, mixture.duplicates, vectors, counts, rng)
+    odds[: len(forced)] = _CERTAIN
+    kept = odds > 1.01 * LEAST_ODDS
+    left, right = pairs.left[kept], pairs.right[kept]
+
+    announce("Grouping the records")
+    plan = Neighbours.of(records, left, right, odds[kept]), _ROUNDS
+    chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
+    probability = np.mean([chain.probability for chain in chains], axis=0)
+    probability[: len(forced)] = 1
+    group = _grouped(records, left, right, probability, threshold, len(forced), barred)
+    unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, records**2)
+    repeats = records - np.stack([chain.people for chain in chains])
+    # In a large group a lost pair seldom matters, as other pairs join its records.
+    hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
+    return Duplicates(
+        origins=files.origins,
+        files=files,
+        scales=Scales(comparer, mixture.duplicates, mixture.relatives),
+        scored=_scored(group, left, right, probability, review_cost),
+        unseen=unseen,
+        group=group,
+        posterior=Posterior({"people": records - with_unseen(repeats, hidden, records - 1, rng)}),
+    )
+
+
+def _require_distinct(blocking: Blocking) -> None:
+    fields, share = blocking.fields, np.append(blocking.fields.values.share, 1)
+    coincidences = np.minimum(share[fields.codes].prod(axis=1) * (len(fields.codes) - 1), 1)
+    if np.median(coincidences) > 0.5 and len(fields.codes) > 100:
+        raise InputError(
+            "These fields cannot tell people apart: most records would equal a stranger's by "
+            "chance. Add a name, a date of birth or an address."
+        )
+    crowded = blocking.crowded & (coincidences < 1)
+    if crowded.any():
+        raise InputError(
+            f"Groups of over {blocking.most_alike} records are equal on every field, in "
+            f"{which_rows(crowded)}. Keep one of each, or blank the values that are placeholders."
+        )
+
+
+def _completed(records: int, forced: Codes, barred: Codes) -> Codes:
+    """Add the links that the forced ones imply."""
+    graph = sparse.coo_array((np.ones(len(forced)), tuple(forced.T)), shape=(records, records))
+    group = csgraph.connected_components(graph, directed=False)[1]
+    if (group[barred[:, 0]] == group[barred[:, 1]]).any():
+        raise InputError("A pair in non_links is one person according to links. Correct one.")
+    return _pairs_within(group)
+
+
+def _grouped(
+    records: int,
+    left: Codes,
+    right: Codes,
+    probability: Floats,
+    threshold: float,
+    forced: int,
+    barred: Codes,
+) -> Ints:
+    """Merge from the surest pair down. The `forced` pairs are first, and `barred` ones forbid it."""
+    worth = np.append(probability - threshold, np.full(len(barred), -_CERTAIN))
+    worth[:forced] = 1
+    ends = np.append(left, barred[:, 0]), np.append(right, barred[:, 1])
+    order = np.argsort(-worth, kind="stable")[: np.count_nonzero(worth > 0)]
+    neighbours = Neighbours.of(records, *ends, np.ones(worth.size))
+    group = merge_groups(*neighbours[:3], worth, np.stack(ends, axis=1)[order], -float(threshold))
+    return pd.factorize(group)[0]
+
+
+def _pairs_within(group: Codes | Ints) -> Codes:
+    size = np.bincount(group)
+    members = np.lexsort((group, size[group])).astype(np.int32)
+    parts = [np.empty((0, 2), np.int32)]
+    for k in np.unique(size[size > 1]):
+        table = members[size[group[members]] == k].reshape(-1, k)
+        parts.append(table[:, np.stack(np.triu_indices(k, 1), axis=1)].reshape(-1, 2))
+    return np.concatenate(parts)
+
+
+def _scored(group: Ints, left: Codes, right: Codes, probability: Floats, cost: float) -> Scored:
+    """A link that was never compared gets the lesser of its records' mean probabilities."""
+    linked, within = group[left] == group[right], _pairs_within(group)
+    new = within[~np.isin(pair_keys(*within.T), pair_keys(left[linked], right[linked]))]
+    ends = np.append(left[linked], right[linked])
+    sums = np.bincount(ends, np.tile(probability[linked], 2), group.size)
+    typical = sums / np.maximum(np.bincount(ends, minlength=group.size), 1)
+    probability = np.append(probability, typical[new].min(axis=1))
+    left, right = np.append(left, new[:, 0]), np.append(right, new[:, 1])
+    order = np.argsort(pair_keys(left, right))
+    left, right, probability = left[order], right[order], probability[order]
+    doubtful = (cost < probability) & (probability < 1 - cost)
+    return Scored(left, right, probability, group[left] == group[right], doubtful)

@@ -1,0 +1,108 @@
+"""The result of linking two files."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from offstat.combine.linkage import report
+from offstat.combine.linkage.counts import draw_population, with_unseen
+from offstat.combine.linkage.regression import LinkedRegression, regress_linked
+from offstat.combine.linkage.result import Paired
+from offstat.combine.linkage.sampler import Start, run_chain
+from offstat.core import diagnostics
+from offstat.core.arrays import Floats
+from offstat.core.chains import Sampling, run_ensemble
+from offstat.core.errors import counted
+from offstat.core.parallel import Pool
+from offstat.core.progress import announce
+from offstat.results.display import number
+from offstat.results.page import Page, Section
+from offstat.results.posterior import Posterior
+
+DRAWS = 100
+FEWEST_FOR_POPULATION = 3
+"""With fewer links the population has no mean or variance, so it is not estimated."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Linkage(Paired):
+    """The links between two files, and how many people they share and stand for."""
+
+    start: Start
+    sampling: Sampling
+    rng: Generator
+    workers: int | None
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """Draws of `true_links` and `population`. Their chains run when this is first used."""
+        announce("Counting the true links")
+        rng = copy.deepcopy(self.rng)  # so that an interrupted run changes nothing
+        return run_ensemble(
+            _count_links,
+            (self.start, self.sampling.draws or DRAWS, self.unseen),
+            error=_disagreement,
+            finish=lambda chains: self._with_population(np.stack(chains), rng),
+            sampling=self.sampling,
+            rng=rng,
+            pool=Pool(self.workers),
+        )
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """The links made, the false and missed ones expected, the true links and the population.
+
+        The population assumes that being in one file says nothing about being in the other.
+        """
+        table = self._summary(self.posterior.summary(level), level)
+        return table.reindex(pd.Index([*table.index[:4], "population"], name="quantity"))
+
+    def regress(self, formula: str) -> LinkedRegression:
+        """Fit a linear regression across the files, allowing for wrong and missed links.
+
+        Parameters
+        ----------
+        formula
+            Fit this regression across the files, such as 'pay ~ age + sex', allowing for linkage
+            error. A column that both files have is named with _a or _b after it.
+        """
+        return regress_linked(self.files, self.scored, formula)
+
+    def finding(self) -> str:
+        first, second = self.files.fields.sizes
+        return (
+            f"Made {counted(len(self.links), 'link')} between {first:,} and "
+            f"{counted(second, 'record')}. {self._errors()}"
+        )
+
+    def page(self) -> Page:
+        notes = (
+            f"The missed and true links include about {number(round(self.unseen, 1))} that were "
+            "never compared or are too unlikely to list. The population assumes that being in one "
+            "file says nothing about being in the other, and is blank if the files may share "
+            "almost nobody. Intervals are 95%."
+        )
+        sections = [Section("Estimates", [self.summary(), notes]), *report.sections(self)]
+        return Page(title="Record linkage", finding=self.finding(), sections=sections)
+
+    def _with_population(self, links: Floats, rng: Generator) -> Posterior:
+        draws = {"true_links": links}
+        if links.min() >= FEWEST_FOR_POPULATION and len(self.links):
+            sizes = self.files.fields.sizes
+            draws["population"] = np.stack([draw_population(chain, sizes, rng) for chain in links])
+        return Posterior(draws)
+
+
+def _count_links(plan: tuple[Start, int, float], rng: Generator) -> Floats:
+    start, rounds, unseen = plan
+    seen = run_chain((start, rounds), rng).links
+    return with_unseen(seen, unseen, min(start.graph.sizes), rng)
+
+
+def _disagreement(chains: Sequence[Floats]) -> float:
+    draws = np.stack(chains)
+    return float(diagnostics.between_chain_error(draws[:, :, None])[0] / max(draws.std(), 1))
