@@ -29,7 +29,7 @@ PROBES = 4000
 
 _SMALL_JOB = 200_000
 """Blocks grow until they give about this many pairs a key, which takes no time to speak of."""
-_MOST_PATHS = 300
+_MOST_PATHS = 100
 """Keys may be passed over only while there are this few ways to do so."""
 _BANDS = (128, 8)
 _PAIRS_A_CALL, _STEPS_A_CALL = 2**18, 2**23
@@ -66,7 +66,7 @@ class Blocking:
             raise InputError(f"breadth must be {MOST_ALIKE} at most, not {breadth}.")
         small = max(breadth, _SMALL_JOB // records) * (2 if len(fields.sizes) == 1 else 1)
         cells = find_cells(fields.codes)
-        whole = np.where((cells.codes < 0).all(axis=1)[cells.of_record], -1, cells.of_record)
+        whole = np.where(fields.codes.max(axis=1) < 0, -1, cells.of_record)
         files = np.split(cells.of_record, fields.sizes[:-1])
         alike = np.stack([np.bincount(file, minlength=len(cells.size)) for file in files])
         ranked = sorted(((_selectivity(k.codes), k) for k in _keys(fields)), key=lambda x: x[0])

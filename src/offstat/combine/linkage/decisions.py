@@ -40,7 +40,7 @@ def recalibrated(whole: Graph, start: Start, chain: Chain, rng: Generator) -> tu
     linked, model = np.isin(pair_keys(whole.left, whole.right), wanted), start.model
     for _ in range(_RECALIBRATIONS):
         checkpoint()
-        model = model.refit(whole.vectors, whole.counts(linked * 1.0), fully=True)
+        model = model.refit(whole.vectors, whole.counts(linked.astype(np.float64)), fully=True)
         weight = whole.weights(model)
         edges = whole.linked(whole.greedy(np.where(linked & (weight > 1), np.inf, weight), 1))
         before, linked = linked, np.bincount(edges, minlength=linked.size) > 0

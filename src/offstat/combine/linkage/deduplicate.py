@@ -7,26 +7,24 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from offstat.combine.linkage import report
 from offstat.combine.linkage.blocking import Blocking
-from offstat.combine.linkage.candidates import find_candidates, pair_keys, with_decided
+from offstat.combine.linkage.candidates import find_candidates, with_decided
 from offstat.combine.linkage.comparisons import Comparer
 from offstat.combine.linkage.counts import expected_unseen, lost_share, with_unseen
 from offstat.combine.linkage.duplicates import Mixture
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
+from offstat.combine.linkage.groups import CERTAIN, form_groups, implied_links, score_groups
 from offstat.combine.linkage.partitions import (
     LEAST_ODDS,
     Neighbours,
     draw_partitions,
-    merge_groups,
 )
 from offstat.combine.linkage.patterns import Vectors
-from offstat.combine.linkage.result import Paired, Scored
-from offstat.core.arrays import Codes, Floats, Ints
+from offstat.combine.linkage.result import Paired
+from offstat.core.arrays import Ints
 from offstat.core.checks import require_number, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, counted
@@ -37,8 +35,10 @@ from offstat.release.inputs import DataLike
 from offstat.results.page import Page, Section
 from offstat.results.posterior import Posterior
 
-_CHAINS, _ROUNDS = 4, 40
-_CERTAIN = 1e100
+_CHAINS, _ROUNDS = 2, 40
+MODEL_ERROR = 1.0
+"""The data cannot tell a twin from a renamed duplicate, so the count of people is given a further
+standard deviation, of this many times the expected wrong decisions."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -124,20 +124,20 @@ def deduplicate(
     files = Files.open({"data": data}, id, fields)
     records, width = files.fields.codes.shape
     forced, barred = files.decided("links", links), files.decided("non_links", non_links)
-    forced = _completed(records, forced, barred)
+    forced = implied_links(records, forced, barred)
     blocking = Blocking.of(files.fields, breadth)
     _require_distinct(blocking)
 
     comparer = Comparer.of(files.fields, rng)
     pairs, tally, notes = find_candidates(blocking, comparer, pool)
     announce("Learning the weights")
-    mixture = Mixture.fit(files.fields, tally)
+    mixture = Mixture.fit(comparer, tally)
     pairs = with_decided(pairs, comparer, forced, barred, exclusive=False)
     vectors, vector = Vectors.among(pairs.packed, width)
     odds = mixture.odds(vectors, vector, pairs.chance)
     counts = np.bincount(vector, odds / (1 + odds), len(vectors)).astype(np.float64)
     lost = lost_share(blocking, notes, mixture.duplicates, vectors, counts, rng)
-    odds[: len(forced)] = _CERTAIN
+    odds[: len(forced)] = CERTAIN
     kept = odds > 1.01 * LEAST_ODDS
     left, right = pairs.left[kept], pairs.right[kept]
 
@@ -146,29 +146,39 @@ def deduplicate(
     chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
     probability = np.mean([chain.probability for chain in chains], axis=0)
     probability[: len(forced)] = 1
-    group = _grouped(records, left, right, probability, threshold, len(forced), barred)
+    group = form_groups(records, left, right, probability, threshold, len(forced), barred)
     unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, records**2)
     repeats = records - np.stack([chain.people for chain in chains])
     # In a large group a lost pair seldom matters, as other pairs join its records.
     hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
+    scored = score_groups(group, left, right, probability, review_cost)
+    doubt = (
+        np.abs(scored.linked - scored.probability).sum()
+        * repeats.mean()
+        / max(probability.sum(), 1)
+    )
+    repeats = with_unseen(repeats, hidden, records - 1, rng) + rng.normal(
+        0, MODEL_ERROR * doubt, repeats.shape
+    )
     return Duplicates(
         origins=files.origins,
         files=files,
         scales=Scales(comparer, mixture.duplicates, mixture.relatives),
-        scored=_scored(group, left, right, probability, review_cost),
+        scored=scored,
         unseen=unseen,
         group=group,
-        posterior=Posterior({"people": records - with_unseen(repeats, hidden, records - 1, rng)}),
+        posterior=Posterior({"people": np.clip(np.rint(records - repeats), 1, records)}),
     )
 
 
 def _require_distinct(blocking: Blocking) -> None:
     fields, share = blocking.fields, np.append(blocking.fields.values.share, 1)
     coincidences = np.minimum(share[fields.codes].prod(axis=1) * (len(fields.codes) - 1), 1)
-    if np.median(coincidences) > 0.5 and len(fields.codes) > 100:
+    is_vague = np.median(coincidences) > 0.5 and len(fields.codes) > 100
+    if is_vague or set(fields.kinds) == {"category"}:
         raise InputError(
-            "These fields cannot tell people apart: most records would equal a stranger's by "
-            "chance. Add a name, a date of birth or an address."
+            "These fields cannot tell a duplicate from a stranger who is alike by chance. Add a "
+            "name, a date of birth or an address."
         )
     crowded = blocking.crowded & (coincidences < 1)
     if crowded.any():
@@ -176,56 +186,3 @@ def _require_distinct(blocking: Blocking) -> None:
             f"Groups of over {blocking.most_alike} records are equal on every field, in "
             f"{which_rows(crowded)}. Keep one of each, or blank the values that are placeholders."
         )
-
-
-def _completed(records: int, forced: Codes, barred: Codes) -> Codes:
-    """Add the links that the forced ones imply."""
-    graph = sparse.coo_array((np.ones(len(forced)), tuple(forced.T)), shape=(records, records))
-    group = csgraph.connected_components(graph, directed=False)[1]
-    if (group[barred[:, 0]] == group[barred[:, 1]]).any():
-        raise InputError("A pair in non_links is one person according to links. Correct one.")
-    return _pairs_within(group)
-
-
-def _grouped(
-    records: int,
-    left: Codes,
-    right: Codes,
-    probability: Floats,
-    threshold: float,
-    forced: int,
-    barred: Codes,
-) -> Ints:
-    """Merge from the surest pair down. The `forced` pairs are first, and `barred` ones forbid it."""
-    worth = np.append(probability - threshold, np.full(len(barred), -_CERTAIN))
-    worth[:forced] = 1
-    ends = np.append(left, barred[:, 0]), np.append(right, barred[:, 1])
-    order = np.argsort(-worth, kind="stable")[: np.count_nonzero(worth > 0)]
-    neighbours = Neighbours.of(records, *ends, np.ones(worth.size))
-    group = merge_groups(*neighbours[:3], worth, np.stack(ends, axis=1)[order], -float(threshold))
-    return pd.factorize(group)[0]
-
-
-def _pairs_within(group: Codes | Ints) -> Codes:
-    size = np.bincount(group)
-    members = np.lexsort((group, size[group])).astype(np.int32)
-    parts = [np.empty((0, 2), np.int32)]
-    for k in np.unique(size[size > 1]):
-        table = members[size[group[members]] == k].reshape(-1, k)
-        parts.append(table[:, np.stack(np.triu_indices(k, 1), axis=1)].reshape(-1, 2))
-    return np.concatenate(parts)
-
-
-def _scored(group: Ints, left: Codes, right: Codes, probability: Floats, cost: float) -> Scored:
-    """A link that was never compared gets the lesser of its records' mean probabilities."""
-    linked, within = group[left] == group[right], _pairs_within(group)
-    new = within[~np.isin(pair_keys(*within.T), pair_keys(left[linked], right[linked]))]
-    ends = np.append(left[linked], right[linked])
-    sums = np.bincount(ends, np.tile(probability[linked], 2), group.size)
-    typical = sums / np.maximum(np.bincount(ends, minlength=group.size), 1)
-    probability = np.append(probability, typical[new].min(axis=1))
-    left, right = np.append(left, new[:, 0]), np.append(right, new[:, 1])
-    order = np.argsort(pair_keys(left, right))
-    left, right, probability = left[order], right[order], probability[order]
-    doubtful = (cost < probability) & (probability < 1 - cost)
-    return Scored(left, right, probability, group[left] == group[right], doubtful)

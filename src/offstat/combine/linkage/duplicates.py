@@ -2,9 +2,9 @@
 
 Pairs are a mixture of strangers, duplicates and kinds of look-alike. A duplicate seldom differs
 on a personal field (a name or a date), and such errors are independent. A look-alike nearly
-always differs on the *anchor*, the personal field that is least shared, and at least half the
-time on one more that is not an address or a code. Those who do differ show how many there are;
-independence then tells how many, such as twins, do not.
+always differs on the *anchor*, the name that is least shared, and on a date. Those who differ on
+both show how many look-alikes there are, and independence then tells how many share one of them,
+as twins do, or a child named after a parent.
 """
 
 from dataclasses import dataclass, replace
@@ -13,35 +13,66 @@ from typing import Self
 import numpy as np
 
 from offstat.combine.linkage.agreement import Agreement
-from offstat.combine.linkage.comparisons import BLANK, DIFFERENT, LEVELS
+from offstat.combine.linkage.comparisons import (
+    BITS,
+    BLANK,
+    DIFFERENT,
+    EXACT,
+    LEVELS,
+    ONE_EDIT,
+    SIMILAR,
+    Comparer,
+)
 from offstat.combine.linkage.fields import Fields
 from offstat.combine.linkage.patterns import Blanks, Tally, Vectors
-from offstat.core.arrays import Codes, Flags, Floats
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.parallel import checkpoint
 
-_ROUNDS = 40
+_ROUNDS = 30
 _STARTS = (0.8, 0.5, 0.2)
 """One kind of look-alike for each: how often it shares a field at first."""
-_MOST_SHARED_ANCHOR, _MOST_SHARED_OTHER = 0.1, 0.55
-_MOST_PERSONAL_ERRORS, _MOST_OTHER_ERRORS = 0.15, 0.5
+_SELDOM, _HALF = 0.1, 0.55
+"""The most that look-alikes share the anchor or a date; and, with no date, some second field."""
+_BOTH = 0.01
+"""A twin is not also named after its twin, so independence overstates those who share all."""
+_MOST_ERRORS = {"name": 0.15, "date": 0.06}
+"""The most that duplicates differ on a personal field. On any other, it is half."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Relatives:
-    """Kinds of look-alike: the share of all pairs in each, and its chances by field and level."""
+    """Kinds of look-alike: the share of all pairs in each, and its chances by field and level.
+
+    The anchor all but settles the `implied` fields, as a given name does the sex. Between
+    namesakes, their agreement is therefore no news.
+    """
 
     rates: Floats
     levels: Floats
+    anchor: int
+    implied: Ints
+    by_chance: Floats
+    """How often strangers agree on each implied field."""
+    telling: Ints
+    """The anchor, the dates and the other categories. Hardly any look-alike shares them all."""
 
-    def by_kind(self, vectors: Vectors) -> Floats:
+    def news(self, vectors: Vectors) -> tuple[Vectors, Floats]:
+        """The vectors with implied agreements blanked, and how much commoner that makes them."""
+        levels = vectors.levels
+        no_news = (levels[:, self.implied] == EXACT) & (levels[:, [self.anchor]] < SIMILAR)
+        blanked = Vectors(vectors.packed + no_news @ (BLANK << BITS * self.implied), vectors.width)
+        return blanked, np.where(no_news, 1 / self.by_chance, 1).prod(axis=1)
+
+    def by_kind(self, news: Vectors) -> Floats:
         """For each kind, the chance that a pair is of it and has each vector."""
-        return np.array(
-            [r * vectors.chance(t) for r, t in zip(self.rates, self.levels, strict=True)]
-        )
+        close = news.levels[:, self.telling] <= ONE_EDIT
+        rarer = np.where(close.all(axis=1) & (self.telling.size > 1), _BOTH, 1)
+        return self.rates[:, None] * [rarer * news.chance(table) for table in self.levels]
 
-    def likelihood(self, vectors: Vectors) -> Floats:
-        """The chance that a pair are look-alikes with each vector, given its blanks."""
-        return np.asarray(self.by_kind(vectors).sum(axis=0))
+    def strangers(self, vectors: Vectors, vector: Codes, chance: Floats) -> Floats:
+        """For pairs with these vectors and independent chances, the chance for two people."""
+        news, commoner = self.news(vectors)
+        return np.asarray(chance * commoner[vector] + self.by_kind(news).sum(axis=0)[vector])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,8 +84,9 @@ class Mixture:
     relatives: Relatives
 
     @classmethod
-    def fit(cls, fields: Fields, tally: Tally) -> Self:
+    def fit(cls, comparer: Comparer, tally: Tally) -> Self:
         """Fit by EM to the pairs that blocking found."""
+        fields = comparer.fields
         records, width = fields.codes.shape
         pairs = max(records * (records - 1) / 2, 1)
         vectors, vector = Vectors.among(tally.packed, width)
@@ -63,60 +95,80 @@ class Mixture:
             return np.bincount(vector, shares * tally.size, len(vectors)).astype(np.float64)
 
         surprising = counted(1 / (1 + tally.chance * pairs))
-        personal = np.isin(fields.kinds, ["name", "date"])
         anchor = _anchor(fields, vectors.by_level(surprising))
-        personal[anchor] = True
-        others = ~np.isin(fields.kinds, ["text", "code"]) & (np.arange(width) != anchor)
-        most = np.where(personal, _MOST_PERSONAL_ERRORS, _MOST_OTHER_ERRORS)
-
-        model = Agreement.beforehand(fields, Blanks.of(fields, within=True))
-        first = [model.by_level() * np.where(np.arange(LEVELS) < DIFFERENT, x, 1) for x in _STARTS]
-        for table in first:
-            table[:, DIFFERENT] = 1 - table[:, :DIFFERENT].sum(axis=1)
-        rate = (surprising.sum() + 1) / (len(_STARTS) + 1) / (pairs + 1)
-        tables = np.array([_limited(table, anchor, others) for table in first])
-        mixture = cls(rate, model, Relatives(np.full(len(_STARTS), rate), tables))
+        most = np.array([_MOST_ERRORS.get(kind, 0.5) for kind in fields.kinds])
+        most[anchor] = min(most[anchor], _MOST_ERRORS["name"])
+        prior = Agreement.beforehand(fields, Blanks.of(fields, within=True))
+        model, rate = prior, (surprising.sum() + 1) / (len(_STARTS) + 1) / (pairs + 1)
+        implied = _implied_by(fields, anchor)
+        relatives = Relatives(
+            np.full(len(_STARTS), rate),
+            np.array([_limited(_sharing(prior, share), fields, anchor) for share in _STARTS]),
+            anchor,
+            implied,
+            comparer.frequencies[implied, EXACT],
+            np.setdiff1d(
+                [anchor, *np.flatnonzero(np.isin(fields.kinds, ["date", "category"]))], implied
+            ),
+        )
+        news, commoner = relatives.news(vectors)
+        chance, smoothing = tally.chance * commoner[vector], 0.1 * _sharing(prior, 0.5)
         for _ in range(_ROUNDS):
             checkpoint()
-            same = mixture.rate * mixture.duplicates.likelihood(vectors)
-            alike = mixture.relatives.by_kind(vectors)
-            exposure = counted(1 / (tally.chance + (same + alike.sum(axis=0))[vector]))
+            same, alike = rate * model.likelihood(vectors), relatives.by_kind(news)
+            exposure = counted(1 / (chance + (same + alike.sum(axis=0))[vector]))
             counts = alike * exposure
-            tables = np.array(
-                [
-                    _limited(vectors.by_level(x) + 0.1 * model.by_level(), anchor, others)
-                    for x in counts
-                ]
+            tables = [_limited(news.by_level(x) + smoothing, fields, anchor) for x in counts]
+            relatives = replace(
+                relatives, rates=counts.sum(axis=1) / pairs, levels=np.array(tables)
             )
-            fitted = model.with_tree(vectors, same * exposure, dependent=~personal, most=most)
-            mixture = replace(
-                mixture,
-                rate=(fitted.links + 0.5) / (pairs + 1),
-                duplicates=fitted,
-                relatives=Relatives(counts.sum(axis=1) / pairs, tables),
-            )
-        return mixture
+            model = prior.with_tree(vectors, same * exposure, dependent=most == 0.5, most=most)
+            rate = (model.links + 0.5) / (pairs + 1)
+        return cls(rate, model, relatives)
 
     def odds(self, vectors: Vectors, vector: Codes, chance: Floats) -> Floats:
         """Each pair's odds of being one person, taken on its own."""
         same = self.rate * self.duplicates.likelihood(vectors)
-        return np.asarray(same[vector] / (chance + self.relatives.likelihood(vectors)[vector]))
+        return np.asarray(same[vector] / self.relatives.strangers(vectors, vector, chance))
 
 
 def _anchor(fields: Fields, surprising: Floats) -> int:
-    """The name, else the date, else the field, that differs most among pairs too alike for chance."""
+    """The name (else date, else field) that differs most among pairs too alike for chance."""
     differs = surprising[:, DIFFERENT] / (surprising[:, :BLANK].sum(axis=1) + 1)
-    rank = [{"name": 2, "date": 1}.get(kind, 0) for kind in fields.kinds]
+    rank = [{"name": 2, "date": 1, "category": -1}.get(kind, 0) for kind in fields.kinds]
     return int(np.argmax(differs + rank))
 
 
-def _limited(counts: Floats, anchor: int, others: Flags) -> Floats:
+def _implied_by(fields: Fields, anchor: int) -> Ints:
+    """The categories on which records with the same anchor nearly always agree."""
+    implied = []
+    for field in np.flatnonzero(np.array(fields.kinds) == "category"):
+        both = fields.codes[:, [anchor, field]]
+        both = both[(both >= 0).all(axis=1)].astype(np.int64)
+        cells = np.unique(both[:, 0] << 32 | both[:, 1], return_counts=True)[1]
+        namesakes = np.bincount(both[:, 0])
+        if cells @ (cells - 1) > 0.85 * (namesakes @ (namesakes - 1)):
+            implied.append(field)
+    return np.array(implied, np.int64)
+
+
+def _sharing(model: Agreement, share: float) -> Floats:
+    """Chances by field and level, for pairs that share each field this often."""
+    table = model.by_level() * np.where(np.arange(LEVELS) < DIFFERENT, share, 1)
+    table[:, DIFFERENT] = 1 - table[:, :DIFFERENT].sum(axis=1)
+    return table
+
+
+def _limited(counts: Floats, fields: Fields, anchor: int) -> Floats:
     """A look-alike's chances by field and level, held apart from those of a duplicate."""
     agreeing = counts[:, :DIFFERENT].sum(axis=1)
     shared = agreeing / (agreeing + counts[:, DIFFERENT])
-    shared[anchor] = min(shared[anchor], _MOST_SHARED_ANCHOR)
-    if others.any():
-        least = np.flatnonzero(others)[shared[others].argmin()]
-        shared[least] = min(shared[least], _MOST_SHARED_OTHER)
+    shared[anchor] = min(shared[anchor], _SELDOM)
+    for kinds, most in ((["date"], _SELDOM), (["name", "category", "number"], _HALF)):
+        second: Flags = np.isin(fields.kinds, kinds) & (np.arange(len(shared)) != anchor)
+        if second.any():
+            least = np.flatnonzero(second)[shared[second].argmin()]
+            shared[least] = min(shared[least], most)
+            break
     levels = counts[:, :DIFFERENT] * (shared / agreeing)[:, None]
     return np.column_stack([levels, 1 - shared, np.ones(len(shared))])

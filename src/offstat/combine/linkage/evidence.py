@@ -14,9 +14,9 @@ from offstat.core.arrays import Codes, Floats, Ints
 
 
 class Excess(Protocol):
-    """The chance that two different people are look-alikes with each vector."""
+    """What allows for look-alikes in the chance that two different people compare as a pair do."""
 
-    def likelihood(self, vectors: Vectors) -> Floats: ...
+    def strangers(self, vectors: Vectors, vector: Codes, chance: Floats) -> Floats: ...
 
 
 class Explanation(NamedTuple):
@@ -48,8 +48,8 @@ class Scales:
         together = np.log2(self.model.likelihood(vectors)[0] / chance) - bits.sum()
         adjustments = {"errors that go together": float(together)}
         if self.lookalikes is not None:
-            alike = self.lookalikes.likelihood(vectors)[0]
-            adjustments["look-alikes"] = float(np.log2(chance / (chance + alike)))
+            alike = self.lookalikes.strangers(vectors, np.zeros(1, np.int32), np.array([chance]))[0]
+            adjustments["look-alikes"] = float(np.log2(chance / alike))
         words = [LABELS[kind][level] for kind, level in zip(kinds, levels, strict=True)]
         return Explanation(words, bits, adjustments)
 

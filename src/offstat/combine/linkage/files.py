@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -47,7 +47,8 @@ class Files:
         given: dict[str, Kind] = {}
         for name, kind in fields.items() if isinstance(fields, Mapping) else ():
             require_choice("kind of field", kind, (*KINDS, "auto"))
-            given |= {name: known for known in KINDS if known == kind}
+            if kind in KINDS:
+                given[name] = cast(Kind, kind)
         announce("Reading the fields")
         tables, ids = [], []
         for label, source in data.items():
@@ -104,7 +105,7 @@ class Files:
 
     @cached_property
     def _spelt(self) -> "list[pd.Index[str]]":
-        return [pd.Index([spell(one) for one in ids.tolist()], dtype="str") for ids in self.ids]
+        return [pd.Index([spell(x) for x in ids.to_numpy(object)], dtype="str") for ids in self.ids]
 
 
 def _ids(table: Table, id: str | None) -> "pd.Index[Any]":
@@ -118,7 +119,7 @@ def _ids(table: Table, id: str | None) -> "pd.Index[Any]":
         ids_as_read = ids
     if blank.any():
         raise InputError(f"{name} is blank in {which_rows(blank)}. Give every record an id.")
-    if ids_as_read.has_duplicates:
+    if len(ids_as_read.array.unique()) < len(ids):
         raise InputError(
             f"{name} repeats an id in {which_rows(ids_as_read.duplicated())}. Give every record "
             "its own id."

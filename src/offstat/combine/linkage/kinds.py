@@ -41,7 +41,7 @@ class Column(NamedTuple):
         column = table.frame[name]
         if column.dtype == "str":
             codes, values = pd.factorize(column)
-            texts, is_numeric = [text.strip() for text in values.tolist()], False
+            texts, is_numeric = [text.strip() for text in values.to_numpy(object)], False
         else:
             categories = table.categories(name)
             codes = np.where(categories.has_value, categories.codes, -1)

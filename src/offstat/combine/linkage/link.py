@@ -156,7 +156,7 @@ def _fit(
     if overlap is None:
         lookalikes = Lookalikes.fit(fields, within)
         vectors, vector = Vectors.among(pairs.packed, width)
-        chance = pairs.chance + lookalikes.likelihood(vectors)[vector]
+        chance = lookalikes.strangers(vectors, vector, pairs.chance)
     else:
         lookalikes, chance = None, np.ones(len(pairs.left))
         vectors, vector = Vectors.among(fortini.exact_or_not(pairs.packed, width), width)
@@ -222,5 +222,5 @@ def _advise_of_twins(blocking: Blocking) -> None:
         if (alike > 1).any():
             advise(
                 f"In {name}, {which_rows(alike > 1)} equal another on every field, so they share "
-                "any link's probability. Add a field; or, if they are one person, deduplicate first."
+                "any link's probability. Add a field, or deduplicate if they are one person."
             )

@@ -33,6 +33,8 @@ FEWEST_FOR_POPULATION = 3
 class Linkage(Paired):
     """The links between two files, and how many people they share and stand for."""
 
+    OPTIONS = ("evidence", "regress")
+
     start: Start
     sampling: Sampling
     rng: Generator

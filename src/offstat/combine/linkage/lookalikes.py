@@ -11,10 +11,10 @@ import numpy as np
 from offstat.combine.linkage.comparisons import DIFFERENT
 from offstat.combine.linkage.fields import Fields
 from offstat.combine.linkage.patterns import ABSENT, Blanks, Lookup, Tally, Vectors
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Codes, Floats
 from offstat.core.parallel import checkpoint
 
-_ROUNDS = 15
+_ROUNDS = 25
 _POOLING = 3.0
 """Pseudo-pairs that hold a vector to what its pattern and the shares of its levels predict."""
 
@@ -54,15 +54,15 @@ class Lookalikes:
         by_vector = Lookup(vectors.packed[order], factors[order])
         return cls(pairs, blanks, Lookup(vectors.keys, patterns), shares, by_vector)
 
-    def likelihood(self, vectors: Vectors) -> Floats:
-        """The chance that two people are look-alikes with each vector, given its blanks."""
+    def strangers(self, vectors: Vectors, vector: Codes, chance: Floats) -> Floats:
+        """For pairs with these vectors and independent chances, the chance for two people."""
         exposure = self.pairs * self.blanks.chance(vectors.states)
         seen, implied = self.patterns.at(vectors.keys, 0.0), self._implied(vectors)
         # A rare set of blanks has few pairs of its own, so it leans on those with no blanks.
         leaning = implied * (seen + 1) / (implied * exposure + 1)
         rates = np.where(implied > 0, leaning, seen / np.maximum(exposure, 1))
         by_level = vectors.product(self.shares) * self.factors.at(vectors.packed, 1.0)
-        return np.asarray(rates[vectors.pattern] * by_level)
+        return np.asarray(chance + (rates[vectors.pattern] * by_level)[vector])
 
     def _implied(self, vectors: Vectors) -> Floats:
         """Each pattern's rate among pairs with no blanks, if its blank fields were hidden."""

@@ -21,7 +21,7 @@ _EDGES_A_ROUND, _MOST_SWEEPS = 50_000, 100
 
 
 class Neighbours(NamedTuple):
-    """Each record's pairs, from `starts[i]` to `starts[i + 1]`, with their log odds over the least."""
+    """Each record's pairs, from `starts[i]` on. A strength is log odds above the least."""
 
     starts: Ints
     other: Codes
@@ -120,34 +120,3 @@ def _regroup(
             chosen = empty[vacant]
         group[record] = chosen
         size[chosen] += 1
-
-
-@kernel
-def merge_groups(
-    starts: Ints, other: Codes, pair: Ints, worth: Floats, order: Codes, unlisted: float
-) -> Ints:
-    """Each record's group, after trying to merge the groups of each two records in `order`.
-
-    Groups merge if the `worth` of the pairs between them is positive in all. A pair that is not
-    listed is worth `unlisted`.
-    """
-    group = np.arange(starts.size - 1)
-    size, following = np.ones(group.size, np.int64), group.copy()  # each group is a ring
-    for step in range(len(order)):
-        small, large = group[order[step, 0]], group[order[step, 1]]
-        if size[small] > size[large]:
-            small, large = large, small
-        if small == large:
-            continue
-        gain, listed, member = 0.0, 0, small
-        for _ in range(size[small]):
-            for edge in range(starts[member], starts[member + 1]):
-                if group[other[edge]] == large:
-                    gain, listed = gain + worth[pair[edge]], listed + 1
-            member = following[member]
-        if gain + unlisted * (size[small] * size[large] - listed) > 0:
-            for _ in range(size[small]):
-                group[member], member = large, following[member]
-            following[small], following[large] = following[large], following[small]
-            size[large] += size[small]
-    return group

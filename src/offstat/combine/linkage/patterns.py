@@ -144,4 +144,6 @@ class Blanks(NamedTuple):
 
     def chance(self, states: Ints) -> Floats:
         """The share of pairs with the blanks of each pattern."""
-        return self.shares[(states[:, self.fields] == ABSENT) @ (1 << np.arange(self.fields.size))]
+        return np.asarray(
+            self.shares[(states[:, self.fields] == ABSENT) @ (1 << np.arange(self.fields.size))]
+        )

@@ -88,7 +88,11 @@ def regress_linked(files: Files, scored: Scored, text: str) -> LinkedRegression:
     freedom = int(linked.sum()) - 2 * len(terms)
     if freedom < 1:
         raise InputError("There are too few links for this regression. Drop terms.")
-    x = np.stack([np.bincount(record, chance * term[known]) for term in terms.values()], axis=1)
+    x = np.stack(
+        [np.bincount(record, chance * term[known]) for term in terms.values()],
+        axis=1,
+        dtype=np.float64,
+    )
     x, linked = x[used], np.minimum(linked[used, None], 1)
     if (1 - linked).sum() > 1:
         x = np.hstack([x, x * (1 - linked) / linked])

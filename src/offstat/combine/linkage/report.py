@@ -72,13 +72,12 @@ def _weights(weights: pd.DataFrame) -> Chart:
 
 
 def _examples(result: Paired) -> list[Part]:
-    scored = result.scored
+    pairs = result.pairs
     parts: list[Part] = []
-    for title, target in _EXAMPLES.items() if scored.left.size else ():
-        nearest = np.abs(scored.probability - target).argmin(keepdims=True)
-        if abs(scored.probability[nearest[0]] - target) < 0.05 + 0.15 * (target == 0.5):
-            row = result.files.listed(*(column[nearest] for column in scored[:3])).astype(object)
-            pair = [row["id_a"].iloc[0], row["id_b"].iloc[0]]
+    for title, target in _EXAMPLES.items() if len(pairs) else ():
+        distance = np.abs(pairs["probability"].to_numpy() - target)
+        if distance.min() < (0.2 if target == 0.5 else 0.05):
+            pair = [pairs[column].iloc[int(distance.argmin())] for column in ("id_a", "id_b")]
             evidence = result.evidence(pair)
             parts += [f"{title}: {pair[0]} and {pair[1]}. {evidence.finding()}", evidence.table]
     return parts

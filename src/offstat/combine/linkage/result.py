@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -65,6 +65,8 @@ class Evidence(Result):
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Paired(Result):
     """Pairs of records, each with its probability of being one person."""
+
+    OPTIONS: ClassVar[tuple[str, ...]] = ("evidence",)
 
     files: Files
     scales: Scales
@@ -167,5 +169,5 @@ class Paired(Result):
         )
 
     def _listed(self, chosen: Flags) -> pd.DataFrame:
-        left, right, probability = (column[chosen] for column in self.scored[:3])
-        return self.files.listed(left, right, probability)
+        left, right, probability = self.scored[:3]
+        return self.files.listed(left[chosen], right[chosen], probability[chosen])

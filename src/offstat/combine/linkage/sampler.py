@@ -15,7 +15,7 @@ from offstat.core.parallel import checkpoint
 
 NEGLIGIBLE = 1e-4
 """Pairs less likely than this are left out of the chains."""
-_INDEPENDENT_ROUNDS, _LEAST_ROUNDS, _MOST_ROUNDS = 5, 15, 60
+_INDEPENDENT_ROUNDS, _LEAST_ROUNDS, _MOST_ROUNDS = 5, 15, 25
 _HELD, _WARM_UP = 8, 12
 """A chain's first rounds keep the model that EM found, and a few more are discarded."""
 _EDGES_A_ROUND, _MOST_SWEEPS = 50_000, 400
@@ -32,7 +32,7 @@ class Model(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Edges between two stacked files. An edge's weight is its vector's likelihood over `chance`."""
+    """Edges between two stacked files. Each weighs its vector's likelihood over its `chance`."""
 
     sizes: tuple[int, ...]
     left: Codes
@@ -62,7 +62,9 @@ class Graph:
 
     def counts_in(self, held: Codes) -> Floats:
         """A matching's links by vector."""
-        return np.bincount(self.vector[self.linked(held)], minlength=len(self.vectors)) * 1.0
+        return np.bincount(self.vector[self.linked(held)], minlength=len(self.vectors)).astype(
+            np.float64
+        )
 
     def greedy(self, score: Floats, least: float) -> Codes:
         """The matching that takes the edges over `least`, the best first."""
