@@ -54,9 +54,11 @@ def as_command(name: str) -> Callable[..., None]:
     # A step that has its own `columns` takes those of `save` as --keep.
     spelt = {"columns": "keep"} if "columns" in hints else {}
     writes = "out" in hints
+    methods = _methods(hints["return"])
     shown: dict[str, _Parameter] = {}
     for parameter in (
         *own,
+        *methods,
         *sampling,
         *([_offer(hints["return"], offer)] if offer else []),
         *offered,
@@ -82,6 +84,8 @@ def as_command(name: str) -> Callable[..., None]:
             raise InputError("A release is a folder with its mechanism. Give --out a folder.")
         if out is not None and not format_of(out):
             require_free(out, force=force, inputs=inputs)
+        if len(taken(methods)) > 1:
+            raise InputError(f"Give only one of --{' and --'.join(taken(methods))}.")
         if offer and offer in values:
             require_free(values[offer], force=force, inputs=inputs)
         elif offer and (idle := taken([*offered, *saving]).keys() - {*arguments, "force"}):
@@ -96,6 +100,8 @@ def as_command(name: str) -> Callable[..., None]:
             if taken(sampling):
                 arguments["sampling"] = Sampling(**taken(sampling))
             answer = function(**arguments)
+            for method, argument in taken(methods).items():
+                answer = getattr(answer, method)(argument)
             if protects:  # what is printed is then what would be saved
                 names = {p.name: spelt.get(p.name, p.name) for p in saving}
                 unused = values.keys() - {*_WRITING, *arguments} | {"household"} & values.keys()
@@ -142,6 +148,14 @@ def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
 def _offer(result: type[Result], method: str) -> _Parameter:
     summary = (inspect.getdoc(getattr(result, method)) or "").splitlines()[0]
     return _Parameter(method, Option(Path), f"{summary} Give the folder to save it in.")
+
+
+def _methods(result: type) -> list[_Parameter]:
+    """An option for each method that a result lists in `OPTIONS`. It has one argument."""
+    return [
+        _parameters(getattr(result, name))[0]._replace(name=name, default=None, positional=False)
+        for name in getattr(result, "OPTIONS", ())
+    ]
 
 
 def _output(writes: bool) -> list[_Parameter]:
