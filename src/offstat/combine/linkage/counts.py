@@ -12,7 +12,9 @@ from offstat.core.arrays import Floats, Ints
 
 LOSS_ERROR = 0.4
 """The standard deviation of the log odds of loss. Lost links are inferred from those found."""
-_SIMULATED, _MOST_LOST = 20_000, 0.99
+BLIND = 0.99
+"""The share lost at which the links in sight say nothing about the rest."""
+_SIMULATED = 20_000
 _REFITS, _GRID = 1, 400
 
 
@@ -50,11 +52,13 @@ def _simulate(
     width = len(fields.names)
     vectors, vector = Vectors.among((lost << BITS * np.arange(width)).sum(axis=1), width)
     shares = np.bincount(vector, minlength=len(vectors)) / _SIMULATED
-    return min(len(lost) / _SIMULATED, _MOST_LOST), vectors, shares
+    return min(len(lost) / _SIMULATED, BLIND), vectors, shares
 
 
 def expected_unseen(seen: float, lost: float, most: int) -> float:
     """The links that go with `seen` ones if a share is `lost`, and there are `most` in all."""
+    if lost >= BLIND:
+        return (most - seen) / 2
     return max(min(seen * lost / (1 - lost), most - seen), 0.0)
 
 

@@ -142,12 +142,14 @@ def deduplicate(
     left, right = pairs.left[kept], pairs.right[kept]
 
     announce("Grouping the records")
-    plan = Neighbours.of(records, left, right, odds[kept]), _ROUNDS
+    alone = odds[kept] / (1 + odds[kept])
+    start = form_groups(records, left, right, alone, 0.5, len(forced), barred)
+    plan = Neighbours.of(records, left, right, odds[kept]), start, _ROUNDS
     chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
     probability = np.mean([chain.probability for chain in chains], axis=0)
     probability[: len(forced)] = 1
     group = form_groups(records, left, right, probability, threshold, len(forced), barred)
-    unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, records**2)
+    unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), min(lost, 0.9), records**2)
     repeats = records - np.stack([chain.people for chain in chains])
     # In a large group a lost pair seldom matters, as other pairs join its records.
     hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2

@@ -12,7 +12,7 @@ from offstat.combine.linkage.agreement import Agreement
 from offstat.combine.linkage.blocking import Blocking
 from offstat.combine.linkage.candidates import find_candidates, pair_keys, with_decided
 from offstat.combine.linkage.comparisons import Comparer
-from offstat.combine.linkage.counts import expected_unseen, lost_share
+from offstat.combine.linkage.counts import BLIND, expected_unseen, lost_share
 from offstat.combine.linkage.decisions import Decision
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
@@ -125,6 +125,7 @@ def link_records(
         scored=_decide(whole, start, chain, decision, threshold, review_cost, rng),
         unseen=start.dropped + expected_unseen(seen, lost, min(whole.sizes)),
         start=start,
+        is_blind=lost >= BLIND,
         sampling=sampling,
         rng=rng,
         workers=workers,

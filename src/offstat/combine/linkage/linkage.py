@@ -36,6 +36,8 @@ class Linkage(Paired):
     OPTIONS = ("evidence", "regress")
 
     start: Start
+    is_blind: bool
+    """Whether the fields are so coarse that almost no true pair can be picked out."""
     sampling: Sampling
     rng: Generator
     workers: int | None
@@ -47,7 +49,7 @@ class Linkage(Paired):
         rng = copy.deepcopy(self.rng)  # so that an interrupted run changes nothing
         return run_ensemble(
             _count_links,
-            (self.start, self.sampling.draws or DRAWS, self.unseen),
+            (self.start, self.sampling.draws or DRAWS, None if self.is_blind else self.unseen),
             error=_disagreement,
             finish=lambda chains: self._with_population(np.stack(chains), rng),
             sampling=self.sampling,
@@ -76,9 +78,10 @@ class Linkage(Paired):
 
     def finding(self) -> str:
         first, second = self.files.fields.sizes
+        blind = "The fields are too coarse to tell how many people the files share."
         return (
             f"Made {counted(len(self.links), 'link')} between {first:,} and "
-            f"{counted(second, 'record')}. {self._errors()}"
+            f"{counted(second, 'record')}. {blind if self.is_blind else self._errors()}"
         )
 
     def page(self) -> Page:
@@ -93,15 +96,17 @@ class Linkage(Paired):
 
     def _with_population(self, links: Floats, rng: Generator) -> Posterior:
         draws = {"true_links": links}
-        if links.min() >= FEWEST_FOR_POPULATION and len(self.links):
+        if links.min() >= FEWEST_FOR_POPULATION and len(self.links) and not self.is_blind:
             sizes = self.files.fields.sizes
             draws["population"] = np.stack([draw_population(chain, sizes, rng) for chain in links])
         return Posterior(draws)
 
 
-def _count_links(plan: tuple[Start, int, float], rng: Generator) -> Floats:
+def _count_links(plan: tuple[Start, int, float | None], rng: Generator) -> Floats:
     start, rounds, unseen = plan
     seen = run_chain((start, rounds), rng).links
+    if unseen is None:
+        return np.rint(rng.uniform(seen, min(start.graph.sizes)))
     return with_unseen(seen, unseen, min(start.graph.sizes), rng)
 
 

@@ -45,13 +45,16 @@ class Partitions(NamedTuple):
     people: Floats
 
 
-def draw_partitions(plan: tuple[Neighbours, int], rng: Generator) -> Partitions:
-    """Run one chain for the planned number of rounds, from groups of one."""
-    neighbours, rounds = plan
+def draw_partitions(plan: tuple[Neighbours, Ints, int], rng: Generator) -> Partitions:
+    """Run one chain from the planned groups, for the planned number of rounds."""
+    neighbours, start, rounds = plan
     records, pairs = neighbours.starts.size - 1, neighbours.pair.size // 2
     sweeps = int(np.clip(_EDGES_A_ROUND // (pairs + records // 4 + 1), 1, _MOST_SWEEPS))
-    group, size = np.arange(records), np.ones(records, np.int64)
-    strength, chance, people = np.zeros(records), np.zeros(pairs), np.empty(rounds)
+    group, size = start.copy(), np.bincount(start, minlength=records)
+    own = np.repeat(group, np.diff(neighbours.starts))
+    inside = neighbours.strength * (own == group[neighbours.other]) / 2
+    strength = np.bincount(own, inside, records).astype(np.float64)
+    chance, people = np.zeros(pairs), np.empty(rounds)
     for round_ in range(-_WARM_UP, rounds):
         checkpoint()
         if round_ == 0:

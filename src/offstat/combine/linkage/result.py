@@ -145,8 +145,9 @@ class Paired(Result):
         table = self._listed(chosen).assign(linked=self.scored.linked[chosen])
         a = self.files.values(0, self.scored.left[chosen])
         b = self.files.values(1, self.scored.right[chosen])
-        both = {f"{name}_{x}": part[name] for name in a for x, part in (("a", a), ("b", b))}
-        return table.join(pd.DataFrame(both), rsuffix="_field")
+        stems = {name: "id_field" if name == "id" else name for name in a.columns}
+        both = {f"{stems[name]}_{x}": y[name] for name in stems for x, y in (("a", a), ("b", b))}
+        return pd.concat([table, pd.DataFrame(both)], axis=1)
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         return {name: getattr(self, name) for name in ("links", "pairs", "review", "weights")}
