@@ -104,7 +104,9 @@ def test_partitions_match_enumeration():
         together = group[left] == group[right]
         weight = (odds ** (2 / np.bincount(group)[group[left]]))[together].prod()
         chance, whole = chance + weight * together, whole + weight
-    drawn = draw_partitions((Neighbours.of(4, left, right, odds), np.array([0, 0, 0, 1]), 400), np.random.default_rng(1))
+    drawn = draw_partitions(
+        (Neighbours.of(4, left, right, odds), np.array([0, 0, 0, 1]), 400), np.random.default_rng(1)
+    )
     assert drawn.probability == pytest.approx(chance / whole, abs=0.01)
 
 

@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
+from offstat.combine.linkage.classes import Classes, multiply_by_joint
 from offstat.combine.linkage.fields import Fields
 from offstat.combine.linkage.kinds import KINDS, Kind
-from offstat.core.arrays import Codes, Floats, Ints, for_kernel
+from offstat.core.arrays import Codes, Flags, Floats, Ints, for_kernel
 from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
 
@@ -50,6 +51,7 @@ class Comparer:
     rates: Floats
     frequencies: Floats
     """The share of random pairs at each level, among those with no blank."""
+    classes: Classes | None = None
 
     @classmethod
     def of(cls, fields: Fields, rng: Generator) -> Self:
@@ -73,14 +75,14 @@ class Comparer:
                 rate[SWAPPED:SIMILAR] += 0.5 * records / compared * (counts[SWAPPED:SIMILAR] == 0)
             rate[:DIFFERENT] *= possible / (possible + 1000)
             rates[field, SWAPPED:BLANK] = rate[SWAPPED:]
-        return cls(fields, rates, frequencies)
+        return cls(fields, rates, frequencies, Classes.fit(fields, rng))
 
     def compare(self, left: Codes | Ints, right: Codes | Ints) -> tuple[Ints, Floats]:
-        """The pairs' packed levels, and the chance of them if the fields were independent."""
+        """The pairs' packed levels, and the chance that strangers have them."""
         return self._run(left, right, np.empty((1, len(self.rates))))
 
     def by_field(self, left: Codes | Ints, right: Codes | Ints) -> tuple[Ints, Floats]:
-        """As `compare`, with the chance of each field's level."""
+        """As `compare`, with the chance of each field's level on its own."""
         parts = np.empty((len(left), len(self.rates)))
         return self._run(left, right, parts)[0], parts
 
@@ -88,14 +90,17 @@ class Comparer:
         fields = self.fields
         left, right = for_kernel(left, np.int32), for_kernel(right, np.int32)
         packed, chance = np.empty(len(left), np.int64), np.empty(len(left))
+        is_joint = np.isin(np.arange(len(self.rates)), self.classes.fields if self.classes else [])
         for start in range(0, len(left), _PAIRS_A_CALL):
             checkpoint()
             some = slice(start, start + _PAIRS_A_CALL)
             out = packed[some], chance[some], parts[some] if len(parts) > 1 else parts
             _compare(
-                fields.codes, fields.kind_numbers, *fields.values, self.rates,
+                fields.codes, fields.kind_numbers, *fields.values, self.rates, is_joint,
                 left[some], right[some], *out,
             )  # fmt: skip
+            if self.classes:
+                multiply_by_joint(*self.classes, fields.codes, left[some], right[some], out[1])
         return packed, chance
 
 
@@ -110,13 +115,14 @@ def _compare(
     rank: Floats,
     alphabet: int,
     rates: Floats,
+    is_joint: Flags,
     left: Codes,
     right: Codes,
     packed: Ints,
     chance: Floats,
     parts: Floats,
 ) -> None:
-    """Fill `packed`, `chance` and as many rows of `parts` as it has."""
+    """Fill `packed`, any rows that `parts` has, and `chance`, less the joint fields."""
     places = np.zeros(alphabet, np.int64)
     for pair in range(left.size):
         a, b = left[pair], right[pair]
@@ -158,7 +164,7 @@ def _compare(
             if level == EXACT or (level < SIMILAR and kind != _NUMBER):
                 part *= max(share[x], share[y])
             parts[min(pair, len(parts) - 1), field] = part
-            product *= part
+            product *= 1.0 if is_joint[field] else part
             levels |= level << BITS * field
         packed[pair], chance[pair] = levels, product
 

@@ -15,7 +15,7 @@ LOSS_ERROR = 0.4
 BLIND = 0.99
 """The share lost at which the links in sight say nothing about the rest."""
 _SIMULATED = 20_000
-_REFITS, _GRID = 1, 400
+_REFITS, _GRID = 3, 400
 
 
 def lost_share(

@@ -48,8 +48,9 @@ class Scales:
         together = np.log2(self.model.likelihood(vectors)[0] / chance) - bits.sum()
         adjustments = {"errors that go together": float(together)}
         if self.lookalikes is not None:
-            alike = self.lookalikes.strangers(vectors, np.zeros(1, np.int32), np.array([chance]))[0]
-            adjustments["look-alikes"] = float(np.log2(chance / alike))
+            joint = self.comparer.compare(left, right)[1]
+            alike = self.lookalikes.strangers(vectors, np.zeros(1, np.int32), joint)[0]
+            adjustments["look-alikes and related fields"] = float(np.log2(chance / alike))
         words = [LABELS[kind][level] for kind, level in zip(kinds, levels, strict=True)]
         return Explanation(words, bits, adjustments)
 
