@@ -143,7 +143,7 @@ def _implied_by(fields: Fields, anchor: int) -> Ints:
     """The categories on which records with the same anchor nearly always agree."""
     implied = []
     for field in np.flatnonzero(np.array(fields.kinds) == "category"):
-        both = fields.codes[:, [anchor, field]]
+        both = fields.codes[:, [anchor, int(field)]]
         both = both[(both >= 0).all(axis=1)].astype(np.int64)
         cells = np.unique(both[:, 0] << 32 | both[:, 1], return_counts=True)[1]
         namesakes = np.bincount(both[:, 0])

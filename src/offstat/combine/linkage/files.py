@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ class Files:
         for name, kind in fields.items() if isinstance(fields, Mapping) else ():
             require_choice("kind of field", kind, (*KINDS, "auto"))
             if kind in KINDS:
-                given[name] = cast(Kind, kind)
+                given[name] = kind
         announce("Reading the fields")
         tables, ids = [], []
         for label, source in data.items():

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from offstat.combine.linkage.blocking import MOST_ALIKE
 from offstat.combine.linkage.candidates import pair_keys
 from offstat.combine.linkage.partitions import Neighbours
 from offstat.combine.linkage.result import Scored
@@ -22,6 +23,8 @@ def implied_links(records: int, forced: Codes, barred: Codes) -> Codes:
     group = csgraph.connected_components(graph, directed=False)[1]
     if (group[barred[:, 0]] == group[barred[:, 1]]).any():
         raise InputError("A pair in non_links is one person according to links. Correct one.")
+    if np.bincount(group).max() > MOST_ALIKE:
+        raise InputError(f"The links join over {MOST_ALIKE} records into one person. Check them.")
     return _pairs_within(group)
 
 

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from offstat.combine.linkage import report
 from offstat.combine.linkage.counts import draw_population, with_unseen
 from offstat.combine.linkage.regression import LinkedRegression, regress_linked
-from offstat.combine.linkage.result import Paired
+from offstat.combine.linkage.result import Paired, roughly
 from offstat.combine.linkage.sampler import Start, run_chain
 from offstat.core import diagnostics
 from offstat.core.arrays import Floats
@@ -20,7 +20,6 @@ from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.errors import counted
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
-from offstat.results.display import number
 from offstat.results.page import Page, Section
 from offstat.results.posterior import Posterior
 
@@ -86,7 +85,7 @@ class Linkage(Paired):
 
     def page(self) -> Page:
         notes = (
-            f"The missed and true links include about {number(round(self.unseen, 1))} that were "
+            f"The missed and true links include about {roughly(self.unseen)} that were "
             "never compared or are too unlikely to list. The population assumes that being in one "
             "file says nothing about being in the other, and is blank if the files may share "
             "almost nobody. Intervals are 95%."

@@ -79,5 +79,8 @@ def _examples(result: Paired) -> list[Part]:
         if distance.min() < (0.2 if target == 0.5 else 0.05):
             pair = [pairs[column].iloc[int(distance.argmin())] for column in ("id_a", "id_b")]
             evidence = result.evidence(pair)
-            parts += [f"{title}: {pair[0]} and {pair[1]}. {evidence.finding()}", evidence.table]
+            parts += [
+                f"{title}: {pair[0]} and {pair[1]}. {evidence.finding()}",
+                evidence.overview(),
+            ]
     return parts

@@ -15,12 +15,16 @@ from offstat.combine.linkage.kinds import Kind
 from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.checks import require_list
 from offstat.core.errors import InputError, counted
-from offstat.results.display import number
 from offstat.results.page import Page, Section
 from offstat.results.posterior import estimates, exact, tails
 from offstat.results.result import Result
 
 LEAST_LISTED = 0.001
+
+
+def roughly(expected: float) -> str:
+    """An expected count, with a decimal only if it is small."""
+    return f"{expected:,.0f}" if expected >= 10 else f"{expected:.1f}"
 
 
 class Scored(NamedTuple):
@@ -45,7 +49,7 @@ class Evidence(Result):
         return exact({str(name): bits for name, bits in self.table["bits"].items()})
 
     def overview(self) -> pd.DataFrame:
-        return self.table
+        return self.table.round(2)
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         return {"evidence": self.table}
@@ -58,7 +62,7 @@ class Evidence(Result):
         )
 
     def page(self) -> Page:
-        sections = [Section("Field by field", [self.table])]
+        sections = [Section("Field by field", [self.overview()])]
         return Page(title="Evidence for a pair", finding=self.finding(), sections=sections)
 
 
@@ -164,8 +168,8 @@ class Paired(Result):
 
     def _errors(self) -> str:
         return (
-            f"Expect about {number(round(self.false_links, 1))} false and "
-            f"{number(round(self.missed_links, 1))} missed links. The review list has "
+            f"Expect about {roughly(self.false_links)} false and "
+            f"{roughly(self.missed_links)} missed links. The review list has "
             f"{counted(int(self.scored.doubtful.sum()), 'pair')}."
         )
 
