@@ -44,14 +44,15 @@ def test_noisy_files_are_calibrated_with_the_links_lost_in_blocking(link):
     truth = a.merge(b, on="person", suffixes=("_a", "_b"))[["id_a", "id_b"]]
     found = link(a, b)
     right = len(found.links.merge(truth))
-    for expected, actual in [
-        (found.false_links, len(found.links) - right),
-        (found.missed_links, len(truth) - right),
-    ]:
-        assert expected == pytest.approx(actual, abs=4 * np.sqrt(actual))
-    assert found.unseen > 20
-    assert found.summary().loc["true_links", "lower"] <= len(truth)
-    assert found.summary().loc["true_links", "upper"] >= len(truth)
+    actual = {
+        "false_links": len(found.links) - right,
+        "missed_links": len(truth) - right,
+        "true_links": len(truth),
+    }
+    for quantity, count in actual.items():
+        assert found.summary().loc[quantity, "lower"] <= count
+        assert found.summary().loc[quantity, "upper"] >= count
+    assert found.posterior.draws["true_links"].mean() - found.unseen < 0.95 * len(truth)
 
 
 def test_workers_order_and_sides_change_nothing(link, linkage, files, f1):
@@ -136,6 +137,15 @@ def test_a_sample_is_found_in_a_register_by_coarse_keys_and_an_amount():
     right = links["id_a"] == links["id_b"]
     assert right.sum() > 500
     assert right.mean() == pytest.approx(links["probability"].mean(), abs=0.05)
+
+
+def test_amounts_that_are_noisy_and_often_zero():
+    rng = np.random.default_rng(1)
+    amounts = rng.lognormal(size=(3000, 8)) * (rng.random((3000, 1)) < 0.7)
+    a, b = (pd.DataFrame(amounts * rng.lognormal(0, 0.03, amounts.shape)) for _ in range(2))
+    links = offstat.link_records(a, b, fields=list("01234567"), seed=1).links
+    assert (links["id_a"] == links["id_b"]).mean() > 0.99
+    assert len(links) > 0.98 * amounts.any(axis=1).sum()
 
 
 def test_files_with_nobody_in_common(link, files):

@@ -9,7 +9,7 @@ from scipy import special
 
 from offstat.combine.linkage.comparisons import BLANK, DIFFERENT, LABELS, LEVELS
 from offstat.combine.linkage.fields import Fields
-from offstat.combine.linkage.patterns import ABSENT, AGREES, DIFFERS, Blanks, Lookup, Vectors
+from offstat.combine.linkage.patterns import ABSENT, AGREES, DIFFERS, Blanks, Lookup, Small, Vectors
 from offstat.core.arrays import Flags, Floats, Ints
 
 PRIOR = (87.0, 1.5, 5.5, 2.5, 2.5, 6.0)
@@ -121,7 +121,7 @@ class Agreement:
             levels[:, field] = np.choose(states[:, field], [level, DIFFERENT, BLANK])
         return levels
 
-    def _tree(self, states: Ints) -> Floats:
+    def _tree(self, states: Small) -> Floats:
         differs = self.differs[np.arange(states.shape[1]), states[:, self.parent]]
         chances = np.where(states == AGREES, 1 - differs, np.where(states == DIFFERS, differs, 1))
         return np.asarray(chances.prod(axis=1))

@@ -7,13 +7,14 @@ again by each later key. So a pair is found if the keys that it shares make it r
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
 
-from offstat.combine.linkage.comparisons import EXACT, LEVELS, RANK_GAPS, SWAPPED
+from offstat.combine.linkage.comparisons import EXACT, SWAPPED
 from offstat.combine.linkage.fields import Fields
+from offstat.combine.linkage.keys import ranked_keys
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_whole
@@ -22,6 +23,7 @@ from offstat.core.kernel import kernel
 from offstat.core.parallel import checkpoint
 
 MOST_KEYS = 48
+"""A note has a bit for each key, under its probe's number. Twenty fields give fewer keys."""
 MOST_ALIKE = 200
 """Identical records are paired in groups of up to this many in a file."""
 PROBES = 4000
@@ -31,16 +33,7 @@ _SMALL_JOB = 200_000
 """Blocks grow until they give about this many pairs a key, which takes no time to speak of."""
 _MOST_PATHS = 100
 """Keys may be passed over only while there are this few ways to do so."""
-_BANDS = (128, 8)
-_PAIRS_A_CALL, _STEPS_A_CALL = 2**18, 2**23
-
-
-class Key(NamedTuple):
-    """Each record's code, or -1; and the chance that the key is shared, by its field's level."""
-
-    codes: Codes | Ints
-    field: int
-    shared: Floats
+_PAIRS_A_CALL, _STEPS_A_CALL, _MOST_CALLS = 2**18, 2**23, 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +44,8 @@ class Blocking:
     parts: tuple[tuple[int, Floats], ...]
     """For each later key, the `field` and `shared` of its `Key`. The two names are field -1."""
     selectivity: Floats
+    costly: Flags
+    """The keys that count when they are passed over."""
     fields: Fields
     small: int
     most_alike: int
@@ -69,13 +64,13 @@ class Blocking:
         whole = np.where(fields.codes.max(axis=1) < 0, -1, cells.of_record)
         files = np.split(cells.of_record, fields.sizes[:-1])
         alike = np.stack([np.bincount(file, minlength=len(cells.size)) for file in files])
-        ranked = sorted(((_selectivity(k.codes), k) for k in _keys(fields)), key=lambda x: x[0])
-        ranked = ranked[: MOST_KEYS - 1]
+        ranked = ranked_keys(fields)
         start, size = (first, records - first) if 0 < records - first < first else (0, first)
         return cls(
             keys=side_by_side([whole, *(key.codes for _, key in ranked)]),
             parts=tuple((key.field, key.shared) for _, key in ranked),
             selectivity=np.array([1.0, *(chance for chance, _ in ranked)]),
+            costly=np.array([False, *(not key.is_fine for _, key in ranked)]),
             fields=fields,
             small=small,
             most_alike=max(small, _affordable(alike.max(axis=0), cells.size, records)),
@@ -121,13 +116,17 @@ class Blocking:
         notes = np.empty(_PAIRS_A_CALL + largest, np.int64)
         stack = np.zeros((width + 1, 5), np.int64)
         stack[0], depth = (0, records, first_key - 1, records, 0), 0
-        while depth >= 0:
+        for _ in range(_MOST_CALLS + records // 1000):
             checkpoint()
             depth, found, noted = _descend(
-                self.keys, self.selectivity, most_skips, self.fields.sizes[0], self.small,
-                self.most_alike, probe, first_key, rows, stack, depth, *scratch, pairs, notes,
+                self.keys, self.selectivity, self.costly, most_skips, self.fields.sizes[0],
+                self.small, self.most_alike, probe, first_key, rows, stack, depth, *scratch,
+                pairs, notes,
             )  # fmt: skip
             yield pairs[:found], notes[:noted].copy()
+            if depth < 0:
+                return
+        raise InputError("The fields repeat each other too much to block on. Name fewer.")
 
     def would_find(self, notes: Ints, probes: Ints, levels: Ints, rng: Generator) -> Flags:
         """Whether each probe would be paired with a record that agrees with it at `levels`."""
@@ -139,34 +138,13 @@ class Blocking:
                 agrees = (one == other) & (one <= SWAPPED)
             else:
                 agrees = rng.random(len(levels)) < chances[levels[:, field]]
-            shared |= agrees << key
+            shared |= (agrees & (self.keys[self.probes[probes], key] >= 0)) << key
         found = np.zeros(len(levels), np.bool_)
         for key in range(self.keys.shape[1] + 1):
             path = probes[~found] << MOST_KEYS | shared[~found] & ((1 << key) - 1)
             if notes.size:
                 found[~found] = notes[np.searchsorted(notes, path) % notes.size] == path
         return found
-
-
-def _keys(fields: Fields) -> Iterator[Key]:
-    exact = (np.arange(LEVELS) == EXACT) * 1.0
-    if fields.swappable:
-        yield Key(fields.swaps, -1, exact)
-    for field, kind in enumerate(fields.kinds):
-        codes = fields.codes[:, field]
-        yield Key(codes, field, exact)
-        if kind == "number":
-            gaps = np.array([0, *RANK_GAPS])
-            typical = np.array([0, *(gaps[1:] + gaps[:-1]) / 2, 1, 1])
-            for bands in _BANDS:
-                band = (fields.values.rank[codes] * bands).astype(np.int32)
-                yield Key(np.where(codes < 0, -1, band), field, np.maximum(1 - typical * bands, 0))
-
-
-def _selectivity(codes: Codes | Ints) -> float:
-    """The chance that two records with a value have the same one."""
-    counts = np.bincount(codes + 1)[1:].astype(np.float64)
-    return float(counts @ counts / max(counts.sum(), 1) ** 2)
 
 
 def _affordable(larger: Ints, sizes: Ints, records: int) -> int:
@@ -179,6 +157,7 @@ def _affordable(larger: Ints, sizes: Ints, records: int) -> int:
 def _descend(
     keys: Codes,
     selectivity: Floats,
+    costly: Flags,
     most_skips: Ints,
     split: int,
     small: int,
@@ -206,7 +185,10 @@ def _descend(
         if start == high:
             key, start = key + 1, low
             last = first_key if depth == 0 else keys.shape[1] - 1
-            if key > last or key - 1 - depth > most_skips[depth]:
+            skips = 0
+            for k in range(key):
+                skips += costly[k] and not stack[depth, 4] >> k & 1
+            if key > last or skips > most_skips[depth]:
                 depth -= 1
                 continue
             _group(keys, key, rows, low, high, tally, codes, spare)
@@ -218,6 +200,8 @@ def _descend(
         stack[depth, 2], stack[depth, 3] = key, end
         if code < 0:
             continue
+        if end - start == high - low:  # every pair shares this key, so none may pass over it
+            stack[depth, 2] = keys.shape[1] - 1
         shared, size = stack[depth, 4] | 1 << key, max(in_first, end - start - in_first)
         limit = most_alike if key == 0 else small
         if key > 0 and small < size <= 4 * small:  # such as one person's many records

@@ -12,9 +12,9 @@ from offstat.core.arrays import Floats, Ints
 
 LOSS_ERROR = 0.4
 """The standard deviation of the log odds of loss. Lost links are inferred from those found."""
-BLIND = 0.99
-"""The share lost at which the links in sight say nothing about the rest."""
-_SIMULATED = 20_000
+BLIND = 0.5
+"""The share lost at which the links in sight are no longer trusted to tell of the rest."""
+_SIMULATED, _MOST_LOST = 20_000, 0.99
 _REFITS, _GRID = 3, 400
 
 
@@ -52,7 +52,7 @@ def _simulate(
     width = len(fields.names)
     vectors, vector = Vectors.among((lost << BITS * np.arange(width)).sum(axis=1), width)
     shares = np.bincount(vector, minlength=len(vectors)) / _SIMULATED
-    return min(len(lost) / _SIMULATED, BLIND), vectors, shares
+    return min(len(lost) / _SIMULATED, _MOST_LOST), vectors, shares
 
 
 def expected_unseen(seen: float, lost: float, most: int) -> float:

@@ -149,7 +149,7 @@ def deduplicate(
     probability = np.mean([chain.probability for chain in chains], axis=0)
     probability[: len(forced)] = 1
     group = form_groups(records, left, right, probability, threshold, len(forced), barred)
-    unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), min(lost, 0.9), records**2)
+    unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, 2 * len(odds))
     repeats = records - np.stack([chain.people for chain in chains])
     # In a large group a lost pair seldom matters, as other pairs join its records.
     hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2

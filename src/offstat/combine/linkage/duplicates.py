@@ -21,6 +21,7 @@ from offstat.combine.linkage.comparisons import (
     LEVELS,
     ONE_EDIT,
     SIMILAR,
+    TWO_EDITS,
     Comparer,
 )
 from offstat.combine.linkage.fields import Fields
@@ -31,7 +32,7 @@ from offstat.core.parallel import checkpoint
 _ROUNDS = 30
 _STARTS = (0.8, 0.5, 0.2)
 """One kind of look-alike for each: how often it shares a field at first."""
-_SELDOM, _HALF = 0.1, 0.55
+_SELDOM, _HALF = 0.05, 0.55
 """The most that look-alikes share the anchor or a date; and, with no date, some second field."""
 _BOTH = 0.01
 """A twin is not also named after its twin, so independence overstates those who share all."""
@@ -123,6 +124,7 @@ class Mixture:
                 relatives, rates=counts.sum(axis=1) / pairs, levels=np.array(tables)
             )
             model = prior.with_tree(vectors, same * exposure, dependent=most == 0.5, most=most)
+            model = replace(model, shares=_mostly_close(model.shares, most))
             rate = (model.links + 0.5) / (pairs + 1)
         return cls(rate, model, relatives)
 
@@ -159,16 +161,25 @@ def _sharing(model: Agreement, share: float) -> Floats:
     return table
 
 
+def _mostly_close(shares: Floats, most: Floats) -> Floats:
+    """Limit a duplicate's loosest agreements as its differences are: relatives have those too."""
+    limited = shares.copy()
+    limited[:, SIMILAR] = np.minimum(shares[:, SIMILAR], most / 2)
+    return np.asarray(limited / limited.sum(axis=1, keepdims=True))
+
+
 def _limited(counts: Floats, fields: Fields, anchor: int) -> Floats:
     """A look-alike's chances by field and level, held apart from those of a duplicate."""
-    agreeing = counts[:, :DIFFERENT].sum(axis=1)
-    shared = agreeing / (agreeing + counts[:, DIFFERENT])
-    shared[anchor] = min(shared[anchor], _SELDOM)
+    chances = counts[:, :BLANK] / counts[:, :BLANK].sum(axis=1, keepdims=True)
+    close = chances[:, :TWO_EDITS].sum(axis=1)
+    limited = close.copy()
+    limited[anchor] = min(close[anchor], _SELDOM)
     for kinds, most in ((["date"], _SELDOM), (["name", "category", "number"], _HALF)):
-        second: Flags = np.isin(fields.kinds, kinds) & (np.arange(len(shared)) != anchor)
+        second: Flags = np.isin(fields.kinds, kinds) & (np.arange(len(close)) != anchor)
         if second.any():
-            least = np.flatnonzero(second)[shared[second].argmin()]
-            shared[least] = min(shared[least], most)
+            least = np.flatnonzero(second)[close[second].argmin()]
+            limited[least] = min(close[least], most)
             break
-    levels = counts[:, :DIFFERENT] * (shared / agreeing)[:, None]
-    return np.column_stack([levels, 1 - shared, np.ones(len(shared))])
+    chances[:, :TWO_EDITS] *= (limited / close)[:, None]
+    chances[:, TWO_EDITS:] *= ((1 - limited) / (1 - close))[:, None]
+    return np.column_stack([chances, np.ones(len(close))])

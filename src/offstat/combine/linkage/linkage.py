@@ -36,7 +36,7 @@ class Linkage(Paired):
 
     start: Start
     is_blind: bool
-    """Whether the fields are so coarse that almost no true pair can be picked out."""
+    """Whether the fields are so coarse that most true pairs cannot be picked out."""
     sampling: Sampling
     rng: Generator
     workers: int | None

@@ -81,7 +81,7 @@ def sweep(
                         links += 1
                     point -= share
         # Without these moves a strong link is never given up, even for one as strong.
-        for _ in range(contested.size):
+        for _ in range(min(contested.size, held.size)):
             edge = contested[int(rng.random() * contested.size)]
             mine, theirs = held[left[edge]], held[right[edge]]
             if mine == theirs:

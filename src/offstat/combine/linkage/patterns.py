@@ -6,14 +6,17 @@ differs or is blank.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from offstat.combine.linkage.comparisons import BITS, DIFFERENT, LEVELS
 from offstat.combine.linkage.fields import Fields
 from offstat.core.arrays import Codes, Floats, Ints
+
+Small: TypeAlias = NDArray[np.int8]
 
 AGREES, DIFFERS, ABSENT = range(3)
 _STEPS = 4
@@ -37,14 +40,20 @@ class Vectors:
         return len(self.packed)
 
     @cached_property
-    def levels(self) -> Ints:
+    def levels(self) -> Small:
         """One row a vector, and one column a field."""
-        return (self.packed[:, None] >> BITS * np.arange(self.width)) & 7
+        return _unpacked(self.packed, BITS, self.width)
 
     @cached_property
     def _patterns(self) -> tuple[Ints, Ints]:
-        states = np.maximum(self.levels - DIFFERENT + 1, 0)
-        return np.unique((states << 2 * np.arange(self.width)).sum(axis=1), return_inverse=True)
+        keys, states = (
+            np.zeros(len(self), np.int64),
+            np.array([AGREES] * DIFFERENT + [DIFFERS, ABSENT]),
+        )
+        for field, levels in enumerate(self.levels.T):
+            keys |= (states << 2 * field)[levels]
+        place, distinct = pd.factorize(keys, sort=True, size_hint=1024)
+        return distinct, place
 
     @property
     def keys(self) -> Ints:
@@ -57,18 +66,13 @@ class Vectors:
         return self._patterns[1]
 
     @cached_property
-    def states(self) -> Ints:
+    def states(self) -> Small:
         """One row a pattern: `AGREES`, `DIFFERS` or `ABSENT` for each field."""
-        return (self.keys[:, None] >> 2 * np.arange(self.width)) & 3
-
-    @cached_property
-    def _cells(self) -> Ints:
-        return np.ascontiguousarray((self.levels + LEVELS * np.arange(self.width)).T)
+        return _unpacked(self.keys, 2, self.width)
 
     def by_level(self, counts: Floats) -> Floats:
         """Add up the vectors' counts by field and level."""
-        cells = np.bincount(self._cells.ravel(), np.tile(counts, self.width), self.width * LEVELS)
-        return cells.reshape(self.width, LEVELS).astype(np.float64)
+        return np.array([np.bincount(x, counts, LEVELS) for x in self.levels.T], np.float64)
 
     def by_pattern(self, counts: Floats) -> Floats:
         """Add up the vectors' counts by pattern."""
@@ -86,7 +90,15 @@ class Vectors:
 
     def chance(self, table: Floats) -> Floats:
         """For each vector, multiply over the fields the `table`'s entries for their levels."""
-        return np.asarray(table.ravel()[self._cells].prod(axis=0))
+        product = np.ones(len(self))
+        for entries, levels in zip(table, self.levels.T, strict=True):
+            product *= entries.take(levels)
+        return product
+
+
+def _unpacked(packed: Ints, bits: int, width: int) -> Small:
+    columns = [(packed >> bits * field & 2**bits - 1).astype(np.int8) for field in range(width)]
+    return np.stack(columns).T
 
 
 class Lookup(NamedTuple):
@@ -142,7 +154,7 @@ class Blanks(NamedTuple):
             pairs = np.diff(pairs, axis=axis, prepend=0)
         return cls(some, np.ravel(pairs) / max(np.sum(pairs), 1))
 
-    def chance(self, states: Ints) -> Floats:
+    def chance(self, states: Small) -> Floats:
         """The share of pairs with the blanks of each pattern."""
         return np.asarray(
             self.shares[(states[:, self.fields] == ABSENT) @ (1 << np.arange(self.fields.size))]
