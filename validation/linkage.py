@@ -58,6 +58,15 @@ def coverage(runs=20):
     show(f"Means of {runs} files", pd.DataFrame(rows).groupby("case").mean().reset_index())
 
 
+def stored():
+    driver, rows = runpy.run_path(str(shared_folder() / "peers" / "record-linkage.py")), []
+    for case in ("febrl4", "febrl4_hard", "census_cis", "shiw"):
+        a, b, truth = driver["read_case"](shared_folder() / "data" / "linkage" / case)
+        summary = link(a, b, list(driver["PRESETS"][case]["fields"])).summary()
+        rows.append({"case": case, "actual": len(truth), **summary.loc["true_links"]})
+    show("True links", rows)
+
+
 def slopes(draws=300):
     """y = x + noise. The links do not depend on x or y, so one linkage serves every draw."""
     a, b, truth, _ = make_people(20_000, overlap=0.3, noise=2, seed=3)
@@ -115,6 +124,7 @@ def duplicates():
 
 if __name__ == "__main__":
     calibration()
+    stored()
     slopes()
     coarse_keys()
     duplicates()
