@@ -23,7 +23,8 @@ from offstat.core.progress import announce
 from offstat.results.page import Page, Section
 from offstat.results.posterior import Posterior
 
-DRAWS = 100
+DRAWS, FEWER_DRAWS, MANY_EDGES = 100, 40, 500_000
+"""Draws to a chain. In a large job they are costly, and vary mostly by the links out of sight."""
 FEWEST_FOR_POPULATION = 3
 """With fewer links the population has no mean or variance, so it is not estimated."""
 
@@ -46,9 +47,10 @@ class Linkage(Paired):
         """Draws of `true_links` and `population`. Their chains run when this is first used."""
         announce("Counting the true links")
         rng = copy.deepcopy(self.rng)  # so that an interrupted run changes nothing
+        draws = FEWER_DRAWS if self.start.belief.size > MANY_EDGES else DRAWS
         return run_ensemble(
             _count_links,
-            (self.start, self.sampling.draws or DRAWS, None if self.is_blind else self.unseen),
+            (self.start, self.sampling.draws or draws, None if self.is_blind else self.unseen),
             error=_disagreement,
             finish=lambda chains: self._with_population(np.stack(chains), rng),
             sampling=self.sampling,
