@@ -181,11 +181,14 @@ def test_a_column_that_is_known_already_is_reported(firms, components):
     assert "Nothing is left to protect in sales" in found.finding()
 
 
-@pytest.mark.parametrize(("records", "digits"), [(100, 9), (200, 0), (1000, 9)])
-def test_unrelated_skewed_outputs_pass(records, digits):
+@pytest.mark.parametrize(
+    ("records", "digits", "zeros"), [(100, 9, 0), (200, 0, 0), (1000, 9, 0), (200, 9, 0.8)]
+)
+def test_unrelated_skewed_outputs_pass(records, digits, zeros):
     rng, passed = np.random.default_rng(2), 0
     for _ in range(60):
         data = pd.DataFrame(rng.lognormal(5, 2, (records, 11)).round(digits)).add_prefix("x")
+        data *= rng.random(data.shape) >= zeros if zeros else 1
         found = check_output(data, output=list(data)[:3], confidential=list(data)[3:])
         passed += found.verdict == "pass"
     assert passed >= 57

@@ -18,7 +18,7 @@ LONE_LABELS = 10
 """Numbers are amounts, not labels, if more of them than this mark one record each."""
 FLAT_ENDS, RAMP = 10, 0.6
 """The records at each end of a curve that share a value, and the width of its straight pieces."""
-FARTHEST, MOST_CLIPPED = 6, 0.01
+FARTHEST, MOST_CLIPPED, FEW_ZEROS = 6, 0.01, 0.05
 
 
 class Column(NamedTuple):
@@ -61,7 +61,7 @@ class Column(NamedTuple):
         """The records with a value other than the one that most have, or else other than 0."""
         given = self.values[self.given]
         sample = given[:: given.size // 5000 + 1]
-        usual = np.median(sample)
+        usual = float(np.median(sample))
         usual = usual if np.mean(sample == usual) > 0.5 else 0
         return np.asarray(self.given & (self.values != usual))
 
@@ -88,7 +88,9 @@ class Column(NamedTuple):
         return self._replace(values=scores)
 
     def logged(self) -> Self:
-        """The logarithm of each value's size, with a blank for 0."""
+        """The logarithm of each value's size, with a blank for 0, unless zeros are common."""
+        if np.mean(self.values == 0) > FEW_ZEROS:
+            return self
         return self._replace(values=np.log(np.where(self.values, np.abs(self.values), np.nan)))
 
     def ramps(self) -> list[Self]:

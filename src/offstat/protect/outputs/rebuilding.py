@@ -91,7 +91,9 @@ class Rebuilder:
             for score in self._scores(target, views):
                 best = _better(best, score) if score.view.columns else best
                 yield score
-        if best and _is_telling(best.view, best.before, best.after):
+        if best is None or best.is_coincidence or not _telling([best.view], ranks):
+            return
+        if _is_telling(best.view, best.before, best.after):
             curves = _telling(self.views.along(best.view, best.target.values), ranks)
             for target in _targets(column, ranks, self.limits) if curves else ():
                 yield from self._scores(target, curves)
