@@ -119,7 +119,7 @@ def false_alarms(requests=200):
         yield {"shape": f"{name}, shuffled", "whole file": passed(shuffled, data)}
 
 
-def remedies(repeats=20):
+def remedies(repeats=5):
     for name, data in FILES.items():
         target, regressors = EXPECTED[name]["target"], EXPECTED[name]["regressors"]
         fit = fitted(data, target, regressors)

@@ -18,7 +18,7 @@ LONE_LABELS = 10
 """Numbers are amounts, not labels, if more of them than this mark one record each."""
 FLAT_ENDS, RAMP = 10, 0.6
 """The records at each end of a curve that share a value, and the width of its straight pieces."""
-FARTHEST, MOST_CLIPPED, FEW_ZEROS = 6, 0.01, 0.05
+FARTHEST, MOST_CLIPPED = 6, 0.01
 
 
 class Column(NamedTuple):
@@ -78,7 +78,8 @@ class Column(NamedTuple):
         if self.is_category or pd.unique(self.values[:5000]).size == 5000:
             return None
         sizes = np.bincount(self.codes())
-        are_labels = 2 < sizes.size <= self.values.size / 2 and np.sum(sizes == 1) <= LONE_LABELS
+        most_lone = min(LONE_LABELS, sizes.size / 2)
+        are_labels = 2 < sizes.size <= self.values.size / 2 and np.sum(sizes == 1) <= most_lone
         return self._replace(is_category=True) if are_labels else None
 
     def ranked(self) -> Self:
@@ -88,9 +89,7 @@ class Column(NamedTuple):
         return self._replace(values=scores)
 
     def logged(self) -> Self:
-        """The logarithm of each value's size, with a blank for 0, unless zeros are common."""
-        if np.mean(self.values == 0) > FEW_ZEROS:
-            return self
+        """The logarithm of each value's size, with a blank for 0."""
         return self._replace(values=np.log(np.where(self.values, np.abs(self.values), np.nan)))
 
     def ramps(self) -> list[Self]:

@@ -157,7 +157,8 @@ def _telling(views: Sequence[View], ranks: tuple[Floats, Floats] | None) -> Sequ
 
 
 def _is_telling(view: View, before: float, after: float) -> bool:
-    return view.by_chance(before, after) < CHANCE / 10
+    """A request has many curves, and the F test flatters them when a column is mostly zeros."""
+    return view.by_chance(before, after) < CHANCE / (10_000 if view.is_curved else 10)
 
 
 def _better(first: _Score | None, second: _Score) -> _Score:
