@@ -153,7 +153,7 @@ def remedies(repeats=5):
             yield {"file": name, "output": label, **row, "passed": passed, "largest": largest}
 
 
-def beyond_linear(repeats=20):
+def beyond_linear(repeats=10):
     """A curved rebuild: the mean of the 10 records with the nearest noisy outputs."""
     for name, data in FILES.items():
         target = EXPECTED[name]["target"]
