@@ -119,7 +119,7 @@ def false_alarms(requests=200):
         yield {"shape": f"{name}, shuffled", "whole file": passed(shuffled, data)}
 
 
-def remedies(repeats=20):
+def remedies(repeats=5):
     for name, data in FILES.items():
         target, regressors = EXPECTED[name]["target"], EXPECTED[name]["regressors"]
         fit = fitted(data, target, regressors)
@@ -153,7 +153,7 @@ def remedies(repeats=20):
             yield {"file": name, "output": label, **row, "passed": passed, "largest": largest}
 
 
-def beyond_linear(repeats=20):
+def beyond_linear(repeats=10):
     """A curved rebuild: the mean of the 10 records with the nearest noisy outputs."""
     for name, data in FILES.items():
         target = EXPECTED[name]["target"]

@@ -78,7 +78,8 @@ class Column(NamedTuple):
         if self.is_category or pd.unique(self.values[:5000]).size == 5000:
             return None
         sizes = np.bincount(self.codes())
-        are_labels = 2 < sizes.size <= self.values.size / 2 and np.sum(sizes == 1) <= LONE_LABELS
+        most_lone = min(LONE_LABELS, sizes.size / 2)
+        are_labels = 2 < sizes.size <= self.values.size / 2 and np.sum(sizes == 1) <= most_lone
         return self._replace(is_category=True) if are_labels else None
 
     def ranked(self) -> Self:
