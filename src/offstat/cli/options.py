@@ -33,12 +33,15 @@ def option_for(name: str, annotation: Any) -> Option:
     tables = any(get_origin(kind) is Mapping for kind in (*kinds, *items))
 
     def read(text: str) -> object:
+        if float in kinds and not plain and "=" not in text and not text.endswith(".toml"):
+            return _number(name, text)
         if not plain or (tables and ("=" in text or text.endswith(".toml"))):
             return _toml(name, text)
         rows = [_split(name, row, plain[0]) for row in (text.split(";") if inner else [text])]
         return rows if len(rows) > 1 or plain[0] not in items else rows[0]
 
-    hints = ["a,b,c"] * bool(set(plain) & set(items)) + ["a,b;c,d"] * bool(inner)
+    hints = ["a number"] * (float in kinds)
+    hints += ["a,b,c"] * bool(set(plain) & set(items)) + ["a,b;c,d"] * bool(inner)
     hints += ["TOML, inline or as a file"] * tables
     return Option(str, read, f"Write as {' or '.join(hints)}.")
 
@@ -57,6 +60,13 @@ def _split(name: str, text: str, kind: Callable[[str], object]) -> list[object]:
         return [kind(item.strip()) for item in text.split(",") if item.strip()]
     except ValueError:
         raise InputError(f"{name} must be numbers with commas between them.") from None
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{name} must be a number.") from None
 
 
 def _toml(name: str, text: str) -> object:
