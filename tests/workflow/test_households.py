@@ -171,10 +171,61 @@ def test_a_corrected_edition_shows_nothing_new_of_unchanged_records(run, homes, 
     a, b = a.align(b, join="inner", axis=0)
     for name in ("region", "age", "sex"):
         assert not (a[name].isna() & b[name].notna()).any()
-    differs = (a["income"] != b["income"]) & a["income"].notna() & (a["income"] < a["income"].max())
+    differs = (a["income"] != b["income"]) & a["income"].notna()
     assert a.index[differs].tolist() == [homes["person"][earner]]
+    assert b["pseudo_cluster"].groupby(a["pseudo_cluster"]).nunique().max() == 1
+    for step, again in zip(*(x.release.mechanism for x in (first, second)), strict=True):
+        assert step == again or step.kind not in ("bands", "tail_codes", "derived")
     with pytest.raises(InputError, match="holds an input"):
         offstat.publish(job, out=out, corrects=out, force=True)
+
+
+def test_two_editions_share_no_order(survey, secret, tmp_path):
+    people = survey[["age", "person"]].head(500)
+    for name, rows in ("all", people), ("fewer", people.iloc[1:]):
+        offstat.recode(rows, column="age", width=5).save(
+            tmp_path / name, exact=["person"], secret=secret
+        )
+    a, b = (read(tmp_path / name / "data.csv")["person"] for name in ("all", "fewer"))
+    assert (
+        np.mean(np.isin(a.diff().dropna() * 1000 + a[1:] + 1, b.diff().dropna() * 1000 + b[1:]))
+        < 0.05
+    )
+
+
+def test_a_total_that_is_masked_beside_its_parts_is_refused(homes):
+    steps = [{"step": "add_noise", "sd": 0.05}]
+    steps += [{"step": "recode", "column": "income", "top_quantile": 0.98, "tail": "mean"}]
+    choice = offstat.choose_release(
+        homes,
+        amounts=["income", "housing_benefit", "household_income"],
+        population=200_000,
+        household="household",
+        publish_households=True,
+        limits={"k": 1},
+        candidates={"noise": steps},
+    )
+    assert "household_income restores" in choice.refusal
+
+
+def test_a_records_risk_is_its_highest_over_the_amounts(homes, secret):
+    def largest(amounts):
+        choice = offstat.choose_release(
+            homes,
+            keys=["sex"],
+            amounts=amounts,
+            population=200_000,
+            household="household",
+            publish_households=True,
+            limits={"k": 1},
+            candidates={"noise": [{"step": "add_noise"}]},
+            estimands=[{"by": "sex"}],
+            secret=secret,
+        )
+        return choice.records["risk_released"]
+
+    names = ["income", "housing_benefit"]
+    assert np.allclose(largest(names), np.maximum(*(largest([name]) for name in names)))
 
 
 def test_microaggregated_amounts_are_repeated_or_refused(survey, tmp_path):

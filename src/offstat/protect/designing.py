@@ -72,7 +72,10 @@ def pseudo_design(
         for size in range(2, LARGEST_SET + 1)
         if size == 2 or (counts % size).sum() <= MOST_LEFT_OVER * counts.sum()
     )
-    stratum, place = _dealt(units, size, MOST_CLUSTERS // size, Secret.of(secret))
+    release, stratum, place = _placed(
+        release, units, size, MOST_CLUSTERS // size, Secret.of(secret)
+    )
+    size = max(size, int(place.max()) + 1)
     names = ("pseudo_stratum", "pseudo_cluster")
     table = _with_new(release.table, names, [stratum + 1, stratum * size + place + 1])
     design = Design(weight=release.design.weight, strata=names[0], cluster=names[1])
@@ -117,7 +120,7 @@ def replicate_weights(
             f"The limits are {MOST_REPLICATES} replicates and {MOST_ENTRIES:,} weights in all. "
             "Ask for fewer, or use pseudo_design."
         )
-    stratum, half = _dealt(units, 2, most - 1, Secret.of(secret))
+    release, stratum, half = _placed(release, units, 2, most - 1, Secret.of(secret))
     count = 2 ** int(stratum.max() + 1).bit_length()
     table, full = release.table, release.table.positives(weight)
     calibrations = [step for step in release.mechanism if isinstance(step, Calibration)]
@@ -168,6 +171,39 @@ def _opened(
     kinds = find_cells(side_by_side([is_blank.astype(np.int32), *columns])).of_record
     units = find_cells(side_by_side([kinds, np.where(is_blank, homes.of_record, real)]))
     return release, _Units(units.of_record, units.codes[:, 0].astype(np.int64))
+
+
+def _placed(
+    release: Release, units: _Units, size: int, most: int, secret: Secret
+) -> tuple[Release, Ints, Ints]:
+    """Deal the clusters, or keep to an earlier edition's deal: two, crossed, would show them."""
+    rows, deal = release.input_rows, release.deal
+    if deal is None:
+        deal = np.full((rows.max() + 1, 2), -1)
+        deal[rows] = np.column_stack(_dealt(units, size, most, secret))
+    else:
+        # A new record goes with its cluster, and a new cluster with some other.
+        deal, old = deal.copy(), np.flatnonzero(deal[rows, 0] >= 0)
+        model = old[
+            (secret.uniforms("new clusters", units.stratum.size) * old.size).astype(np.int64)
+        ]
+        model[units.of_record[old]] = old
+        new = deal[rows, 0] < 0
+        deal[rows[new]] = deal[rows[model[units.of_record[new]]]]
+        _merge_thin(deal, rows, units)
+    return replace(release, deal=deal), deal[rows, 0], deal[rows, 1]
+
+
+def _merge_thin(deal: Ints, rows: Ints, units: _Units) -> None:
+    """Merge a pseudo-stratum with its neighbour if withdrawals have left a place of it too few."""
+    while True:
+        held = np.unique(np.column_stack([deal[rows], units.of_record]), axis=0)
+        places, counts = np.unique(held[:, :2], axis=0, return_counts=True)
+        strata, widths = np.unique(places[:, 0], return_counts=True)
+        thin = np.union1d(places[counts < LEAST_MIXED, 0], strata[widths < 2])
+        if not thin.size or strata.size < 2:
+            return
+        deal[deal[:, 0] == thin[0], 0] = strata[np.searchsorted(strata, thin[0]) - 1]
 
 
 def _dealt(units: _Units, size: int, most: int, secret: Secret) -> tuple[Ints, Ints]:

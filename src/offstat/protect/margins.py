@@ -13,7 +13,7 @@ from offstat.io.categories import spell
 from offstat.io.codebook import BLANKS, Blank
 from offstat.release.inputs import as_input
 from offstat.release.release import Release
-from offstat.release.steps import Pram, Recoding, Suppression
+from offstat.release.steps import Pram, Recoding, Suppression, Swap
 from offstat.release.steps.calibration import Margin, Side
 
 Margins: TypeAlias = Mapping[str, Mapping[Any, Any]]
@@ -29,7 +29,7 @@ def read_margins(release: Release, margins: Margins | None, *, of_households: bo
     for key, totals in (margins or {}).items():
         parts = [key] if key in release.data else str(key).split(":")
         names = [release.table.find(name) for name in parts]
-        as_input(release, columns=names, allows=[Recoding, Suppression, Pram])
+        as_input(release, columns=names, allows=[Recoding, Suppression, Pram, Swap])
         cells = dict(_cells(key, totals, len(names)))
         classes = [list(dict.fromkeys(side)) for side in zip(*cells, strict=True)]
         if np.prod([len(side) for side in classes], dtype=np.float64) > MOST_TOTALS:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
-import pandas as pd
 
 from offstat.core.arrays import Floats
 from offstat.core.checks import require_number, which_rows
@@ -124,11 +123,7 @@ class Coding(NamedTuple):
             with contextlib.suppress(InputError):  # too few for a mean: they get the limit
                 rest = fixed._replace(by_mean=True).step(others, household)
         step = StratumTails(column=held.column, by=by, parts=parts, rest=rest, household=household)
-        before = release.table.quantities(held.column)
-        numbers = before.as_numbers()
-        for part, rows in step.strata(release.table):
-            numbers[rows] = part.coded(numbers[rows])
-        return step, Categories.of(pd.Series(numbers), before.reasons())
+        return step, step.apply(release.table)
 
 
 def limits(

@@ -1,5 +1,7 @@
 """The order in which a release's rows are written, and the new numbers of households and people."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 
@@ -13,12 +15,21 @@ from offstat.release.steps import Structure
 
 
 def arranged(table: Table, structure: Structure, secret: Secret) -> tuple[Table, Ints]:
-    """The table with its numbers redrawn, and a random order that keeps members adjacent."""
-    draws = secret.uniforms("row order", len(table))
+    """The table with its numbers redrawn, and a random order that keeps members adjacent.
+
+    The order depends on all the data. If two editions shared it, a record's removal would move each
+    later one into its neighbour's place, and so show the input's order.
+    """
+    digest = hashlib.sha256()
+    for name in sorted(table.frame.columns):
+        digest.update(table.categories(name).codes.astype("<i4").tobytes())
+    draws = secret.uniforms(f"row order {digest.hexdigest()}", len(table))
     if structure.household is None:
         return table, np.argsort(draws)
     homes = table.groups(structure.household)
-    home = np.argsort(secret.uniforms("household order", homes.size))[homes.codes]
+    home = np.argsort(secret.uniforms(f"household order {digest.hexdigest()}", homes.size))[
+        homes.codes
+    ]
     order = np.lexsort((draws, home))
     new = {structure.household: Categories.of(pd.Series(home + 1))}
     if structure.person is not None:

@@ -14,7 +14,14 @@ from offstat.release.design import Clustering, measure_clustering
 from offstat.release.identities import find_identities
 from offstat.release.known import household_sizes, structure_of
 from offstat.release.leaks import LeakError
-from offstat.release.steps import Calibration, Derived, RoundedWeights, StandIn
+from offstat.release.steps import (
+    Calibration,
+    Derived,
+    RoundedWeights,
+    StandIn,
+    StratumTails,
+    TailCodes,
+)
 
 if TYPE_CHECKING:
     from offstat.release.release import Release
@@ -29,7 +36,9 @@ def tested(
     others = [name for name in names if name != weight]
     found = []
     if untested := [name for name in others if name not in release.passed]:
-        found = find_identities(*_true_and_shown(release, others), homes)
+        coded = {s.column for s in release.mechanism if isinstance(s, TailCodes | StratumTails)}
+        tails = {h.column: h.where for h in release.hidden if h.column in coded}
+        found = find_identities(*_true_and_shown(release, others), tails, homes)
     for name in untested if release.hidden else ():
         found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
     rounded = None

@@ -64,8 +64,10 @@ class Release:
     earlier_blanks: Mapping[str, Flags] = field(default_factory=dict)
     """By the input's rows: what an earlier edition suppressed, and suppression must again."""
 
-    telling: Mapping[str, Flags] = field(default_factory=dict)
-    """By the input's rows: values that another column gives away, which no blank could hide."""
+    deal: Ints | None = None
+    """By the input's rows: the pseudo-stratum and the place in it that each was dealt, or -1."""
+    telling: Mapping[str, set[str]] = field(default_factory=dict)
+    """By key, the levels that another column gives away, which no blank could hide."""
 
     @property
     def input_rows(self) -> Ints:

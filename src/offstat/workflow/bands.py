@@ -1,6 +1,7 @@
 """Round bands for a quantity, which start wherever a rule of the job changes its answer."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,13 @@ from offstat.io.rules import Rule
 from offstat.io.table import Table
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS
-from offstat.release.steps.recoding import tidy
+from offstat.release.steps.recoding import band_edges, tidy
 from offstat.workflow.roles import Roles
 
 MOST_BANDS, LEAST_NUMBERS, MOST_EDGES = 20, 20, 10_000
 TAIL = 0.01
+
+_BAND = re.compile(r"\[-?[\d.]+, (?:-?[\d.]+|inf)\)")
 
 
 def is_quantity(table: Table, name: str, column: Categories) -> bool:
@@ -83,11 +86,17 @@ def round_above(number: float) -> float:
 
 
 def rule_starts(name: str, column: Categories, roles: Roles) -> list[float]:
-    """The values of a column at which the job's rules change their answer."""
+    """The values of a column at which the job's rules change their answer, or a margin's class."""
     job = roles.job
     rules = map(Rule.of, (*job.applies.values(), *job.edits, *job.derived.values()))
     is_whole = not np.any(column.values.to_numpy(np.float64) % 1)
     starts = {start for rule in rules for start in rule.starts(name, is_whole=is_whole)}
+    for key, totals in job.calibrate.items():
+        for side in key.split(":"):
+            if isinstance(totals, Mapping) and totals:
+                own = [str(x) for x in totals if side == name and _BAND.fullmatch(str(x))]
+                starts |= {band_edges(band)[0] for band in own}
+                totals = next(iter(totals.values()))
     return sorted(start for start in starts if column.values[0] < start <= column.values[-1])
 
 

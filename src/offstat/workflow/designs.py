@@ -1,6 +1,7 @@
 """The job's last steps: calibrating the weight, and replacing a confidential design."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from offstat.core.errors import InputError, UnsafeError, quietly
 from offstat.protect.calibrating import calibrate
 from offstat.protect.designing import pseudo_design, replicate_weights
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Recoding
+from offstat.release.steps import LEAST_HOLDERS, Calibration, Recoding
 from offstat.workflow.scene import Scene
 
 OF_HOUSEHOLDS, AS_INPUT = "households", "input"
@@ -49,6 +50,14 @@ def _totals(scene: Scene, release: Release, key: str, given: Any, of_households:
         raise InputError(f"The margin {name!r} is not a published column. Add it to keys or keep.")
     if given != AS_INPUT:
         return given
+    for step in scene.earlier.record.mechanism if scene.earlier else ():
+        for margin in step.margins if isinstance(step, Calibration) else ():
+            # New totals would tell the class of a record that was withdrawn.
+            if [
+                side.column for side in margin.sides
+            ] == names and margin.of_households == of_households:
+                cells = itertools.product(*(side.classes for side in margin.sides))
+                return _nested(zip(cells, margin.totals, strict=True))
     table = scene.original.table
     for step in release.mechanism:
         if isinstance(step, Recoding) and step.column in names:
@@ -58,14 +67,18 @@ def _totals(scene: Scene, release: Release, key: str, given: Any, of_households:
         weights = weights / np.bincount(homes)[homes]
     columns = [table.categories(name) for name in names]
     used = np.logical_and.reduce([column.has_value for column in columns])
-    cells = pd.Series(weights[used]).groupby([np.array(x.levels)[x.codes[used]] for x in columns])
-    if cells.size().min() < LEAST_HOLDERS:
+    groups = pd.Series(weights[used]).groupby([np.array(x.levels)[x.codes[used]] for x in columns])
+    if groups.size().min() < LEAST_HOLDERS:
         raise UnsafeError(
             f"A class of the margin {key!r} has under {LEAST_HOLDERS} records, which the input's "
             "total would describe. Give the totals, or merge the class."
         )
+    return _nested(groups.sum().items())
+
+
+def _nested(cells: Iterable[tuple[Any, float]]) -> dict[str, Any]:
     totals: dict[str, Any] = {}
-    for cell, total in cells.sum().items():
+    for cell, total in cells:
         *outer, last = cell if isinstance(cell, tuple) else (cell,)
         part = totals
         for level in outer:

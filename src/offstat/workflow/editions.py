@@ -1,9 +1,9 @@
 """What a run remembers, so that a corrected edition cannot be joined with it to undo either."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -18,22 +18,25 @@ from offstat.io.codebook import Blank
 from offstat.io.folders import CONFIDENTIAL, SECRET
 from offstat.io.table import Table
 from offstat.protect.holders import as_bytes
+from offstat.protect.recoding import AnyRecoding, recoded
 from offstat.release.release import Release
 from offstat.release.steps import (
+    LEAST_HOLDERS,
     AnyStep,
     Derived,
     Microaggregation,
+    ReplicateWeights,
     StandIn,
-    StratumTails,
-    TailCodes,
+    Suppression,
 )
 from offstat.workflow.roles import Roles
 
 RECORD, VALUES = "edition.json", "edition.csv"
+DEAL = ("dealt stratum", "dealt place")
 
 
 class Record(msgspec.Struct, kw_only=True):
-    """`edition.json`: the steps with their limits fixed, and checksums of inputs and outputs."""
+    """`edition.json`: the steps, their mechanism, and checksums of the inputs and outputs."""
 
     format: int = 1
     name: str
@@ -58,17 +61,6 @@ class Record(msgspec.Struct, kw_only=True):
         return record
 
 
-def fixed(steps: Sequence[Mapping[str, Any]], release: Release) -> list[dict[str, Any]]:
-    """The steps with the limits that their quantiles came to."""
-    found = {s.column: s for s in release.mechanism if isinstance(s, TailCodes | StratumTails)}
-    own = [dict(step) for step in steps]
-    for step, side in ((step, side) for step in own for side in ("top", "bottom")):
-        coded = found.get(step.get("column", ""))
-        if isinstance(coded, TailCodes) and step.pop(f"{side}_quantile", None) is not None:
-            step[side] = getattr(coded, side)
-    return own
-
-
 def write_values(
     path: Path, release: Release, original: Table, roles: Roles, secret: Secret
 ) -> None:
@@ -79,6 +71,11 @@ def write_values(
         columns[f"true {name}"] = Categories.of(
             pd.Series(_marks(original, name, roles, secret)[rows])
         )
+    if release.deal is not None:
+        columns |= {
+            name: Categories.of(pd.Series(x))
+            for name, x in zip(DEAL, release.deal[rows].T, strict=True)
+        }
     delimited.write_columns(path, columns)
 
 
@@ -91,8 +88,9 @@ class Edition:
     place: Ints
     shown: Mapping[str, Categories]
     is_same: Mapping[str, Flags]
-    is_whole: bool
-    """Whether every record that was published is still in the input."""
+    withdrawn: int
+    """How many of the records that were published are no longer in the input."""
+    deal: Ints | None
 
     @classmethod
     def of(cls, folder: Path, table: Table, roles: Roles) -> Self:
@@ -115,12 +113,60 @@ class Edition:
             shown[name] = replace(column, codes=column.codes[place])
             marks = stored[f"true {name}"].as_numbers(".").values[place]
             is_same[name] = (place >= 0) & (marks == _marks(table, name, roles, secret))
-        return cls(record, secret, place, shown, is_same, bool(np.sum(place >= 0) == len(listed)))
+        deal = None
+        if DEAL[0] in stored:
+            had_replicates = any(isinstance(step, ReplicateWeights) for step in record.mechanism)
+            if had_replicates != bool(roles.job.replicates):
+                raise InputError(
+                    "A corrected edition must publish its design as the earlier one did."
+                )
+            deal = np.column_stack([stored[name].as_numbers(".").values[place] for name in DEAL])
+            deal[place < 0] = -1
+        withdrawn = len(listed) - int(np.sum(place >= 0))
+        return cls(record, secret, place, shown, is_same, withdrawn, deal)
 
     @property
     def blanks(self) -> dict[str, Flags]:
         """What was suppressed. It stays so in a corrected record, which its other values match."""
         return {n: x.is_blank(Blank.SUPPRESSED) & (self.place >= 0) for n, x in self.shown.items()}
+
+    def recoded(self, release: Release, name: str) -> Release:
+        """Repeat a column's next recoding, with its limits and its means.
+
+        Means that differed by one record would give that record's value.
+        """
+        olds, done = (
+            [s for s in steps if isinstance(s, AnyRecoding) and s.column == name]
+            for steps in (self.record.mechanism, release.mechanism)
+        )
+        step = olds[len(done)]
+        return recoded(release, step, step.apply(release.table))
+
+    def with_earlier_figures(self, release: Release) -> Release:
+        """For the same reason, with the earlier shifts, and the counts if few records changed."""
+        mechanism = list(release.mechanism)
+        for place, step in enumerate(mechanism):
+            olds = [old for old in self.record.mechanism if type(old) is type(step)]
+            if isinstance(step, Derived):
+                same = (x for x in olds if isinstance(x, Derived) and x.rule == step.rule)
+                mechanism[place] = next((x for x in same if x.changes == step.changes), step)
+            elif isinstance(step, Suppression):
+                counts = {
+                    n: x
+                    for old in olds
+                    if isinstance(old, Suppression)
+                    for n, x in old.counts.items()
+                }
+                kept = {
+                    n: x
+                    for n, x in counts.items()
+                    if n in step.counts and self._changes(n, release) < LEAST_HOLDERS
+                }
+                mechanism[place] = msgspec.structs.replace(step, counts=step.counts | kept)
+        return replace(release, mechanism=tuple(mechanism))
+
+    def _changes(self, name: str, release: Release) -> int:
+        return self.withdrawn + int(np.sum(~self.is_same[name][release.input_rows]))
 
     def regrouped(self, release: Release) -> Release:
         """The release with its latest microaggregation replaced by the earlier one.
@@ -131,7 +177,7 @@ class Edition:
         *before, step = release.mechanism
         olds = (s for s in self.record.mechanism if isinstance(s, Microaggregation))
         old, rows = next(s for s in olds if s.columns == step.changes), release.input_rows
-        if not (self.is_whole and all(self.is_same[name][rows].all() for name in old.columns)):
+        if not (not self.withdrawn and all(self.is_same[name][rows].all() for name in old.columns)):
             raise UnsafeError(
                 f"The microaggregated {old.columns[0]} or its fellows were corrected, or records "
                 "were added or removed. New means beside the old would give true amounts away."
@@ -152,13 +198,6 @@ class Edition:
             before = np.array(old.levels, object)[old.codes[rows]]
             differs = self.is_same[name][rows] & (before != np.array(new.levels, object)[new.codes])
             differs &= ~new.is_blank(Blank.SUPPRESSED)
-            for step in release.mechanism:  # a tail's mean moves a little with any of its records
-                if isinstance(step, TailCodes) and step.column == name:
-                    was = pd.to_numeric(pd.Series(before), errors="coerce").to_numpy()
-                    for then, now in zip(
-                        step.tails(was), step.tails(new.as_numbers()), strict=True
-                    ):
-                        differs &= ~(then & now)
             if differs.any():
                 raise UnsafeError(
                     f"In {counted(int(differs.sum()), 'unchanged record')}, {name} would differ "

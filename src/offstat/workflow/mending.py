@@ -12,35 +12,43 @@ from offstat.release.leaks import Leak, LeakError
 from offstat.release.release import Release
 from offstat.release.screening import refuse_identifying
 from offstat.stats.design import Sample, identity
-from offstat.workflow.designs import calibrated
 from offstat.workflow.scene import Scene, build
-
-MOST_TRIES = 4
 
 
 def mended(
     scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None
 ) -> tuple[Release, list[str]]:
     """The release cleared for the public, and the keys that had to be locked for it."""
-    # With rosters a lock costs whole households, so averaging the weight is tried first.
-    average = scene.roles.job.publish_households
-    try:
-        cleared, locked = _cleared_by_locks(scene, release, steps, average=average)
-    except UnsafeError as error:
-        leaks = error.leaks if isinstance(error, LeakError) else ()
-        if not average and all(leak.source != scene.original.design.weight for leak in leaks):
-            raise
-        cleared, locked = _cleared_by_locks(scene, release, steps, average=not average)
-    if scene.roles.job.calibrate:
-        cleared = tested(scene, calibrated(scene, cleared))
-    return cleared, locked
+    # With rosters a lock costs whole households, so it is the last thing tried.
+    ways = [(False, False), (False, True), (True, False), (True, True)]
+    first, weight = None, scene.original.design.weight
+    for by_level, average in ways[::-1] if scene.roles.job.publish_households else ways:
+        if (
+            average
+            and isinstance(first, LeakError)
+            and all(x.source != weight for x in first.leaks)
+        ):
+            continue
+        try:
+            return _cleared(scene, release, steps, by_level=by_level, average=average)
+        except UnsafeError as error:
+            if first is None and not isinstance(error, LeakError) and not average:
+                raise
+            first = error if first is None or not isinstance(error, LeakError) else first
+    assert first is not None
+    raise first
 
 
-def _cleared_by_locks(
-    scene: Scene, release: Release, steps: Sequence[Mapping[str, Any]] | None, *, average: bool
+def _cleared(
+    scene: Scene,
+    release: Release,
+    steps: Sequence[Mapping[str, Any]] | None,
+    *,
+    by_level: bool,
+    average: bool,
 ) -> tuple[Release, list[str]]:
+    """Lock the keys that are given away, or just their levels; and perhaps average the weight."""
     weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
-    tries = 0
     while True:
         try:
             return tested(scene, release), locked
@@ -54,27 +62,32 @@ def _cleared_by_locks(
                 )
                 _require_unbiased(scene, release, averaged)
                 return tested(scene, averaged), locked
-            more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
-            if steps is None or not more or any(leak.by != "suppression" for leak in rest):
-                raise LeakError(seen, can_lock=steps is None) from None
-            if scene.roles.job.publish_households and (tries := tries + 1) <= MOST_TRIES:
-                scene = _with_telling(scene, release, rest)
-            else:
-                locked += more
+        if totals := [leak for leak in rest if leak.by == "masking"]:
+            raise UnsafeError(str(LeakError(totals)))
+        more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
+        if steps is None or not more or any(leak.by != "suppression" for leak in rest):
+            raise LeakError(seen, can_lock=steps is None)
+        if by_level:
+            scene = _with_telling(scene, release, rest)
+        else:
+            locked += more
         try:
             release = build(scene, steps, locked)
         except UnsafeError:
-            raise LeakError(seen, can_lock=steps is None) from None
+            raise LeakError(seen, can_lock=False) from None
 
 
 def _with_telling(scene: Scene, release: Release, leaks: Sequence[Leak]) -> Scene:
-    """Lock just the values that are given away. A whole key locked would cost many rosters."""
-    telling, homes = dict(scene.original.telling), scene.roles.homes(scene.original.table)
+    """With the levels that are given away marked, so that suppression leaves them."""
+    telling, truths = (
+        dict(scene.original.telling),
+        {h.column: h.truth for h in release.hidden if h.by == "suppression"},
+    )
     for leak in leaks:
-        told = telling.get(leak.target, np.zeros(len(scene.original.table), np.bool_)).copy()
-        told[release.input_rows[leak.rows]] = True
-        if leak.target in scene.roles.shared and homes is not None:
-            told = np.bincount(homes, told)[homes] > 0
+        truth = truths[leak.target]
+        told = {*telling.get(leak.target, ()), *np.array(truth.levels)[truth.codes[leak.rows]]}
+        if told == scene.original.telling.get(leak.target):
+            raise LeakError(leaks, can_lock=False)
         telling[leak.target] = told
     return scene._replace(original=replace(scene.original, telling=telling))
 

@@ -71,7 +71,7 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
     earlier, candidates = None, plan.candidates
     if plan.corrects is not None:
         earlier = Edition.of(plan.corrects, table, roles)
-        original = replace(original, earlier_blanks=earlier.blanks)
+        original = replace(original, earlier_blanks=earlier.blanks, deal=earlier.deal)
         candidates = {earlier.record.name: tomllib.loads(earlier.record.steps)["steps"]}
     given = _candidates(candidates, original)
     _screen(table, roles, given)
@@ -105,6 +105,8 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
         trials = pool.map(try_given, given.items(), shared=scene)
     else:
         trials = try_ladder(scene, ladder(table, roles, policy, k, threats[0].survey.weights), pool)
+    if trials and all("calibration" in trial.faults for trial in trials):
+        raise InputError(trials[0].faults["calibration"])
     best, if_more_known, figures = best_of(trials), None, pd.DataFrame()
     if best and best.release and best.exposure and best.utility:
         if roles.kept or (job.publish_households and roles.amounts):

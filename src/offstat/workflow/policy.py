@@ -113,7 +113,10 @@ class Threat:
         close = float(np.mean([x.close for x in each])) if each else math.nan
         by_amount = dict(zip(["", *self.amounts], [keys, *each], strict=True))
         return worst._replace(
-            claims=max(x.claims for x in (keys, *each)), close=close, by_amount=by_amount
+            risk=np.max([x.risk for x in by_amount.values()], axis=0),
+            claims=max(x.claims for x in (keys, *each)),
+            close=close,
+            by_amount=by_amount,
         )
 
     def too_telling(self, exposure: Exposure) -> dict[str, float]:

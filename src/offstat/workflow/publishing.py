@@ -28,7 +28,7 @@ from offstat.io.writing import require_formats
 from offstat.release.package import checksum, package_of
 from offstat.workflow.approving import RECEIPT, checksums, receipt
 from offstat.workflow.choice import Choice
-from offstat.workflow.editions import RECORD, VALUES, Record, fixed, secret_of, write_values
+from offstat.workflow.editions import RECORD, VALUES, Record, secret_of, write_values
 from offstat.workflow.estimands import Wanted
 from offstat.workflow.job import Estimand, Job, Scenario, parse, read_job
 from offstat.workflow.planning import Plan, choose
@@ -169,7 +169,7 @@ def _write_release(
         )
     record = Record(
         name=best.name,
-        steps=tomli_w.dumps({"steps": fixed(best.settled_steps, best.release)}),
+        steps=tomli_w.dumps({"steps": best.settled_steps}),
         mechanism=best.release.mechanism,
         inputs=read,
         public=checksums(public),

@@ -1,6 +1,7 @@
 """What all the candidates of one choice share, and how a candidate is built in it."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -63,15 +64,24 @@ def _built(scene: Scene, steps: Steps, locked: Sequence[str]) -> Release:
         try:
             for step in steps:
                 for arguments in _arguments(scene, release, step, locked):
-                    checkpoint()
-                    with quietly():
-                        release = STEPS[step["step"]](release, **arguments)
-                    if scene.earlier is not None and step["step"] == "microaggregate":
-                        release = scene.earlier.regrouped(release)
+                    release = _applied(scene.earlier, release, step["step"], arguments)
         except TooRare as error:
             dropped[release.input_rows[error.rows]] = True
         else:
-            return rederived(release, scene.roles.derived, household)
+            release = rederived(release, scene.roles.derived, household)
+            return scene.earlier.with_earlier_figures(release) if scene.earlier else release
+
+
+def _applied(
+    earlier: Edition | None, release: Release, kind: str, arguments: Mapping[str, Any]
+) -> Release:
+    checkpoint()
+    if earlier is not None and kind in ("recode", "round_amounts"):
+        names = [arguments["column"]] if kind == "recode" else arguments["columns"]
+        return functools.reduce(earlier.recoded, names, release)
+    with quietly():
+        release = STEPS[kind](release, **arguments)
+    return earlier.regrouped(release) if earlier and kind == "microaggregate" else release
 
 
 def _arguments(

@@ -14,9 +14,10 @@ from offstat.core.progress import announce
 from offstat.protect.risk.intruder import Exposure
 from offstat.release.release import Release
 from offstat.release.steps import Suppression
+from offstat.workflow.designs import calibrated
 from offstat.workflow.job import Candidate
 from offstat.workflow.ladder import Rung
-from offstat.workflow.mending import mended
+from offstat.workflow.mending import mended, tested
 from offstat.workflow.policy import RISK_LIMITS, Check, file_checks
 from offstat.workflow.scene import Scene, Steps, build
 from offstat.workflow.utility import Utility
@@ -150,6 +151,12 @@ def _judge(scene: Scene, name: str, recipe: Steps | Release) -> Trial:
         if trial.faults:
             return trial
         cleared, locked = mended(scene, release, steps)
+        try:
+            cleared = (
+                tested(scene, calibrated(scene, cleared)) if scene.roles.job.calibrate else cleared
+            )
+        except InputError as error:  # the margins may fit another candidate's classes
+            return replace(trial, errors=[("calibration", str(error))], release=None)
         if scene.earlier is not None:
             scene.earlier.require_unjoinable(cleared)
     except UnsafeError as error:

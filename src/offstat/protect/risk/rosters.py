@@ -87,6 +87,7 @@ class RosterIntruder:
                 table = table.with_column(step.column, columns[step.column])
         fixed = patterns(table, structure_of(release.mechanism), list(columns))
         homes = table.groups(self.household).codes
+        fixed = fixed if columns else [np.zeros_like(homes)]  # the size alone is then the roster
         parts = list(_parts(columns, fixed, homes, self.survey.weights))
         published, is_hidden = release.input_rows, [np.zeros(len(table), np.bool_)] * len(fixed)
         for name in sorting_order(columns, homes):

@@ -109,7 +109,8 @@ def suppress(
         earlier[name] |= release.earlier_blanks[name][release.input_rows]
     shown = patterns(release.table, structure_of(release.mechanism), names)
     for name in sorted(before.keys() & release.telling.keys()):
-        shown.append(np.where(release.telling[name][release.input_rows], before[name].codes + 1, 0))
+        is_told = np.array([level in release.telling[name] for level in before[name].levels])
+        shown.append(np.where(is_told[before[name].codes], before[name].codes + 1, 0))
     task = Task(before, earlier, shown, k, frozenset(fixed), cost, homes)
     for name in zeros:
         task = task.alike_in(np.nan_to_num(release.table.amounts(name)) != 0)

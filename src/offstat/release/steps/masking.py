@@ -129,6 +129,14 @@ class StratumTails(MaskStep, frozen=True, kw_only=True, tag="stratum_tails"):
     def remedy(self) -> str:
         return "Estimate it as a number. For its classes, give total the column in by and cuts."
 
+    def apply(self, table: Table) -> Categories:
+        """The coded column."""
+        before = table.quantities(self.column)
+        numbers = before.as_numbers()
+        for part, rows in self.strata(table):
+            numbers[rows] = part.coded(numbers[rows])
+        return Categories.of(pd.Series(numbers), before.reasons())
+
     def strata(self, table: Table) -> list[tuple[TailCodes, Ints]]:
         """Each set of codes with its records."""
         by = table.categories(self.by)
