@@ -338,6 +338,26 @@ def test_the_ladder_merges_small_areas_and_protects_a_household_column_once(home
     assert randomised.groupby("household")["region"].nunique().max() == 1
 
 
+def test_replicate_weights_replace_the_design(homes, secret):
+    options = {"weight": "weight", "strata": "stratum"}
+    release = offstat.choose_release(
+        homes,
+        keys=["sex"],
+        keep=["tenure"],
+        household="household",
+        publish_households=True,
+        replicates=128,
+        limits={"correct": 0.5},
+        secret=secret,
+        **options,
+    ).release
+    assert len(release.design.replicates) == 128
+    assert "stratum" not in release.named
+    ours = offstat.tabulate(release, by=["tenure"]).table["sd"][0]
+    official = offstat.tabulate(homes, by=["tenure"], cluster="household", **options).table["sd"][0]
+    assert ours == pytest.approx(official, rel=0.2)
+
+
 def test_pram_that_breaks_a_rule_is_not_published(homes):
     choice = offstat.choose_release(
         homes,

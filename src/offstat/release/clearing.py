@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from offstat.core.arrays import Codes, Floats
+from offstat.core.cells import is_shared
+from offstat.core.errors import UnsafeError, listing
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.table import Table
@@ -41,6 +43,8 @@ def tested(
         found = find_identities(*_true_and_shown(release, others), tails, homes)
     for name in untested if release.hidden else ():
         found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
+    if homes is not None and structure.household is None and untested:
+        _require_households_hidden(release, others, homes)
     rounded = None
     if weight is not None:
         values, averaged = weights.as_tested(table, release.mechanism, weight)
@@ -78,6 +82,18 @@ def clustering(release: "Release", names: Sequence[str], clusters: Codes) -> Clu
     numbers = {name: x.as_numbers() for name, x in originals.items() if x.is_numeric}
     numbers |= release.amounts
     return measure_clustering(columns, numbers, table.weights(design.weight), strata, clusters)
+
+
+def _require_households_hidden(release: "Release", names: Sequence[str], homes: Codes) -> None:
+    """Several amounts that members share can together be as good as a household number."""
+    columns = {name: release.table.categories(name).codes for name in names}
+    shared = [name for name in names if name in release.amounts and is_shared(columns[name], homes)]
+    others = [codes for name, codes in columns.items() if name not in shared]
+    if weights.rebuilt_with([columns[n] for n in shared], others, homes) > weights.MOST_MARKED:
+        raise UnsafeError(
+            f"The masked {listing(shared, 3)} would show who lives together. "
+            "Publish the households, or fewer of their amounts."
+        )
 
 
 def _as_clue(release: "Release", name: str) -> Categories:

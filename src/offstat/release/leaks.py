@@ -6,7 +6,7 @@ region in a sample stratified by region.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,9 @@ BY_CHANCE = 1e-6
 COLUMN_SKILL, WEIGHT_SKILL = 0.8, 0.3
 """The share of blind guessing's errors that a column may remove. A weight has no business
 describing the record, and is cheap to mend, so it is held to less."""
-LEAST_ERRORS, LEAST_BAND_ERRORS, LEAST_SHARED = 8, 20, 0.1
-NEIGHBOURS = 20
+LEAST_ERRORS, LEAST_SHARED, LUCK = 8, 0.1, 4
+NEIGHBOURS, TELLING_RUN = 20, 100
+"""Runs of neighbouring numbers: to guess from, and long enough that one level alone is a rule."""
 DEPENDENCE = 0.2
 """How much less often weights may agree when a key differs, before they are taken to follow it."""
 
@@ -87,6 +88,13 @@ class LeakError(UnsafeError):
         return f"Column {listing(self.leaks, 3)}. Leave out {sources} or make it a key{lock}."
 
 
+class Clue(NamedTuple):
+    """A column's values or runs of them. If `can_tell`, one that goes with one level leaks."""
+
+    codes: Codes
+    can_tell: bool
+
+
 def find_leaks(
     name: str, source: Categories, hidden: Sequence[Hidden], homes: Codes | None = None
 ) -> list[Leak]:
@@ -114,9 +122,9 @@ def weight_leaks(
     if sizes is not None:
         keys[""] = sizes
 
-    def found(clue: Codes, target: Hidden, rows: Ints) -> Flags:
+    def found(clue: Clue, target: Hidden, rows: Ints) -> Flags:
         others = [codes[rows] for key, codes in keys.items() if key != target.column]
-        return _guessed(clue, target, WEIGHT_SKILL, name) | _follows(clue, target, others)
+        return _guessed(clue, target, WEIGHT_SKILL, name) | _follows(clue.codes, target, others)
 
     return _leaks(name, source, hidden, homes, found)
 
@@ -126,38 +134,41 @@ def _leaks(
     source: Categories,
     hidden: Sequence[Hidden],
     homes: Codes | None,
-    found: Callable[[Codes, Hidden, Ints], Flags],
+    found: Callable[[Clue, Hidden, Ints], Flags],
 ) -> list[Leak]:
     visible, leaks = ~source.is_blank(Blank.SUPPRESSED), []
-    clues, everyone = list(_clues(source)), np.ones(visible.size, np.bool_)
+    clues = list(_clues(source))
     is_households = homes is not None and is_shared(source.codes, homes)
     for target in hidden:
         if name in (target.column, *target.peers) or not (target.where & visible).any():
             continue
         # Values that a recoding left alone say nothing of the others.
-        rows = np.flatnonzero(target.where if target.by == "recoding" else everyone)
+        rows = np.flatnonzero(visible & target.where if target.by == "recoding" else visible)
         if is_households and homes is not None and is_shared(target.truth.codes, homes):
             rows = rows[
                 np.unique(homes[rows], return_index=True)[1]
             ]  # members are one piece of evidence
         part = target.among(rows)
-        told = np.logical_or.reduce([found(clue[rows], part, rows) for clue in clues])
-        if restored := np.count_nonzero(told & part.where & visible[rows]):
+        own = clues if target.by == "suppression" else clues[:2]
+        told = np.logical_or.reduce([found(Clue(x[rows], tells), part, rows) for x, tells in own])
+        if restored := np.count_nonzero(told & part.where):
             leaks.append(Leak(name, target.column, target.by, int(restored), rows[told]))
     return leaks
 
 
-def _clues(source: Categories) -> Iterator[Codes]:
+def _clues(source: Categories) -> Iterator[Clue]:
     """A column's values and, for numbers that few records share, runs of neighbouring values."""
-    yield source.codes
-    if source.is_numeric and np.median(source.counts) < NEIGHBOURS:
-        run = (np.cumsum(source.counts) - source.counts) // NEIGHBOURS
-        run[len(source.values) :] = run[-1] + 1 + np.arange(len(source.blanks))
-        yield run.astype(np.int32)[source.codes]
+    yield Clue(source.codes, can_tell=True)
+    for length in (NEIGHBOURS, TELLING_RUN) if source.is_numeric else ():
+        if np.median(source.counts) < NEIGHBOURS:
+            run = (np.cumsum(source.counts) - source.counts) // length
+            run[len(source.values) :] = run[-1] + 1 + np.arange(len(source.blanks))
+            yield Clue(run.astype(np.int32)[source.codes], can_tell=length == TELLING_RUN)
 
 
-def _guessed(clue: Codes, hidden: Hidden, skill: float, name: str) -> Flags:
+def _guessed(source: Clue, hidden: Hidden, skill: float, name: str) -> Flags:
     """The records whose true level follows from their clue."""
+    clue = source.codes
     truth, known = hidden.truth.codes, np.zeros_like(clue)
     if hidden.published is not None:
         # Knowing which half of its band a value lies in is enough to undo the band's width.
@@ -174,13 +185,15 @@ def _guessed(clue: Codes, hidden: Hidden, skill: float, name: str) -> Flags:
     right = _leads(value, pairs.size - 1.0, pairs.size) & (with_value > 1)
     blind_right = _leads(blind.codes[:, 0], with_level + 0.5, with_level)[blind.of_record]
     errors, blind_errors = (pairs.size[~ok & (with_value > 1)].sum() for ok in (right, blind_right))
-    least = LEAST_BAND_ERRORS if hidden.by == "recoding" else LEAST_ERRORS
-    found = right & (blind_errors >= least and errors <= (1 - skill) * blind_errors)
+    # A coded tail holds few records, among which a column may seem to do well by luck.
+    luck = LUCK * np.sqrt(blind_errors) if hidden.by == "recoding" else 0
+    is_skilled = blind_errors - errors >= max(skill * blind_errors, luck)
+    found = right & (blind_errors >= LEAST_ERRORS and is_skilled)
     if pairs.size[with_value > 1].sum() < LEAST_SHARED * clue.size:
         # A few tied values are repeated records, and tell something only beside a visible one.
         is_seen = np.bincount(clue, ~hidden.where)[value] > 0
         found &= is_seen & (hidden.by == "suppression")
-    if hidden.by == "suppression" and name not in hidden.partners:
+    if source.can_tell and hidden.by == "suppression" and name not in hidden.partners:
         # k-anonymity is a promise to each record, so one telling value is enough.
         found |= (pairs.size == with_value) & (share ** (pairs.size - 1) < BY_CHANCE)
     guessed: Flags = found[pairs.of_record]

@@ -163,7 +163,7 @@ class Release:
                 )
         homes = None if household is None else self.table.groups(find(household)).codes
         names = [name for name in names if name not in structure.numbers]
-        excused = {*self.cleared, *meant, release.design.weight}
+        excused = {*self.cleared, *meant, release.design.weight, *release.design.replicates}
         screening.refuse_identifying(
             self.table, [n for n in names if n not in excused], homes, self.mechanism
         )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells, is_shared, side_by_side
 from offstat.core.errors import UnsafeError
 from offstat.io.categories import Categories
 from offstat.io.table import Table
@@ -44,28 +44,30 @@ def require_mixed(table: Table, mechanism: Sequence[Step], names: Sequence[str])
             or home not in table.frame
         ):
             continue
-        _, first, homes = np.unique(
-            table.groups(home).codes, return_index=True, return_inverse=True
-        )
-        columns = (table.categories(name).codes for name in names if name not in step.columns)
-        shared = [x for x in columns if (x == x[first][homes]).all()]
-        shared.append(np.zeros(len(table), np.int32))
+        homes = table.groups(home).codes
         if isinstance(step, ReplicateWeights):
             full = table.positives(step.weight)
             clusters = [(table.frame[n].to_numpy() > full).astype(np.int32) for n in step.columns]
         else:
             clusters = [table.categories(step.columns[1]).codes]
-        sizes = np.bincount(homes)
-        alone = []
-        for clues in (shared, [*shared, *clusters]):
-            cells = find_cells(side_by_side([codes[first] for codes in clues]))
-            alone.append(sizes[(cells.size[cells.of_record] == 1) & (sizes > 1)].sum())
-        if alone[1] - alone[0] > MOST_MARKED * len(table):
+        others = [table.categories(name).codes for name in names if name not in step.columns]
+        if (share := rebuilt_with(clusters, others, homes)) > MOST_MARKED:
             raise UnsafeError(
                 f"With the other columns, {step.columns[-1]} would show who lives together, for "
-                f"{alone[1] / len(table):.0%} of the records. Publish the households; or give save "
+                f"{share:.0%} more of the records. Publish the households; or give save "
                 "the household column and no such design, and it publishes design effects."
             )
+
+
+def rebuilt_with(clues: Sequence[Codes], others: Sequence[Codes], homes: Codes) -> float:
+    """The share of records whose fellow members the clues pick out, and the others alone do not."""
+    first, sizes = np.unique(homes, return_index=True)[1], np.bincount(homes)
+    shared = [np.zeros_like(homes), *(codes for codes in others if is_shared(codes, homes))]
+    alone = []
+    for columns in (shared, [*shared, *clues]):
+        cells = find_cells(side_by_side([codes[first] for codes in columns]))
+        alone.append(sizes[(cells.size[cells.of_record] == 1) & (sizes > 1)].sum())
+    return float(alone[1] - alone[0]) / homes.size
 
 
 def marks_households(weights: Floats, households: Codes | None) -> bool:

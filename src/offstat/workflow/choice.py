@@ -111,11 +111,12 @@ class Choice(Result):
         if self.best is None or self.best.exposure is None:
             return "No candidate is safe, so nothing is released."
         after, roles = self.best.exposure.correct, self.scene.roles
-        known, more = listing([*roles.key_sets[0], *roles.amounts]), roles.kept
+        amounts = ["any one amount"] * bool(roles.amounts) if roles.has_noise else roles.amounts
+        known = listing([*roles.key_sets[0], *amounts])
+        more = [*roles.kept, *["the other amounts"] * bool(roles.has_noise and roles.amounts)]
         if roles.job.publish_households:
             known = f"a household's {listing(roles.key_sets[0]) or 'size'} for all its members"
             known += ", or for one member with any one amount," * bool(roles.amounts)
-            more = [*roles.kept, *["the other amounts"] * bool(roles.amounts)]
         text = (
             f"The most useful safe candidate is “{self.best.name}”. An intruder who knows "
             f"{known} can expect {number(after)} right matches among "

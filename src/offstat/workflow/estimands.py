@@ -99,7 +99,7 @@ def usual_estimands(table: Table, roles: Roles) -> list[Wanted]:
     """Every pair of keys, and each amount's mean overall and by each key.
 
     A quantity such as age is tabulated both in full detail and in round bands. Derived
-    amounts stand for their parts, and in a household file the largest few stand for the rest.
+    amounts stand for their parts, and where they get noise the largest few stand for the rest.
     """
     keys = {
         name: table.key(name)
@@ -112,7 +112,7 @@ def usual_estimands(table: Table, roles: Roles) -> list[Wanted]:
         if set(rule.columns) & {*roles.amounts, *roles.derived}
     ]
     amounts = amounts or roles.amounts
-    if roles.job.publish_households:
+    if roles.has_noise:
         amounts = sorted(amounts, key=lambda n: -np.nansum(np.abs(table.amounts(n))))[:MOST_AMOUNTS]
     sides: list[tuple[str, Classes, int]] = []
     for name, column in keys.items():

@@ -12,15 +12,12 @@ from offstat.core.errors import listing
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
 from offstat.protect.holders import Holders
-from offstat.protect.range_means import has_many_zeros
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.workflow.bands import band_starts, bands, is_quantity, round_above, rule_starts
 from offstat.workflow.job import Limits
 from offstat.workflow.roles import Roles
 
 RECODINGS = 3
-MOST_SPARSE = 2
-"""With more amounts that many lack, too few records agree on which they have."""
 SMALL_CATEGORY, OTHER = 0.01, "small categories"
 NOISES, TOP_SHARE = (0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5), 0.01
 
@@ -28,7 +25,7 @@ Step = dict[str, Any]
 
 
 class Rung(NamedTuple):
-    """A recoding with a k, and for published households, the noise in each amount.
+    """A recoding with a k, and the noise in any amounts that get it.
 
     While k is 1, `area` is the column in which rare households are swapped if that `is_swapped`.
     """
@@ -52,23 +49,24 @@ class Rung(NamedTuple):
     def steps(self, table: Table, roles: Roles) -> list[Step]:
         """Amounts are grouped among rows with the same keys, so that k holds for both together.
 
-        A household's many amounts cannot be made alike in that way, so they get noise.
+        Amounts that cannot be made alike in that way get noise.
         """
         steps = list(self.recodings)
         if self.is_swapped:
             steps.append({"step": "swap_households", "column": self.area})
         if self.k > 1 and roles.keys:
-            sparse = [name for name in roles.amounts if has_many_zeros(table.amounts(name))]
-            zeros = {"zeros": sparse} if 0 < len(sparse) <= MOST_SPARSE and not self.noise else {}
+            zeros = {"zeros": list(roles.sparse)} if roles.sparse and not roles.has_noise else {}
             steps.append({"step": "suppress", "k": self.k, **zeros})
         if self.noise:
             for sd in sorted(set(self.noise.values())):
                 columns = [name for name, own in self.noise.items() if own == sd]
                 steps.append({"step": "add_noise", "columns": columns, "sd": sd})
-            tops = (_top_code(table, name, roles) for name in roles.amounts)
+            tops = (_top_code(table, name, roles) for name in self.noise)
             steps += filter(None, tops)
-        elif self.k > 1 and roles.amounts:
-            steps.append({"step": "microaggregate", "k": self.k, "strata": roles.keys})
+        if self.k > 1 and (rest := [name for name in roles.amounts if name not in self.noise]):
+            steps.append(
+                {"step": "microaggregate", "columns": rest, "k": self.k, "strata": roles.keys}
+            )
         return steps
 
     def higher(self, records: int, telling: Mapping[str, float]) -> "Rung | None":
@@ -82,7 +80,8 @@ class Rung(NamedTuple):
         if self.k == 1 and self.area and not self.is_swapped:
             return self._replace(is_swapped=True)
         k = 3 if self.k < 3 else int(round_above(self.k))
-        return self._replace(k=k, is_swapped=False) if k <= records else None
+        least = dict.fromkeys(self.noise, NOISES[0])
+        return self._replace(k=k, noise=least, is_swapped=False) if k <= records else None
 
 
 def ladder(table: Table, roles: Roles, limits: Limits, k: int, weights: Floats) -> list[Rung]:
@@ -104,7 +103,9 @@ def ladder(table: Table, roles: Roles, limits: Limits, k: int, weights: Floats) 
         if is_roster
         else None
     )
-    base = Rung("no recoding", first, k, dict.fromkeys(roles.amounts * is_roster, NOISES[0]), area)
+    # Noise in an amount that members share would mark them out, unless they are shown anyway.
+    noised = [name for name in roles.amounts if is_roster or name not in roles.shared]
+    base = Rung("no recoding", first, k, dict.fromkeys(noised * roles.has_noise, NOISES[0]), area)
     rungs = [base._replace(words="small areas merged") if first else base]
     for coarseness in range(RECODINGS):
         steps = [bands(key, column, coarseness) for key, column in numbers.items()]

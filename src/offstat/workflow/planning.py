@@ -109,7 +109,7 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
         raise InputError(trials[0].faults["calibration"])
     best, if_more_known, figures = best_of(trials), None, pd.DataFrame()
     if best and best.release and best.exposure and best.utility:
-        if roles.kept or (job.publish_households and roles.amounts):
+        if roles.kept or (roles.has_noise and roles.amounts):
             announce("Estimating the risk if every column is known")
             found = _if_more_known(threats[0], best.release, rng, pool)
             if_more_known = max(found, best.exposure.correct)  # knowing more can only help

@@ -33,6 +33,8 @@ from offstat.workflow.roles import Roles
 
 RISK_LIMITS = ("k", "correct", "claims", "close", "record_risk", "household_risk", "diversity")
 """The limits that more protection helps to meet."""
+KEYS_SHARE = 0.6
+"""If the keys alone use more of a limit than this, a higher k costs less than more noise."""
 
 
 class Check(NamedTuple):
@@ -57,8 +59,8 @@ class Check(NamedTuple):
 class Threat:
     """An intruder who knows some keys and amounts, and the limits that apply to them.
 
-    With published households, the job's own intruder knows either a roster, or one member's keys
-    and any one amount. A scenario's knows the roster and all its amounts.
+    Where amounts get noise, the job's own intruder knows a person's keys and any one amount, or
+    else a published household's roster. A scenario's knows all its amounts too.
     """
 
     name: str
@@ -104,9 +106,9 @@ class Threat:
         if isinstance(self.intruder, Intruder):
             table = _with_patterns(replace(self.survey, table=release.table), release).table
             keys = self.intruder.exposure(replace(release, table=table))
-            return with_amounts(keys, self.survey, release, self.amounts)
-        keys = self.intruder.exposure(release)
-        if self.name:
+        else:
+            keys = self.intruder.exposure(release)
+        if self.name or not self.roles.has_noise:
             return self.with_all(keys, release, self.amounts)
         each = [with_amounts(keys, self.survey, release, [name]) for name in self.amounts]
         worst = max(each, key=lambda exposure: exposure.bound, default=keys)
@@ -130,7 +132,7 @@ class Threat:
                 (limits.claims, parts[name].claims, keys.claims),
                 (limits.close, exposure.close, 0),
             ):
-                if limit is not None and without > limit * records:
+                if limit is not None and without > KEYS_SHARE * limit * records:
                     return {}
                 if limit is not None and with_it > limit * records:
                     times = (with_it - without) / max(limit * records - without, 1e-9)
@@ -138,8 +140,9 @@ class Threat:
         return excess
 
     def with_all(self, keys: Exposure, release: Release, amounts: Sequence[str]) -> Exposure:
-        """For one who knows the roster and all these amounts of a member."""
-        return with_amounts(keys, self.survey, release, amounts, self.groups(release))
+        """For one who knows the keys, or the roster, and all these amounts of a person."""
+        groups = self.groups(release) if isinstance(self.intruder, RosterIntruder) else None
+        return with_amounts(keys, self.survey, release, amounts, groups)
 
     def groups(self, release: Release) -> Ints:
         """For each record, a number that it shares with those who look the same."""

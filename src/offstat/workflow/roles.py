@@ -15,6 +15,7 @@ from offstat.io.categories import Categories
 from offstat.io.rules import Rule
 from offstat.io.table import Table
 from offstat.protect.holders import Holders, as_bytes, identities
+from offstat.protect.range_means import has_many_zeros
 from offstat.protect.structure import in_order, require_derived, with_structure
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
@@ -22,6 +23,7 @@ from offstat.release.steps import Structure
 from offstat.workflow.job import Columns, Scenario
 
 RECORD_ID = "(household and id)"
+MOST_SPARSE = 2
 FOLLOWS, MOST_TERMS, MOST_HOUSEHOLDS = 0.99, 500, 20_000
 
 
@@ -42,11 +44,18 @@ class Roles(NamedTuple):
     shared: list[str]
     locked: list[str]
     id: str | None
+    sparse: Sequence[str] = ()
+    """The amounts that many records lack."""
 
     @property
     def published(self) -> list[str]:
         """The columns of the release, but for the design's and the redrawn numbers."""
         return [*self.keys, *self.amounts, *self.kept, *self.derived]
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether records cannot be made alike in their amounts while their zeros are kept."""
+        return self.job.publish_households or len(self.sparse) > MOST_SPARSE
 
     def homes(self, table: Table) -> Codes | None:
         """Each record's household."""
@@ -76,6 +85,7 @@ def prepared(
 
     Holders.of(table, job.household, job.household_columns)
     roles = Roles(job, keys, key_sets, amounts, kept, derived, [], strata, job.id)
+    roles = roles._replace(sparse=[n for n in amounts if has_many_zeros(table.amounts(n))])
     if (homes := roles.homes(table)) is not None and homes.max() + 1 < len(table):
         shared = [n for n in roles.published if is_shared(table.categories(n).codes, homes)]
         roles = roles._replace(shared=shared)
