@@ -34,6 +34,7 @@ def column_summary(contents: Contents) -> pd.DataFrame:
     for name in contents.table.frame.columns.difference([*contents.design.replicates], sort=False):
         column = contents.table.categories(name)
         steps = [step.kind.replace("_", " ") for step in contents.mechanism if name in step.changes]
+        steps += ["new numbers"] * (name in structure_of(contents.mechanism).numbers)
         declared = set(column.blanks) - set(COMMON_BLANKS)
         rows[name] = {
             "protection": ", ".join(steps) or "none",

@@ -32,7 +32,7 @@ def page(choice: "Choice") -> Page:
     if survey.columns:
         levels = riskiest_levels(survey, choice.before.risk)
         drivers = [
-            driver_chart(survey),
+            *([] if choice.scene.roles.job.publish_households else [driver_chart(survey)]),
             "The levels whose records carry the most risk:",
             levels,
         ]

@@ -67,7 +67,7 @@ def with_amounts(
         correct=keys.correct + added,
         bound=keys.bound + added * (1 if survey.is_census else 1 + MODEL_MARGIN),
         claims=keys.claims + int(np.sum((linked >= BELIEVED) & (keys.risk < BELIEVED))),
-        if_known=max(keys.if_known, float(in_sample.sum())),
+        if_known=max(keys.if_known, float(in_sample.sum()), float(risk.sum())),
         risk=risk,
         linked=float(linked.sum()),
         close=float(near.mean() * survey.records) if near.size else 0.0,
