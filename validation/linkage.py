@@ -39,7 +39,12 @@ def calibration():
 
 def coverage(runs=20):
     rows = []
-    for size, overlap, noise in [(2000, 0.6, 1), (20_000, 0.6, 1), (20_000, 0.3, 2)]:
+    for size, overlap, noise in [
+        (2000, 0.6, 1),
+        (5000, 0.02, 1),
+        (20_000, 0.6, 1),
+        (20_000, 0.3, 2),
+    ]:
         for seed in range(100, 100 + runs):
             a, b, truth, population = make_people(size, overlap=overlap, noise=noise, seed=seed)
             found = link(a, b)

@@ -27,6 +27,13 @@ def test_duplicates_are_found(found, registers, f1):
     assert "Groups by size" in found.page().html()
 
 
+def test_the_errors_lie_in_their_intervals(found, truth):
+    right, summary = len(found.links.merge(truth)), found.summary()
+    for row, count in {"false_links": len(found.links), "missed_links": len(truth)}.items():
+        assert summary.loc[row, "lower"] <= count - right <= summary.loc[row, "upper"]
+        assert summary.loc[row, "upper"] > 3 * summary.loc[row, "estimate"]
+
+
 def test_housemates_stay_apart_where_there_are_few_duplicates(deduplicate, files):
     assert len(deduplicate(files[0]).links) <= 2
     some = pd.concat([files[0], files[1][:60]])

@@ -39,9 +39,7 @@ def test_intervals_cover(linkage, truth):
 
 
 def test_noisy_files_are_calibrated_with_the_links_lost_in_blocking(link):
-    people = offstat.generate_people(people=20_000, noise=4, seed=2)
-    a, b = (part for _, part in people.groupby("source"))
-    truth = a.merge(b, on="person", suffixes=("_a", "_b"))[["id_a", "id_b"]]
+    a, b, truth = sources(people=20_000, noise=4, seed=2)
     found = link(a, b)
     right = len(found.links.merge(truth))
     actual = {
@@ -52,11 +50,68 @@ def test_noisy_files_are_calibrated_with_the_links_lost_in_blocking(link):
     for quantity, count in actual.items():
         assert found.summary().loc[quantity, "lower"] <= count
         assert found.summary().loc[quantity, "upper"] >= count
-    assert found.posterior.draws["true_links"].mean() - found.unseen < 0.95 * len(truth)
+    assert found.missed_links == pytest.approx(actual["missed_links"], rel=0.15)
+    assert found.scored.probability.sum() < 0.95 * len(truth)
+
+
+def sources(**options):
+    people = offstat.generate_people(**options)
+    a, b = (part for _, part in people.groupby("source"))
+    return a, b, a.merge(b, on="person", suffixes=("_a", "_b"))[["id_a", "id_b"]]
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [lambda x: x, lambda x: x.str.replace("Street", "St"), lambda x: x.str[::-1]],
+    ids=["alike", "abbreviated", "unrecognisable"],
+)
+def test_housemates_stay_apart_however_a_file_writes_addresses(link, f1, rewrite):
+    a, b, truth = sources(people=40_000, coverage=0.1, seed=4)
+    found = link(a, b.assign(address=rewrite(b["address"])))
+    assert f1(found.links, truth) > 0.98
+    true = found.summary().loc["true_links"]
+    assert abs(true["estimate"] - len(truth)) < 3 * true["sd"] < 20
+
+
+def test_the_interval_allows_for_people_who_changed_in_many_fields():
+    rng = np.random.default_rng(1)
+    people = rng.integers(8, size=(9000, 6))
+    redrawn = rng.random(people.shape) < np.where(rng.random((9000, 1)) < 0.2, 0.6, 0.05)
+    later = np.where(redrawn, rng.integers(8, size=people.shape), people)
+    a, b = pd.DataFrame(people[:6000]), pd.DataFrame(later[3000:])
+    found = offstat.link_records(a, b, fields=list("012345"), seed=1)
+    assert not found.is_blind
+    assert found.scored.probability.sum() < 2700
+    assert found.summary().loc["true_links", "lower"] < 3000
+    assert found.summary().loc["true_links", "upper"] > 3000
+
+
+def related_amounts(columns, own, noise):
+    rng = np.random.default_rng(1)
+    amounts = rng.lognormal(size=(1000, 1)) * rng.lognormal(0, own, (1000, columns))
+    return [pd.DataFrame(amounts * rng.lognormal(0, noise, amounts.shape)) for _ in range(2)]
+
+
+def test_a_few_numbers_may_nearly_repeat_each_other_but_not_many():
+    a, b = related_amounts(12, own=0.05, noise=0)
+    links = offstat.link_records(a[:700], b[300:], fields=["0", "1"], seed=1).links
+    assert links["id_a"].tolist() == links["id_b"].tolist() == list(range(300, 700))
+    with pytest.raises(InputError, match="nearly repeat each other"):
+        offstat.link_records(a, b, fields=[str(x) for x in a])
+
+
+@pytest.mark.parametrize(("own", "noise"), [(0.05, 0.1), (1, 0.2)])
+def test_numbers_that_single_nobody_out_leave_the_count_open(own, noise):
+    a, b = related_amounts(3, own, noise)
+    with pytest.warns(OffstatWarning, match="too coarse or noisy"):
+        found = offstat.link_records(a, b, fields=[str(x) for x in a], seed=1)
+    assert found.summary().loc["true_links", ["lower", "upper"]].tolist() == [0, 1000]
+    assert found.summary().loc["missed_links", "upper"] > 950
+    assert np.isnan(found.summary().loc["population", "estimate"])
 
 
 def test_workers_order_and_sides_change_nothing(link, linkage, files, f1):
-    pd.testing.assert_frame_equal(link(workers=1).pairs, linkage.pairs)
+    pd.testing.assert_frame_equal(link(workers=1).pairs, link(workers=2).pairs)
     turned = link(files[1][::-1], files[0]).links.rename(columns={"id_a": "id_b", "id_b": "id_a"})
     assert f1(turned, linkage.links) > 0.998
 
@@ -106,8 +161,7 @@ def test_the_papers_decisions(link, method, f1):
 
 
 def test_regression_undoes_what_false_links_do(link):
-    people = offstat.generate_people(people=12_000, noise=3, seed=3)
-    a, b = (part for _, part in people.groupby("source"))
+    a, b, _ = sources(people=12_000, noise=3, seed=3)
     x, unlinked = np.random.default_rng(1).normal(size=12_000), ~b["person"].isin(a["person"])
     a = a.assign(x=x[a["person"]])
     b = b.assign(y=x[b["person"]] + 2 * (b["sex"] == "male") + 3 * unlinked)
@@ -198,6 +252,8 @@ def test_one_record(link, files):
         (lambda b: {"b": b.assign(id=b["id"].replace("t3", "t1"))}, r"In b: .* repeats .*number 3"),
         (lambda b: {"b": b.assign(id=b["id"].replace("t2", " "))}, r"'id' is blank .*number 2"),
         (lambda b: {"b": b.drop(columns="born")}, "In b: There is no column 'born'"),
+        (lambda b: {"b": b.assign(sex=b["sex"].str[0])}, "'sex' has no category that is in both"),
+        (lambda b: {"b": b.assign(born=range(len(b)))}, "'born' holds dates, but those of b"),
         (lambda b: {"fields": {"born": "dat"}}, "Did you mean 'date'"),
         (lambda b: {"fields": {"surname": "number"}}, "must hold numbers"),
         (lambda b: {"fields": ["id"]}, "both the id and a field"),

@@ -108,20 +108,10 @@ def _pieces(factor: Factor, column: Column, present: list[int]) -> list[Piece]:
 def _coefficients(
     formula: Formula, options: Mapping[Factor, list[Piece]]
 ) -> Iterator[tuple[Piece, ...]]:
-    """As in R, a category loses its first level where the model has the term without it."""
-    spanned = {frozenset(term) for term in formula.terms}
-    for term in formula.terms:
-        choices = []
-        for factor in term:
-            pieces, rest = options[factor], frozenset(term) - {factor}
-            if factor.function != "is" and pieces[0].code is not None:
-                if rest in spanned:
-                    prefix = f"{factor.text}["
-                    pieces = [
-                        p._replace(name=p.name.replace(prefix, f"{prefix}T.", 1))
-                        for p in pieces[1:]
-                    ]
-                elif not rest:
-                    spanned.add(rest)  # with no intercept, the first category supplies one
-            choices.append(pieces)
+    categories = [x for x in options if x.function != "is" and options[x][0].code is not None]
+    for term in formula.contrasts(categories):
+        choices = [
+            [p._replace(name=x.contrast(p.name)) for p in options[x][1:]] if less else options[x]
+            for x, less in term
+        ]
         yield from itertools.product(*choices)

@@ -6,7 +6,7 @@ name, or one of a fixed list of functions of it.
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,10 @@ class Factor(NamedTuple):
     level: str = ""
     power: int = 1
 
+    def contrast(self, name: str) -> str:
+        """The name of a level such as `sex[male]`, when that is set against the first level."""
+        return name.replace(f"{self.text}[", f"{self.text}[T.", 1)
+
     def apply(self, numbers: Floats) -> Floats:
         """A numeric factor's values. NaN stays NaN."""
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -61,6 +65,17 @@ class Formula(NamedTuple):
     def factors(self) -> list[Factor]:
         """Each factor once, the outcome first."""
         return list(dict.fromkeys([self.outcome, *(x for term in self.terms for x in term)]))
+
+    def contrasts(self, categories: Container[Factor]) -> Iterator[list[tuple[Factor, bool]]]:
+        """Each term's factors, and whether each is one of `categories` that loses its first level.
+
+        As in R, it does where the model has the term without it.
+        """
+        spanned = {frozenset(term) for term in self.terms}
+        for term in self.terms:
+            yield [(x, x in categories and frozenset(term) - {x} in spanned) for x in term]
+            if len(term) == 1 and term[0] in categories:
+                spanned.add(frozenset())  # with no intercept, the first category supplies one
 
 
 def parse_formula(text: str) -> Formula:

@@ -1,4 +1,6 @@
-"""How many people the files share, the links lost in blocking included, and how many there are."""
+"""How many people the files share, the links out of sight included, and how many there are."""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -6,8 +8,10 @@ from scipy import special
 
 from offstat.combine.linkage.agreement import Agreement
 from offstat.combine.linkage.blocking import Blocking
-from offstat.combine.linkage.comparisons import BITS
+from offstat.combine.linkage.comparisons import BITS, BLANK, EXACT
+from offstat.combine.linkage.fields import Fields
 from offstat.combine.linkage.patterns import Vectors
+from offstat.combine.linkage.sampler import Start
 from offstat.core.arrays import Floats, Ints
 
 LOSS_ERROR = 0.4
@@ -16,6 +20,43 @@ BLIND = 0.5
 """The share lost at which the links in sight are no longer trusted to tell of the rest."""
 _SIMULATED, _MOST_LOST = 20_000, 0.99
 _REFITS, _GRID = 3, 400
+_SURE = 0.999
+
+
+class Unseen(NamedTuple):
+    """The true links between two files that the probabilities leave out."""
+
+    lost: float = 0.0
+    """Those that the model expects: never compared, or too unlikely to keep."""
+    unforeseen: float = 0.0
+    """An allowance for true pairs that agree less than the model has learnt that any do."""
+    bounds: tuple[int, int] | None = None
+    """If the fields cannot tell how many links there are: the sure ones, and the most possible."""
+
+    @classmethod
+    def of(cls, fields: Fields, start: Start, probability: Floats, lost: float) -> Self:
+        """Judge what is out of sight, if blocking loses a share `lost` of the links.
+
+        Errors are learnt from the pairs that stand out, so the worst are underrated, and the more
+        so as fewer stand out. The form of the allowance for that is empirical.
+        """
+        most, seen = min(fields.sizes), float(probability.sum())
+        sure = int(np.count_nonzero(probability > _SURE))
+        # Amounts may differ by any margin, so they count as singling people out only if they did.
+        if lost >= BLIND or (fields.are_vague(numbers=False) and sure <= seen / 2):
+            return cls(lost=max((sure + most) / 2 - seen, 0), bounds=(sure, most))
+        unseen = start.dropped + expected_unseen(seen + start.dropped, lost, most)
+        missed = np.where(probability > 0.5, 0, probability)
+        levels = start.graph.vectors.levels
+        has_errors = ((levels != EXACT) & (levels != BLANK)).any(axis=1)[start.graph.vector]
+        share = (missed.sum() + unseen) / (seen + unseen + 1)
+        unforeseen = (missed[has_errors].sum() + unseen) * np.sqrt(share)
+        return cls(unseen, min(float(unforeseen), max(most - seen - unseen, 0.0)))
+
+    def added_to(self, seen: Floats, most: int, rng: Generator) -> Floats:
+        """Draws of all the links, from draws of those in sight. The allowance may well be nil."""
+        allowance = rng.poisson(self.unforeseen * rng.chisquare(1, seen.shape))
+        return with_unseen(seen + allowance, self.lost, most, rng)
 
 
 def lost_share(

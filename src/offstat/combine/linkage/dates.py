@@ -7,10 +7,17 @@ import numpy as np
 
 from offstat.core.arrays import Flags, Ints
 
-_PARTS = re.compile(r"(\w{1,5})[-./ ]+(\w{1,3})[-./ ]+(\w{1,5})\.?(?:[ T]\d\d:\d\d.*)?")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NUMBER_OF = {month: str(number) for number, month in enumerate(_MONTHS, 1)}
-_VALID = re.compile(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_PARTS = re.compile(r"(\w{1,9})[-./, ]+(\w{1,9})[-./, ]+(\w{1,5})\.?(?:[ T:]\d\d?:\d\d.*)?")
+_JOINED = re.compile(r"(\d{1,4})([A-Za-z]{3})(\d{1,4})(?:[ T:]\d\d?:\d\d.*)?")
+_MARKED = re.compile(r"(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]?")
+_MONTHS = "january february march april may june july august september october november december"
+_NUMBER_OF = {
+    month[:length]: str(number)
+    for number, month in enumerate(_MONTHS.split(), 1)
+    for length in (3, 4, None)
+}
+_NO_CENTURY = "00"
+_VALID = re.compile(r"(00|1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _LAYOUTS = ("ymd", "dmy", "mdy")
 _SAMPLE = 400
 
@@ -20,13 +27,22 @@ def share_of_dates(texts: Sequence[str], counts: Ints) -> float:
     return max(_shares(texts, counts))
 
 
-def standard_dates(texts: Sequence[str], counts: Ints) -> list[str]:
-    """One file's distinct values, read in the layout that makes the most of them real dates.
+def standard_dates(files: Sequence[tuple[Sequence[str], Ints]]) -> list[str]:
+    """The files' distinct values, each file's in the layout that makes the most of them dates.
 
-    A typo stays a typo: the parts are put in order, and nothing is checked or corrected.
+    A typo stays a typo: the parts are put in order, and nothing is checked or corrected. If a
+    file gives no centuries, none is compared.
     """
-    layout = _LAYOUTS[int(np.argmax(_shares(texts, counts)))]
-    return [_standard(text, layout) for text in texts]
+    dates, has_centuries = [], True
+    for texts, counts in files:
+        shares = _shares(texts, counts)
+        own = [_standard(text, _LAYOUTS[int(np.argmax(shares))]) for text in texts]
+        if 2 * sum(date.startswith(_NO_CENTURY) for date in own) > len(own):
+            has_centuries = False
+            if shares[1] == max(shares):  # as in 05/06/07, which could also start with the year
+                own = [_standard(text, "dmy") for text in texts]
+        dates += own
+    return dates if has_centuries else [_NO_CENTURY + x[2:] if len(x) == 8 else x for x in dates]
 
 
 def _shares(texts: Sequence[str], counts: Ints) -> list[float]:
@@ -36,15 +52,23 @@ def _shares(texts: Sequence[str], counts: Ints) -> list[float]:
 
 
 def _are_dates(texts: Sequence[str], layout: str) -> Flags:
-    return np.array([bool(_VALID.fullmatch(_standard(text, layout))) for text in texts], np.bool_)
+    return np.array([_is_date(text, layout) for text in texts], np.bool_)
+
+
+def _is_date(text: str, layout: str) -> bool:
+    """Digits alone need their century, as a code with leading zeros would pass without it."""
+    date = _standard(text, layout)
+    return bool(_VALID.fullmatch(date)) and not (text.isdigit() and date.startswith(_NO_CENTURY))
 
 
 def _standard(text: str, layout: str) -> str:
-    if match := _PARTS.fullmatch(text):
+    if match := _PARTS.fullmatch(text) or _JOINED.fullmatch(text) or _MARKED.fullmatch(text):
         first, middle, last = (_NUMBER_OF.get(part.lower(), part) for part in match.groups())
-        if len(first) > 2 >= len(last):  # the year comes first, whatever the other values do
+        if match[1].lower() in _NUMBER_OF:
+            layout = "mdy"
+        elif len(first) > 2 >= len(last):  # the year comes first, whatever the other values do
             layout = "ymd"
-        elif len(last) > 2 >= len(first) and layout == "ymd":
+        elif len(last) > 2 >= len(first) and (layout == "ymd" or match[2].isalpha()):
             layout = "dmy"
     elif layout != "ymd" and len(text) in (7, 8):
         text = text.zfill(8)  # a column of numbers has lost its leading zeros
@@ -52,4 +76,5 @@ def _standard(text: str, layout: str) -> str:
     else:
         return text
     part = dict(zip(layout, (first, middle, last), strict=True))
-    return part["y"] + part["m"].zfill(2) + part["d"].zfill(2)
+    century = _NO_CENTURY if len(part["y"]) == 2 else ""
+    return century + part["y"] + part["m"].zfill(2) + part["d"].zfill(2)

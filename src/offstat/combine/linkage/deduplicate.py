@@ -45,6 +45,8 @@ standard deviation, of this many times the expected wrong decisions."""
 class Duplicates(Paired):
     """One file's records, grouped into people. The links are all the pairs within a group."""
 
+    ERROR_SPREAD = 1.0
+
     group: Ints
     posterior: Posterior
     """Draws of `people`: how many different ones the file holds."""
@@ -67,7 +69,8 @@ class Duplicates(Paired):
         return (
             f"Put {counted(self.group.size, 'record')} into "
             f"{counted(int(self.group.max()) + 1, 'group')}, one a person, with "
-            f"{counted(len(self.links), 'link')}. {self._errors()}"
+            f"{counted(len(self.links), 'link')}. {self._errors()} The expected errors may be "
+            "off severalfold."
         )
 
     def page(self) -> Page:
@@ -174,15 +177,13 @@ def deduplicate(
 
 
 def _require_distinct(blocking: Blocking) -> None:
-    fields, share = blocking.fields, np.append(blocking.fields.values.share, 1)
-    coincidences = np.minimum(share[fields.codes].prod(axis=1) * (len(fields.codes) - 1), 1)
-    is_vague = np.median(coincidences) > 0.5 and len(fields.codes) > 100
-    if is_vague or set(fields.kinds) == {"category"}:
+    fields = blocking.fields
+    if fields.are_vague() or set(fields.kinds) == {"category"}:
         raise InputError(
             "These fields cannot tell a duplicate from a stranger who is alike by chance. Add a "
             "name, a date of birth or an address."
         )
-    crowded = blocking.crowded & (coincidences < 1)
+    crowded = blocking.crowded & (fields.coincidences() < 1)
     if crowded.any():
         raise InputError(
             f"Groups of over {blocking.most_alike} records are equal on every field, in "

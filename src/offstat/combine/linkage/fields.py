@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.combine.linkage.dates import standard_dates
-from offstat.combine.linkage.kinds import KINDS, Column, Kind, infer_kinds
+from offstat.combine.linkage.kinds import KINDS, Column, Kind, infer_kinds, require_dates_alike
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.cells import side_by_side
 from offstat.core.errors import InputError, listing
@@ -21,7 +21,12 @@ from offstat.io.table import Table
 UNSEEN_RECORDS = 100
 """Added to the records that a value's share is taken from: a tiny file's values are not common."""
 
+_MOST_REPEATS, _REPEATING = 3, 0.95
+_ENOUGH = 30
+"""So many values are no accident, if two files share none or two numbers go together."""
 _BREAK = "\x00"
+_PLAIN_LETTERS = dict(zip("øłđðħıæœ", ("o", "l", "d", "d", "h", "i", "ae", "oe"), strict=True))
+"""Strokes and ligatures, which Unicode does not take apart as it does accents."""
 # Accents, spaces and punctuation. The marks of scripts that write vowels with them are kept.
 _IGNORED = re.compile(r"[\x01-/:-@\[-`{-\xbf\u02bc\u0300-\u036f\u2000-\u206f\u3000-\u3003]+")
 
@@ -66,6 +71,16 @@ class Fields:
         """The two names that `swaps` is made from, or none."""
         return _swappable(self.kinds, self.codes)
 
+    def coincidences(self, *, numbers: bool = True) -> Floats:
+        """For each record, about the chance that a stranger equals it on every field."""
+        codes = self.codes[:, [numbers or kind != "number" for kind in self.kinds]]
+        chance = np.append(self.values.share, 1)[codes].prod(axis=1)
+        return np.asarray(np.minimum(chance * (len(codes) - 1), 1))
+
+    def are_vague(self, *, numbers: bool = True) -> bool:
+        """Whether the fields, with or without the `numbers`, fail to single most people out."""
+        return len(self.codes) > 100 and bool(np.median(self.coincidences(numbers=numbers)) > 0.5)
+
     def files(self) -> list[Codes]:
         """The codes of each file."""
         return np.split(self.codes, self.sizes[:-1])
@@ -80,6 +95,9 @@ def encode(tables: Sequence[Table], names: Sequence[str], given: Mapping[str, Ki
             f"Every field ({listing(names)}) is blank throughout a file. Name fields with values."
         )
     kinds = infer_kinds(columns, given)
+    for name, kind in kinds.items():
+        if kind == "date" or name not in given:
+            require_dates_alike(name, columns[name])
     codes, texts, shares, ranks = [], [], [], []
     first = 0
     for name, kind in kinds.items():
@@ -90,6 +108,8 @@ def encode(tables: Sequence[Table], names: Sequence[str], given: Mapping[str, Ki
             distinct = [""] * len(numbers)
         else:
             code, distinct = _pooled(columns[name], kind)
+        if kind == "category" and len(tables) == 2:
+            _require_shared(name, *np.split(code, [len(tables[0])]))
         counts = np.bincount(code + 1, minlength=len(distinct) + 1)[1:]
         others = counts.sum() - 1 + (1 if kind == "category" else UNSEEN_RECORDS)
         shares.append(np.maximum(counts - 1, 1) / max(others, 1))
@@ -117,13 +137,43 @@ def encode(tables: Sequence[Table], names: Sequence[str], given: Mapping[str, Ki
     )
 
 
+def require_numbers_apart(fields: Fields) -> None:
+    """Refuse many numbers that nearly repeat each other: one coincidence would count many times.
+
+    Common values, as zero often is, are left out of the rank correlations.
+    """
+    chosen = [field for field, kind in enumerate(fields.kinds) if kind == "number"]
+    if len(chosen) <= _MOST_REPEATS:
+        return
+    codes = fields.codes[:: len(fields.codes) // 5000 + 1, chosen]
+    ranks = np.where((codes < 0) | (fields.values.share[codes] > 0.04), np.nan, codes)
+    close = pd.DataFrame(ranks).rank().corr(min_periods=_ENOUGH).abs().to_numpy() > _REPEATING
+    worst = close[close.sum(axis=1).argmax()]
+    if worst.sum() > _MOST_REPEATS:
+        raise InputError(
+            f"The numbers {listing([fields.names[f] for f in np.array(chosen)[worst]])} nearly "
+            f"repeat each other, so strangers would seem alike. Keep {_MOST_REPEATS} at most."
+        )
+
+
+def _require_shared(name: str, first: Ints, second: Ints) -> None:
+    first, second = first[first >= 0], second[second >= 0]
+    if min(first.size, second.size) >= _ENOUGH and not np.isin(first, second).any():
+        raise InputError(
+            f"Column {name!r} has no category that is in both files. Code it alike in both, or "
+            "leave it out."
+        )
+
+
 def _pooled(files: Sequence[Column], kind: Kind) -> tuple[Ints, list[str]]:
     """Codes for the values of all files, in which spellings that mean the same are merged."""
     texts: list[str] = []
     codes = []
     for file in files:
         codes.append(np.where(file.codes < 0, -1, file.codes + len(texts)))
-        texts += standard_dates(file.texts, file.counts) if kind == "date" else file.texts
+        texts += file.texts
+    if kind == "date":
+        texts = standard_dates([(file.texts, file.counts) for file in files])
     if kind != "date" and any(file.is_numeric for file in files):  # so its leading zeros are lost
         texts = [text.lstrip("0") or "0" if text.isdigit() else text for text in texts]
     plain = [
@@ -139,7 +189,11 @@ def _plain(texts: Sequence[str], kind: Kind) -> list[str]:
     if whole.count(_BREAK) >= len(texts):
         whole = _BREAK.join(text.replace(_BREAK, "") for text in texts)
     whole = unicodedata.normalize("NFKD", whole).casefold()
-    return (whole if kind == "category" else _IGNORED.sub("", whole)).split(_BREAK)
+    if kind != "category":
+        whole = _IGNORED.sub("", whole)
+        for letter, plain in _PLAIN_LETTERS.items():
+            whole = whole.replace(letter, plain)
+    return whole.split(_BREAK)
 
 
 def _spelt(texts: Sequence[str]) -> tuple[Codes, Ints]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.combine.linkage.comparisons import MOST_FIELDS
-from offstat.combine.linkage.fields import Fields, encode
+from offstat.combine.linkage.fields import Fields, encode, require_numbers_apart
 from offstat.combine.linkage.kinds import KINDS, Kind
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.checks import require_choice, require_names, which_rows
@@ -60,6 +60,7 @@ class Files:
                     raise
                 raise InputError(f"In {label}: {error}") from None
         encoded = encode(tables, names, given)
+        require_numbers_apart(encoded)
         if encoded.unused:
             advise(f"Not used, being blank throughout a file: {listing(encoded.unused)}.")
         return cls(tuple(tables), tuple(ids), encoded)

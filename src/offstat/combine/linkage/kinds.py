@@ -9,6 +9,7 @@ import pandas as pd
 
 from offstat.combine.linkage.dates import share_of_dates
 from offstat.core.arrays import Ints
+from offstat.core.errors import InputError
 from offstat.io.categories import spell
 from offstat.io.codebook import BLANKS
 from offstat.io.table import Table
@@ -18,7 +19,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 MOST_CATEGORIES = 120
 """Enough for ages and years of birth."""
-_SAMPLE = 2000
+_SAMPLE, _MOSTLY = 2000, 0.7
 _NAME = re.compile(
     r"name|naam|navn|namn|nimi|(^|[\W_]|pr[eé]|cog)nom(e|bre)?($|[\W_])|apellido|given|"
     r"nazwisko|imi[eę]|фамил|имя|отчеств|όνομα|επώνυμο|اسم|姓|名",
@@ -80,8 +81,18 @@ def infer_kinds(
     return kinds
 
 
+def require_dates_alike(name: str, files: Sequence[Column]) -> None:
+    """Refuse dates that can be read in one file only: no true pair would agree on them."""
+    shares = [share_of_dates(file.texts, file.counts) for file in files]
+    if max(shares) > _MOSTLY and min(shares) < 0.1 and min(f.counts.sum() for f in files) > 10:
+        raise InputError(
+            f"Column {name!r} holds dates, but those of {'ab'[int(np.argmin(shares))]} cannot be "
+            "read. Write them like 1984-01-31."
+        )
+
+
 def _kind(files: Sequence[Column]) -> Kind:
-    if min(share_of_dates(file.texts, file.counts) for file in files) > 0.7:
+    if min(share_of_dates(file.texts, file.counts) for file in files) > _MOSTLY:
         return "date"
     texts = [text for file in files for text in file.texts]
     counts = np.concatenate([file.counts for file in files])

@@ -12,11 +12,11 @@ from offstat.combine.linkage.agreement import Agreement
 from offstat.combine.linkage.blocking import Blocking
 from offstat.combine.linkage.candidates import find_candidates, pair_keys, with_decided
 from offstat.combine.linkage.comparisons import Comparer
-from offstat.combine.linkage.counts import BLIND, expected_unseen, lost_share
+from offstat.combine.linkage.counts import Unseen, lost_share
 from offstat.combine.linkage.decisions import Decision
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
-from offstat.combine.linkage.linkage import Linkage
+from offstat.combine.linkage.linkage import TOO_COARSE, Linkage
 from offstat.combine.linkage.lookalikes import Lookalikes
 from offstat.combine.linkage.patterns import Blanks, Vectors
 from offstat.combine.linkage.result import Scored
@@ -117,15 +117,20 @@ def link_records(
         _within_one(start.graph, np.mean([chain.probability for chain in chains], axis=0)),
         np.concatenate([chain.links for chain in chains]),
     )
-    seen = float(chain.probability.sum()) + start.dropped
+    scored = _decide(whole, start, chain, decision, threshold, review_cost, rng)
+    beyond = Unseen(start.dropped)
+    if method != "fortini":
+        beyond = Unseen.of(files.fields, start, chain.probability, lost)
+    if beyond.bounds:
+        advise(TOO_COARSE)
     return Linkage(
         origins=files.origins,
         files=files,
         scales=scales,
-        scored=_decide(whole, start, chain, decision, threshold, review_cost, rng),
-        unseen=start.dropped + expected_unseen(seen, lost, min(whole.sizes)),
+        scored=scored,
+        unseen=beyond.lost + beyond.unforeseen,
         start=start,
-        is_blind=lost >= BLIND,
+        beyond=beyond,
         sampling=sampling,
         rng=rng,
         workers=workers,
@@ -155,8 +160,8 @@ def _fit(
     pairs = with_decided(pairs, comparer, forced, barred, exclusive=True)
     announce("Learning the weights")
     if overlap is None:
-        lookalikes = Lookalikes.fit(fields, within)
         vectors, vector = Vectors.among(pairs.packed, width)
+        lookalikes = Lookalikes.fit(fields, within).across(fields, vectors, vector, pairs.chance)
         chance = lookalikes.strangers(vectors, vector, pairs.chance)
     else:
         lookalikes, chance = None, np.ones(len(pairs.left))

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from offstat.combine.linkage import report
-from offstat.combine.linkage.counts import draw_population, with_unseen
+from offstat.combine.linkage.counts import Unseen, draw_population
 from offstat.combine.linkage.regression import LinkedRegression, regress_linked
 from offstat.combine.linkage.result import Paired, roughly
 from offstat.combine.linkage.sampler import Start, run_chain
@@ -25,6 +25,10 @@ from offstat.results.posterior import Posterior
 
 DRAWS, FEWER_DRAWS, MANY_EDGES = 100, 40, 500_000
 """Draws to a chain. In a large job they are costly, and vary mostly by the links out of sight."""
+TOO_COARSE = (
+    "The fields are too coarse or noisy to tell how many people the files share, and the "
+    "probabilities are rough. Add a name, a date or a code."
+)
 FEWEST_FOR_POPULATION = 3
 """With fewer links the population has no mean or variance, so it is not estimated."""
 
@@ -36,11 +40,15 @@ class Linkage(Paired):
     OPTIONS = ("evidence", "regress")
 
     start: Start
-    is_blind: bool
-    """Whether the fields are so coarse that most true pairs cannot be picked out."""
+    beyond: Unseen
     sampling: Sampling
     rng: Generator
     workers: int | None
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the fields are so coarse that most true pairs cannot be picked out."""
+        return self.beyond.bounds is not None
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -50,7 +58,7 @@ class Linkage(Paired):
         draws = FEWER_DRAWS if self.start.belief.size > MANY_EDGES else DRAWS
         return run_ensemble(
             _count_links,
-            (self.start, self.sampling.draws or draws, None if self.is_blind else self.unseen),
+            (self.start, self.sampling.draws or draws, self.beyond),
             error=_disagreement,
             finish=lambda chains: self._with_population(np.stack(chains), rng),
             sampling=self.sampling,
@@ -64,6 +72,18 @@ class Linkage(Paired):
         The population assumes that being in one file says nothing about being in the other.
         """
         table = self._summary(self.posterior.summary(level), level)
+        ends, right = ["lower", "upper"], len(self.links) - self.false_links
+        if self.beyond.bounds:
+            table.loc["true_links", ends] = list(self.beyond.bounds)
+            table.loc["true_links", "estimate"] = sum(self.beyond.bounds) / 2
+            table.loc["false_links", ends] = [0, max(len(self.links) - self.beyond.bounds[0], 0)]
+        # The missed links are the true ones less the right ones, so they are no surer than those.
+        true, missed = (table.loc[row].to_dict() for row in ("true_links", "missed_links"))
+        table.loc["missed_links", ["sd", *ends]] = [
+            max(missed["sd"], true["sd"]),
+            max(min(missed["lower"], true["lower"] - right), 0),
+            max(missed["upper"], true["upper"] - right),
+        ]
         return table.reindex(pd.Index([*table.index[:4], "population"], name="quantity"))
 
     def regress(self, formula: str) -> LinkedRegression:
@@ -79,19 +99,22 @@ class Linkage(Paired):
 
     def finding(self) -> str:
         first, second = self.files.fields.sizes
-        blind = "The fields are too coarse to tell how many people the files share."
         return (
             f"Made {counted(len(self.links), 'link')} between {first:,} and "
-            f"{counted(second, 'record')}. {blind if self.is_blind else self._errors()}"
+            f"{counted(second, 'record')}. {TOO_COARSE if self.is_blind else self._errors()}"
         )
 
     def page(self) -> Page:
         notes = (
-            f"The missed and true links include about {roughly(self.unseen)} that were "
-            "never compared or are too unlikely to list. The population assumes that being in one "
-            "file says nothing about being in the other, and is blank if the files may share "
+            f"The missed and true links include about {roughly(self.unseen)} that were never "
+            "compared, or agree too little to be picked out. The population assumes that being in "
+            "one file says nothing about being in the other, and is blank if the files may share "
             "almost nobody. Intervals are 95%."
         )
+        if self.is_blind:
+            notes = (
+                "The true links may be any number in their interval. The estimate is its middle."
+            )
         sections = [Section("Estimates", [self.summary(), notes]), *report.sections(self)]
         return Page(title="Record linkage", finding=self.finding(), sections=sections)
 
@@ -103,12 +126,11 @@ class Linkage(Paired):
         return Posterior(draws)
 
 
-def _count_links(plan: tuple[Start, int, float | None], rng: Generator) -> Floats:
+def _count_links(plan: tuple[Start, int, Unseen], rng: Generator) -> Floats:
     start, rounds, unseen = plan
-    seen = run_chain((start, rounds), rng).links
-    if unseen is None:
-        return np.rint(rng.uniform(seen, min(start.graph.sizes)))
-    return with_unseen(seen, unseen, min(start.graph.sizes), rng)
+    if unseen.bounds:
+        return np.rint(rng.uniform(*unseen.bounds, size=rounds))
+    return unseen.added_to(run_chain((start, rounds), rng).links, min(start.graph.sizes), rng)
 
 
 def _disagreement(chains: Sequence[Floats]) -> float:

@@ -147,18 +147,12 @@ def _columns(factor: Factor, table: Table, name: str, rows: Codes) -> dict[str, 
 def _terms(
     formula: Formula, columns: dict[Factor, dict[str, Floats]], pairs: int
 ) -> Iterator[tuple[str, Floats]]:
-    """A category loses its first level where the model has the term without it."""
-    spanned = {frozenset(term) for term in formula.terms}
-    for term in formula.terms:
+    """Each coefficient's name, and its values by pair."""
+    for term in formula.contrasts([x for x in columns if x.text not in columns[x]]):
         choices = []
-        for factor in term:
-            pieces, rest = list(columns[factor].items()), frozenset(term) - {factor}
-            if factor.text not in columns[factor]:
-                if rest in spanned:
-                    size = len(factor.text) + 1
-                    pieces = [(f"{name[:size]}T.{name[size:]}", x) for name, x in pieces[1:]]
-                spanned |= set() if rest else {rest}
-            choices.append(pieces)
+        for factor, less in term:
+            pieces = list(columns[factor].items())
+            choices.append([(factor.contrast(n), x) for n, x in pieces[1:]] if less else pieces)
         for chosen in itertools.product(*choices):
             values = np.prod([np.ones(pairs), *(x for _, x in chosen)], axis=0)
             yield ":".join(name for name, _ in chosen) or "Intercept", values

@@ -71,6 +71,8 @@ class Paired(Result):
     """Pairs of records, each with its probability of being one person."""
 
     OPTIONS: ClassVar[tuple[str, ...]] = ("evidence",)
+    ERROR_SPREAD: ClassVar[float] = 0.15
+    """How far the model may misjudge the errors: a standard deviation, as a share of them."""
 
     files: Files
     scales: Scales
@@ -157,12 +159,14 @@ class Paired(Result):
         return {name: getattr(self, name) for name in ("links", "pairs", "review", "weights")}
 
     def _summary(self, drawn: pd.DataFrame, level: float) -> pd.DataFrame:
-        """The missed links are about as uncertain as the first quantity that was `drawn`."""
+        """The errors vary by chance and with the model, and their intervals are a gamma's."""
         chance = self.scored.probability[self.scored.linked]
-        spread = np.array([np.sqrt(chance @ (1 - chance)), drawn["sd"].iloc[0]])
         expected = np.array([self.false_links, self.missed_links])
-        reach = special.ndtri(tails(level)[1]) * spread
-        lower, upper = np.maximum(expected - reach, 0), expected + reach
+        variance = [chance @ (1 - chance), expected[1]] + (self.ERROR_SPREAD * expected) ** 2
+        spread, mean = np.sqrt(variance), np.maximum(expected, 1e-12)
+        scale = np.maximum(variance / mean, 1e-12)
+        lower, upper = (special.gammaincinv(mean / scale, tail) * scale for tail in tails(level))
+        lower, upper = np.floor(lower), np.maximum(np.rint(upper), expected)
         errors = estimates(["false_links", "missed_links"], expected, spread, lower, upper)
         return pd.concat([exact({"links": len(self.links)}), errors, drawn])
 
