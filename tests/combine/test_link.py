@@ -210,6 +210,15 @@ def test_files_with_nobody_in_common(link, files):
     assert "Estimates" in found.page().html()
 
 
+def test_housemates_are_not_learnt_as_links_where_nobody_is_shared(link):
+    people = offstat.generate_people(people=30_000, coverage=1, seed=6)
+    half = np.random.default_rng(1).random(30_000)[people["person"]] < 0.5
+    in_census = people["source"] == "census"
+    found = link(people[in_census & half], people[~in_census & ~half])
+    assert len(found.links) <= 3
+    assert found.summary().loc["true_links", "upper"] < 25
+
+
 def test_a_blank_field_has_no_effect(link, linkage, files, fields):
     a, b = files[0].assign(title=None), files[1].assign(title="Dr")
     with pytest.warns(OffstatWarning, match="blank throughout a file: title"):

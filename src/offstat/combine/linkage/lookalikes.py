@@ -20,6 +20,9 @@ _POOLING = 3.0
 """Pseudo-pairs that hold a vector to what its pattern and the shares of its levels predict."""
 _PATTERN_POOLING = 10.0
 """Pseudo-pairs that hold the levels in one pattern to those of the striking look-alikes."""
+_MARGIN, _MANY = 5.0, 100
+"""A pattern with many look-alikes is raised by this many standard deviations. Otherwise a chance
+excess of housemates across the files is learnt as links, where the files share few people."""
 _LEAST_RESPELT = 0.05
 """A field is respelt if this share of its exact agreements become inexact across the files."""
 _NEGLIGIBLE = 1e-3
@@ -135,6 +138,7 @@ class Lookalikes:
         # A rare set of blanks has few pairs of its own, so it leans on those with no blanks.
         leaning = implied * (seen + 1) / (implied * exposure + 1)
         rates = np.where(implied > 0, leaning, seen / np.maximum(exposure, 1))
+        rates *= 1 + _MARGIN * np.sqrt(seen) / (seen + _MANY)
         order = np.argsort(self.vectors.packed)
         factors = Lookup(self.vectors.packed[order], self.factors[order])
         by_level = self._within_pattern(vectors) * factors.at(vectors.packed, 1.0)
