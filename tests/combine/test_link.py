@@ -193,6 +193,17 @@ def test_a_sample_is_found_in_a_register_by_coarse_keys_and_an_amount():
     assert right.mean() == pytest.approx(links["probability"].mean(), abs=0.05)
 
 
+@pytest.mark.parametrize("shared", [0, 400])
+def test_coarse_keys_give_an_interval_that_covers(shared):
+    people = offstat.generate_survey(records=9000, fraction=1, seed=3).sample(
+        frac=1, random_state=1
+    )
+    keys = ["age", "sex", "region", "marital", "education", "occupation"]
+    found = offstat.link_records(people[8000 - shared :][:800], people[:8000], fields=keys, seed=1)
+    true = found.summary().loc["true_links"]
+    assert true["lower"] <= shared <= true["upper"] < shared + 200
+
+
 def test_amounts_that_are_noisy_and_often_zero():
     rng = np.random.default_rng(1)
     amounts = rng.lognormal(size=(3000, 8)) * (rng.random((3000, 1)) < 0.7)

@@ -16,6 +16,8 @@ from offstat.core.arrays import Floats, Ints
 
 LOSS_ERROR = 0.4
 """The standard deviation of the log odds of loss. Lost links are inferred from those found."""
+MISJUDGED = 0.15
+"""How far the model may misjudge a number of errors: a standard deviation, as a share of it."""
 BLIND = 0.5
 """The share lost at which the links in sight are no longer trusted to tell of the rest."""
 _SIMULATED, _MOST_LOST = 20_000, 0.99
@@ -30,6 +32,8 @@ class Unseen(NamedTuple):
     """Those that the model expects: never compared, or too unlikely to keep."""
     unforeseen: float = 0.0
     """An allowance for true pairs that agree less than the model has learnt that any do."""
+    doubt: float = 0.0
+    """A standard deviation for how far the model may misjudge the unlinked pairs in sight."""
     bounds: tuple[int, int] | None = None
     """If the fields cannot tell how many links there are: the sure ones, and the most possible."""
 
@@ -51,11 +55,13 @@ class Unseen(NamedTuple):
         has_errors = ((levels != EXACT) & (levels != BLANK)).any(axis=1)[start.graph.vector]
         share = (missed.sum() + unseen) / (seen + unseen + 1)
         unforeseen = (missed[has_errors].sum() + unseen) * np.sqrt(share)
-        return cls(unseen, min(float(unforeseen), max(most - seen - unseen, 0.0)))
+        room = max(most - seen - unseen, 0.0)
+        return cls(unseen, min(float(unforeseen), room), MISJUDGED * min(float(missed.sum()), room))
 
     def added_to(self, seen: Floats, most: int, rng: Generator) -> Floats:
         """Draws of all the links, from draws of those in sight. The allowance may well be nil."""
         allowance = rng.poisson(self.unforeseen * rng.chisquare(1, seen.shape))
+        seen = np.maximum(seen + np.rint(rng.normal(0, self.doubt, seen.shape)), 0)
         return with_unseen(seen + allowance, self.lost, most, rng)
 
 

@@ -77,6 +77,8 @@ class Linkage(Paired):
             table.loc["true_links", ends] = list(self.beyond.bounds)
             table.loc["true_links", "estimate"] = sum(self.beyond.bounds) / 2
             table.loc["false_links", ends] = [0, max(len(self.links) - self.beyond.bounds[0], 0)]
+        elif self.scored.probability.max(initial=0) <= 0.5:  # all may be chance resemblance
+            table.loc["true_links", "lower"] = 0
         # The missed links are the true ones less the right ones, so they are no surer than those.
         true, missed = (table.loc[row].to_dict() for row in ("true_links", "missed_links"))
         table.loc["missed_links", ["sd", *ends]] = [

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from offstat.combine.linkage.counts import MISJUDGED
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
 from offstat.combine.linkage.kinds import Kind
@@ -71,8 +72,7 @@ class Paired(Result):
     """Pairs of records, each with its probability of being one person."""
 
     OPTIONS: ClassVar[tuple[str, ...]] = ("evidence",)
-    ERROR_SPREAD: ClassVar[float] = 0.15
-    """How far the model may misjudge the errors: a standard deviation, as a share of them."""
+    ERROR_SPREAD: ClassVar[float] = MISJUDGED
 
     files: Files
     scales: Scales
