@@ -79,14 +79,14 @@ def test_variances_allow_for_the_margins(people):
     )
 
 
-def test_the_calibrated_weight_does_not_tell_a_blank(survey, margins, tmp_path):
+def test_the_calibrated_weight_does_not_tell_a_blank(survey, margins, secret, tmp_path):
     banded = offstat.recode(survey, column="age", width=20, weight="weight")
     blanked = offstat.suppress(banded, keys=[*KEYS, "education"])
     is_blank = blanked.data["region"].isna()
     with pytest.raises(UnsafeError, match="weight restores"):
         blanked.save(tmp_path / "out")
     release = offstat.calibrate(blanked, margins=margins)
-    release.save(tmp_path / "out")
+    release.save(tmp_path / "out", secret=secret)
     assert is_blank.sum() > 100
     assert (
         release.data[is_blank].groupby([*KEYS, "education"], dropna=False)["weight"].nunique() == 1
