@@ -37,6 +37,7 @@ from offstat.protect.recoding import recode as recode
 from offstat.protect.risk.assess import assess_risk as assess_risk
 from offstat.protect.suda import special_uniques as special_uniques
 from offstat.protect.suppression.suppress import suppress as suppress
+from offstat.protect.synthesis.synthesize import synthesize as synthesize
 from offstat.release.release import Release as Release
 from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior

@@ -22,6 +22,7 @@ COMMANDS = {
     "special_uniques": ("protect.suda", "Score records that stand out on few keys (SUDA)."),
     "recode": ("protect.recoding", "Band numbers, merge categories, or code the tails."),
     "suppress": ("protect.suppression.suppress", "Blank key values to reach k-anonymity."),
+    "synthesize": ("protect.synthesis.synthesize", "Redraw the keys of rare records, in copies."),
     "pram": ("protect.randomising", "Randomise a category by a published matrix."),
     "round_amounts": ("protect.masking", "Round amounts to a base or to significant digits."),
     "add_noise": ("protect.masking", "Multiply amounts by random factors."),

@@ -1,7 +1,7 @@
 """A published column as the analyst must read it: its levels, its PRAM and its blanks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,7 @@ from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.codebook import BLANKS, Blank
 from offstat.io.table import Table
+from offstat.release.draws import synthesis_of
 from offstat.release.release import Release
 from offstat.release.steps import (
     Bands,
@@ -49,6 +50,8 @@ class Column:
         Undoes PRAM: row `offsets[record] + code` spreads a record over the true levels.
     is_shared
         Whether PRAM made one draw for each household.
+    drawn
+        If the office filled the blanks with synthetic values: the levels, as (copy, record).
     """
 
     name: str
@@ -63,6 +66,7 @@ class Column:
     unmix: sparse.csr_array
     is_randomised: bool
     is_shared: bool
+    drawn: Codes | None
 
     @classmethod
     def of(cls, release: Release, name: str) -> Self:
@@ -71,19 +75,23 @@ class Column:
         history = [step for step in release.mechanism if name in step.changes]
         prams = _correctable_prams(release, name, history)
         recodings = [step for step in history if isinstance(step, Recoding)]
-        totals = _totals(name, history)
+        draws = release.draws.get(name)
+        if draws is not None:  # every level is then known, and nothing is left to impute
+            published = replace(draws, codes=draws.codes[0])
+        totals = _totals(name, history) if draws is None else {}
         named = [*(totals or ()), *(level for step in prams for level in step.levels)]
         visible = ~published.is_blank(Blank.SUPPRESSED)
         has_rare = not visible.all() and sum((totals or {}).values()) < len(visible) - 0.5
         levels = _in_order(published, [*named, *[Blank.RARE.value] * has_rare], recodings)
-        codes = pd.Index(levels).get_indexer(pd.Index(published.levels))[published.codes]
+        place = pd.Index(levels).get_indexer(pd.Index(published.levels)).astype(np.int32)
+        codes = place[published.codes]
         offsets, unmix = _unmixing(release.table, prams, levels)
         return cls(
             name=name,
             levels=levels,
             published=published,
             recodings=recodings,
-            codes=codes.astype(np.int32),
+            codes=codes,
             pool=_pool(levels, codes, totals),
             listed=pd.Index(levels).isin(named if visible.all() else list(totals or ())),
             is_withheld=totals is None,
@@ -91,6 +99,7 @@ class Column:
             unmix=unmix,
             is_randomised=bool(prams),
             is_shared=any(step.household for step in prams),
+            drawn=None if draws is None else place[draws.codes],
         )
 
     @cached_property
@@ -113,6 +122,23 @@ class Column:
     def has_blanks(self) -> bool:
         """Whether any value is suppressed."""
         return bool(self.pool.any())
+
+
+def synthetic_copies(columns: Iterable[Column]) -> list[dict[str, Codes]]:
+    """For each copy, the levels of those columns that have synthetic values; none if none has."""
+    drawn = {column.name: column.drawn for column in columns if column.drawn is not None}
+    return [dict(zip(drawn, codes, strict=True)) for codes in zip(*drawn.values(), strict=True)]
+
+
+def require_followed(release: Release, names: Collection[str]) -> None:
+    """Refuse to relate a synthetic column to one that its draws ignored."""
+    step = synthesis_of(release.mechanism)
+    if step is not None and (redrawn := [name for name in names if name in step.changes]):
+        for name in set(names) - {*step.keys, *step.given, release.design.weight}:
+            raise InputError(
+                f"The synthetic values of {redrawn[0]!r} were drawn without regard to {name!r}, "
+                "so the two would seem less related than they are. Estimate them apart."
+            )
 
 
 def coded_extents(values: Floats, steps: Sequence[Step]) -> tuple[Floats, Floats]:
@@ -184,7 +210,7 @@ def _in_order(published: Categories, named: list[str], recodings: Sequence[Recod
     return values + [b.value for b in BLANKS if b in levels and b != Blank.SUPPRESSED]
 
 
-def _pool(levels: list[str], codes: Ints, totals: dict[str, float] | None) -> Ints:
+def _pool(levels: list[str], codes: Codes, totals: dict[str, float] | None) -> Ints:
     blanks, pool = np.count_nonzero(codes < 0), np.zeros(len(levels) + 1)
     if totals is not None:
         visible = np.bincount(codes[codes >= 0], minlength=len(levels))

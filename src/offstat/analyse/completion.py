@@ -72,7 +72,7 @@ class Copies(list[pd.DataFrame]):
 def complete(
     release: DataLike,
     *,
-    copies: int = COPIES,
+    copies: int | None = None,
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -88,7 +88,7 @@ def complete(
     release
         A release or its folder. Of one that is still in memory, every column is completed.
     copies
-        How many to draw.
+        How many to draw: by default 5, or one for each copy of a synthetic release.
     seed
         Makes the copies repeatable.
     workers
@@ -98,8 +98,12 @@ def complete(
     """
     source, completer = _prepared(release)
     announce("Completing copies")
-    chains = generator(seed).spawn(require_whole("copies", copies))
-    return Copies(source, Pool(workers, executor).map(_draw, chains, shared=(source, completer)))
+    synthetic = completer.by_synthetic_copy
+    count = len(synthetic) or COPIES if copies is None else require_whole("copies", copies)
+    if count > len(synthetic) > 0:
+        raise InputError(f"This release has only {len(synthetic)} synthetic copies. Ask for fewer.")
+    chains = zip(synthetic or [completer] * count, generator(seed).spawn(count), strict=False)
+    return Copies(source, Pool(workers, executor).map(_draw, chains, shared=source))
 
 
 def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
@@ -113,10 +117,14 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
     # Each copy has its own chain, except in a large file, where warming up takes most of the time.
     work = len(source.table) * max(len(completer.ranged) * 2, 1)
     count = min(copies, 2) if work > LARGE_FILE else copies
+    completers = completer.by_synthetic_copy[:copies]
+    if completers:
+        count = copies = len(completers)
     chains = [
-        (range(i + 1, copies + 1, count), rng) for i, rng in enumerate(generator(seed).spawn(count))
+        (completers[i] if completers else completer, range(i + 1, copies + 1, count), rng)
+        for i, rng in enumerate(generator(seed).spawn(count))
     ]
-    Pool(pool.workers).map(_draw_to_files, chains, shared=(source, completer, folder, copies))
+    Pool(pool.workers).map(_draw_to_files, chains, shared=(source, folder, copies))
 
 
 def _prepared(data: DataLike) -> tuple[Release, Completer]:
@@ -143,8 +151,8 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
     return release, Completer.of(release, Needs(levels, numbers, drawn=True))
 
 
-def _draw(shared: tuple[Release, Completer], rng: Generator) -> Table:
-    release, completer = shared
+def _draw(release: Release, chain: tuple[Completer, Generator]) -> Table:
+    completer, rng = chain
     return _as_table(release, completer, next(completer.copies(1, rng)), rng)
 
 
@@ -193,10 +201,10 @@ def _tidied(numbers: Floats) -> "pd.Series[Any]":
 
 
 def _draw_to_files(
-    shared: tuple[Release, Completer, Path, int], chain: tuple[range, Generator]
+    shared: tuple[Release, Path, int], chain: tuple[Completer, range, Generator]
 ) -> None:
     """Write each copy as it is drawn, so that they are never in memory together."""
-    (release, completer, folder, copies), (numbers, rng) = shared, chain
+    (release, folder, copies), (completer, numbers, rng) = shared, chain
     for number, copy in zip(numbers, completer.copies(len(numbers), rng), strict=True):
         table = _as_table(release, completer, copy, rng)
         _write_copy(table, folder, number)

@@ -34,11 +34,9 @@ class Bars(NamedTuple):
         """Try every level in each kind of record that the rules can tell apart."""
         rows, size = np.flatnonzero(column.codes < 0), column.pool.size
         free = cls(np.zeros(rows.size, np.int64), np.zeros((1, size), np.bool_))
-        structure = _about(structure_of(release.mechanism), column.name)
-        rules = [*structure.applies.values(), *structure.edits]
-        if not (rows.size and rules):
+        structure = structure_of(release.mechanism).about([column.name])
+        if not (rows.size and (used := structure.used)):
             return free
-        used = {name for text in rules for name in Rule.of(text).columns}
         names = ({*used, *structure.applies} & {*release.data.columns}) - {column.name}
         others = {name: release.table.categories(name) for name in sorted(names)}
         codes = [
@@ -99,11 +97,10 @@ def obeying(release: Release, copy: Table, drawn: Collection[str], rng: Generato
     do, its value is left blank.
     """
     structure = structure_of(release.mechanism)
-    rules = [Rule.of(text) for text in (*structure.applies.values(), *structure.edits)]
-    names = sorted({*drawn} & {name for rule in rules for name in rule.columns})
+    names = sorted({*drawn} & {*structure.used})
     published = {name: release.table.categories(name) for name in names}
     pools = {name: copy.categories(name) for name in names}
-    used = {*structure.applies, *(name for rule in rules for name in rule.columns)}
+    used = {*structure.applies, *structure.used}
     columns = {name: copy.categories(name) for name in used if name in copy.frame}
     homes = None if structure.household is None else copy.groups(structure.household).codes
     known = Known(columns.get, len(copy), _kept(release, copy), homes)
@@ -122,13 +119,6 @@ def obeying(release: Release, copy: Table, drawn: Collection[str], rng: Generato
     for name in names:
         copy = copy.with_column(name, columns[name])
     return _rederived(release, copy, structure)
-
-
-def _about(structure: Structure, name: str) -> Structure:
-    """The rules that bear on a column."""
-    applies = {n: x for n, x in structure.applies.items() if name in (n, *Rule.of(x).columns)}
-    edits = tuple(text for text in structure.edits if name in Rule.of(text).columns)
-    return Structure(applies=applies, edits=edits)
 
 
 def _of_a_fellow(codes: Codes, groups: Ints) -> Codes:

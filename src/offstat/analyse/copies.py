@@ -1,14 +1,14 @@
 """Completed copies of the columns that an analysis uses, drawn from the release alone."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from offstat.analyse.columns import Column
+from offstat.analyse.columns import Column, require_followed, synthetic_copies
 from offstat.analyse.denoising import denoised
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.masks import require_separable
@@ -70,6 +70,8 @@ class Completer:
     imputer: Imputer | None
     masked: Sequence[_Masked]
     derived: dict[str, Derived]
+    drawn: Mapping[str, Codes] = field(default_factory=dict)
+    """The synthetic copy to start from."""
 
     @classmethod
     def of(cls, release: Release, needs: Needs) -> Self:
@@ -100,6 +102,11 @@ class Completer:
             if isinstance(step, Derived) and step.changes and step.column in quantities
         }
         return cls(needs, columns, quantities, weights, imputer, masked, derived)
+
+    @property
+    def by_synthetic_copy(self) -> list[Self]:
+        """One completer for each, if a column in use has synthetic values."""
+        return [replace(self, drawn=x) for x in synthetic_copies(self.columns.values())]
 
     @property
     def ranged(self) -> list[Quantity]:
@@ -149,7 +156,7 @@ class Completer:
 
     def copies(self, count: int, rng: Generator) -> Iterator[Copy]:
         """Run one chain."""
-        imputed = [{}] * count if self.imputer is None else self.imputer.copies(count, rng)
+        imputed = [self.drawn] * count if self.imputer is None else self.imputer.copies(count, rng)
         models = {
             q.name: RangeModel(q, self.weights, is_positive=q.name in self.needs.positive)
             for q in self.ranged
@@ -249,6 +256,7 @@ def require_correctable(release: Release, needs: Needs) -> None:
     """Refuse an analysis that a scatter does not cover, or that mixes related errors."""
     numbers = {name: Quantity.of(release, name) for name in needs.numbers}
     require_separable(release, needs.levels, needs.numbers, needs.summed)
+    require_followed(release, [*needs.levels, *needs.numbers])
     for step in release.mechanism:
         if isinstance(step, Microaggregation) and not numbers.keys().isdisjoint(step.columns):
             _require_scatter(step, release.design.weight)

@@ -114,6 +114,11 @@ def estimate(
     setting: Setting, requests: Sequence[Request], *, sampling: Sampling, rng: Generator, pool: Pool
 ) -> list[Found]:
     """Run the analyses on shared copies."""
+    if completers := setting.completer.by_synthetic_copy:
+        count = sampling.draws or COPIES // 2 if setting.completer.is_random else 1
+        tasks = [_Task(setting._replace(completer=x), requests, count) for x in completers]
+        items = zip(tasks, rng.spawn(len(tasks)), strict=True)
+        return _pooled(pool.map(_run_own_chain, items, shared=None), are_synthetic=True)
     if not setting.completer.is_random:
         found = zip(*_run_chain(_Task(setting, requests, 1), rng), strict=True)
         return [
@@ -131,8 +136,15 @@ def estimate(
     )
 
 
-def between_copies(draws: Floats) -> Floats:
-    """The variance that the completions add to estimates shaped (chain, copy, quantity)."""
+def between_copies(draws: Floats, *, are_synthetic: bool = False) -> Floats:
+    """The variance that the completions add to estimates shaped (chain, copy, quantity).
+
+    If each chain is a synthetic copy, the office drew it from the full data, and only the error of
+    the chains' mean is added for that (Reiter 2003).
+    """
+    if are_synthetic:
+        within = draws.var(axis=1, ddof=1).mean(axis=0) if draws.shape[1] > 1 else 0.0
+        return np.asarray(within + draws.mean(axis=1).var(axis=0, ddof=1) / len(draws))
     return np.asarray(draws.var(axis=(0, 1), ddof=1) + between_chain_error(draws) ** 2)
 
 
@@ -143,6 +155,10 @@ def relative_chain_error(draws: Sequence[Floats], variances: Sequence[Floats]) -
         live = variance > 1e-20 * np.abs(quantities).max(axis=(0, 1)) ** 2
         squares += list(between_chain_error(quantities)[live] ** 2 / variance[live])
     return math.sqrt(np.mean(squares or 0.0))
+
+
+def _run_own_chain(_: None, item: tuple[_Task, Generator]) -> _Chain:
+    return _run_chain(*item)
 
 
 def _run_chain(task: _Task, rng: Generator) -> _Chain:
@@ -228,15 +244,15 @@ def _without_noise(rows: Rows, noisy: Mapping[str, float]) -> Rows:
     )
 
 
-def _pooled(chains: Sequence[_Chain]) -> list[Found]:
+def _pooled(chains: Sequence[_Chain], *, are_synthetic: bool = False) -> list[Found]:
     by_request = zip(*(zip(*chain, strict=True) for chain in chains), strict=True)
-    return [_pool(*map(np.array, zip(*parts, strict=True))) for parts in by_request]
+    return [_pool(are_synthetic, *map(np.array, zip(*parts, strict=True))) for parts in by_request]
 
 
-def _pool(copies: Floats, errors: Floats) -> Found:
+def _pool(are_synthetic: bool, copies: Floats, errors: Floats) -> Found:
     """`copies` is (chain, copy, part of `Found`, quantity). All must agree that one is defined."""
     estimate, within, freedom, records = copies.mean(axis=(0, 1))
-    between = between_copies(copies[:, :, 0])
+    between = between_copies(copies[:, :, 0], are_synthetic=are_synthetic)
     variance = within + between + np.square(errors.mean(axis=0)).sum(axis=0)
     # Barnard and Rubin: the copies' own variance is estimated from few of them.
     share = np.divide(between, variance, out=np.zeros(variance.size), where=variance > 0)

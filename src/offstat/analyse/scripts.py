@@ -16,7 +16,7 @@ from offstat.io.categories import Categories
 from offstat.io.names import plain_names
 from offstat.io.table import Table
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, Calibration, Microaggregation
+from offstat.release.steps import LEAST_HOLDERS, Calibration, Microaggregation, Synthesis
 
 MOST_LISTED = 50
 
@@ -64,6 +64,13 @@ def write_kit(folder: Path, release: Release, copy: Table, copies: int) -> None:
         "first": plain[first],
         "second": plain[others[0]] if others and is_number[first] else None,
         "effect": codebook["design_effect"][first],
+        "is_synthetic": bool(release.draws),
+        # Beside imputed values, Rubin's rule is the safe one.
+        "is_only_synthetic": bool(release.draws)
+        and all(
+            isinstance(step, Synthesis) or set(step.changes) <= set(design.names)
+            for step in release.mechanism
+        ),
         "is_microaggregated": any(isinstance(step, Microaggregation) for step in release.mechanism),
     }
     templates = jinja2.Environment(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from offstat.analyse.classes import Axis, Classes, axis_of
-from offstat.analyse.columns import Column
+from offstat.analyse.columns import Column, require_followed, synthetic_copies
 from offstat.analyse.designs import design_of
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.pooling import (
@@ -24,6 +24,7 @@ from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.errors import InputError, listing
 from offstat.core.parallel import Pool, checkpoint
+from offstat.io.codebook import Blank
 from offstat.release.design import Clustering
 from offstat.release.release import Release
 from offstat.stats.variance import Variance
@@ -35,7 +36,7 @@ class Shares(NamedTuple):
     """One table, flattened in the order of its axes' labels.
 
     `unit_variance` is the sampling variance over p (1 - p), and `imputed` is the part of each
-    share that comes from records with a suppressed value.
+    share that comes from records with a suppressed or synthetic value.
     """
 
     axes: Sequence[Axis]
@@ -55,14 +56,15 @@ class _Plan(NamedTuple):
     blank: Ints
 
     @classmethod
-    def of(cls, axes: Sequence[Axis]) -> Self:
+    def of(cls, release: Release, axes: Sequence[Axis]) -> Self:
         columns = [axis.column for axis in axes]
         cells = math.prod(max(a.column.unmix.shape[0], len(a.labels)) for a in axes)
         spreads = [axis.column.unmix @ axis.parts for axis in axes]
         if cells > MOST_CELLS or math.prod(spread.nnz for spread in spreads) > MOST_TERMS:
             names = listing(column.name for column in columns)
             raise InputError(f"A table of {names} is too large. Use fewer columns, or recode them.")
-        blank = np.flatnonzero(np.logical_or.reduce([column.codes < 0 for column in columns]))
+        blanks = [release.table.categories(x.name).is_blank(Blank.SUPPRESSED) for x in columns]
+        blank = np.flatnonzero(np.logical_or.reduce(blanks))
         return cls(axes, _product([column.unmix for column in columns]), _product(spreads), blank)
 
     def cells(self, completed: Mapping[str, Codes]) -> Ints:
@@ -88,6 +90,7 @@ class _Task(NamedTuple):
     clustering: Clustering | None
     imputer: Imputer | None
     copies: int
+    synthetic: Sequence[Mapping[str, Codes]] = ()
 
 
 def estimate_shares(
@@ -104,10 +107,15 @@ def estimate_shares(
     weights = design.sample.weights
     names = dict.fromkeys(name for classes in tables for name in classes)
     columns = {name: Column.of(release, name) for name in names}
-    plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
-    task = _Task(plans, design, clustering, None, 1)
+    plans = [
+        _Plan.of(release, [axis_of(columns[n], c) for n, c in classes.items()])
+        for classes in tables
+    ]
+    task = _Task(plans, design, clustering, None, 1, synthetic_copies(columns.values()))
+    for classes in tables:
+        require_followed(release, classes)
     incomplete = [plan for plan in plans if plan.blank.size]
-    if not incomplete:
+    if task.synthetic or not incomplete:
         return _pooled(task, [_run_chain(task, rng)])
     wanted = {axis.column.name: axis.column for plan in incomplete for axis in plan.axes}
     # With equal weights and no design, the published counts settle a one-way table by themselves.
@@ -132,7 +140,7 @@ def _product(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
 
 def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
     weights = task.design.sample.weights
-    copies = [{}] if task.imputer is None else task.imputer.copies(task.copies, rng)
+    copies = task.imputer.copies(task.copies, rng) if task.imputer else task.synthetic or [{}]
     found: list[list[tuple[ArrayLike, ...]]] = [[] for _ in task.plans]
     for completed in copies:
         for plan, rows in zip(task.plans, found, strict=True):
@@ -174,7 +182,9 @@ def _pool(task: _Task, plan: _Plan, tallies: Sequence[_Tally]) -> Shares:
         within, unit = within * effect, unit * effect
     variance = within + _division_variance(axes, published @ plan.unmix, sample.unit_variance)
     imputed = np.maximum(imputed @ plan.spread, 0)
-    if plan.blank.size:
+    if task.synthetic:
+        variance += between_copies(draws.transpose(1, 0, 2), are_synthetic=True)
+    elif plan.blank.size:
         variance += between_copies(draws)
         # In a one-way table the imputed counts are known, and only their weights are in doubt.
         unevenness = math.sqrt(max(sample.unit_variance * len(sample.weights) - 1, 0))

@@ -49,8 +49,8 @@ class Tabulation(Result):
     def table(self) -> pd.DataFrame:
         """One row a cell, with the summary's columns and `imputed`.
 
-        That is the fraction of the estimate that rests on suppressed values. Where it is near 1 in
-        a cross-table, the estimate comes from the model rather than from what was published.
+        That is the fraction of the estimate that rests on suppressed or synthetic values. Where
+        it is near 1 in a cross-table, the estimate comes from a model.
         """
         share, imputed = self.shares.share, self.shares.imputed
         fraction = np.divide(imputed, share, out=np.zeros(share.size), where=share > 0)

@@ -60,6 +60,10 @@ class Secret:
         words = np.frombuffer(b"".join(digests), "<u8")
         return np.asarray(((words >> 12) + 0.5) / 2.0**52, np.float64)
 
+    def generator(self, purpose: str) -> np.random.Generator:
+        """A generator with 212 bits of the secret, for a model whose draws are published."""
+        return np.random.default_rng((self.uniforms(purpose, 4) * 2**53).astype(np.uint64))
+
     def seed(self, purpose: str) -> int:
         """A seed for a sampler whose draws need to be repeatable but are never published."""
         return int(self.uniforms(purpose, 1)[0] * 2**53)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -54,11 +54,11 @@ class Schema(msgspec.Struct, rename="camel"):
 
 
 class Resource(msgspec.Struct, kw_only=True):
-    """The data file, which is always `data.csv` in the same folder."""
+    """A file in the same folder: the data, and after them any synthetic values."""
 
     name: str = "data"
     type: str = "table"
-    path: Literal["data.csv"] = "data.csv"
+    path: Literal["data.csv", "synthetic.csv"] = "data.csv"
     format: str = "csv"
     mediatype: str = "text/csv"
     encoding: Literal["utf-8"] = "utf-8"
@@ -89,7 +89,7 @@ class Descriptor(_Version, kw_only=True):
     version: str = msgspec.field(name="offstat:version", default=__version__)
     files: tuple[str, ...] = msgspec.field(name=FILES_PROPERTY, default=())
     checksum: str | None = msgspec.field(name="offstat:checksum", default=None)
-    resources: tuple[Resource]
+    resources: Annotated[tuple[Resource, ...], msgspec.Meta(min_length=1)]
     exports: tuple[Export, ...] = msgspec.field(name="offstat:exports", default=())
     design: Design = msgspec.field(name="offstat:design")
     mechanism: tuple[AnyStep, ...] = msgspec.field(name="offstat:mechanism")
@@ -116,12 +116,13 @@ def fingerprint(text: bytes) -> str:
         return value
 
     content = json.loads(text, parse_int=figure, parse_float=figure)
-    (resource,) = content["resources"]
+    resource, *others = content["resources"]
     parts = [
         resource["hash"],
         resource["schema"],
         content["offstat:design"],
         content["offstat:mechanism"],
+        *(other["hash"] for other in others),
     ]
     return "sha256:" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 

@@ -22,6 +22,7 @@ from offstat.release.steps import (
     Step,
     StratumTails,
     Suppression,
+    Synthesis,
 )
 from offstat.results import charts
 from offstat.results.labels import legend
@@ -43,7 +44,10 @@ def column_summary(contents: Contents) -> pd.DataFrame:
             "missing code": sum(int(column.is_blank(b).sum()) for b in declared),
         }
     summary = pd.DataFrame.from_dict(rows, orient="index").rename_axis("column")
-    return summary.loc[:, summary.any() | summary.columns.isin(["levels", Blank.SUPPRESSED.label])]
+    summary = summary.loc[
+        :, summary.any() | summary.columns.isin(["levels", Blank.SUPPRESSED.label])
+    ]
+    return summary.rename(columns={Blank.SUPPRESSED.label: "redrawn"} if contents.draws else {})
 
 
 def headline(contents: Contents) -> str:
@@ -76,11 +80,13 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
     biased = any(
         isinstance(step, Suppression | Pram | Microaggregation | Noise | AddedError)
         and step.changes
+        and not isinstance(step, Synthesis)
         for step in mechanism
     )
     warning = (
         " Plain estimates from the data are biased: use the corrections below." if biased else ""
     )
+    warning += " Some of the values are synthetic." * bool(contents.draws)
     codebook = published_codebook(contents.table)
     shuffled = [] if structure_of(mechanism).household else [_SHUFFLED]
     figures: list[Part] = []
@@ -192,9 +198,10 @@ def _kit(files: Sequence[str]) -> list[Part]:
 
 
 def _blank_chart(summary: pd.DataFrame, records: int) -> list[Part]:
-    blanks = summary[Blank.SUPPRESSED.label]
+    kind = "redrawn" if "redrawn" in summary else Blank.SUPPRESSED.label
+    blanks = summary[kind]
     shares = 100 * blanks[blanks > 0].sort_values(ascending=False) / records
     if shares.empty:
         return []
-    caption = "The more of a column is suppressed, the wider the intervals of its cross-tables."
-    return [charts.bars(list(shares.index), {"": shares}, "Values suppressed (%)", caption)]
+    caption = f"The more of a column is {kind}, the wider the intervals of its cross-tables."
+    return [charts.bars(list(shares.index), {"": shares}, f"Values {kind} (%)", caption)]

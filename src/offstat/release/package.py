@@ -15,7 +15,7 @@ from offstat.core.arrays import Ints
 from offstat.core.errors import InputError
 from offstat.io import delimited
 from offstat.io.categories import Categories
-from offstat.io.codebook import COMMON_BLANKS, DECLARED_BLANKS, Variable
+from offstat.io.codebook import COMMON_BLANKS, DECLARED_BLANKS, Blank, Variable
 from offstat.io.folders import holds_release
 from offstat.io.limits import require_size
 from offstat.io.numerals import LARGEST
@@ -37,6 +37,16 @@ from offstat.release.descriptor import (
     write_descriptor,
 )
 from offstat.release.design import Design
+from offstat.release.draws import (
+    DRAWS,
+    Draws,
+    filled,
+    header,
+    of_copy,
+    read_draws,
+    synthesis_of,
+    write_draws,
+)
 from offstat.release.steps import LEAST_HOLDERS, AnyStep
 from offstat.release.steps.recoding import in_order
 
@@ -49,13 +59,15 @@ class Contents(NamedTuple):
     table: Table
     mechanism: tuple[AnyStep, ...]
     design: Design
+    draws: Draws = {}
 
 
 def write_package(folder: Path, contents: Contents, order: Ints, formats: Sequence[str]) -> None:
     """Write the data as CSV and in `formats`, with the rows in `order`, and the descriptor."""
     table = contents.table
     columns = {name: table.categories(name) for name in table.frame.columns}
-    codebook, exports = published_codebook(table), []
+    columns |= of_copy(contents.draws, 0)
+    codebook, exports = published_codebook(filled(table, contents.draws, 0)), []
     write_columns(folder / DATA, columns, codebook, order)
     for path in (folder / f"data.{kind}" for kind in formats if kind != "csv"):
         changes = write_columns(path, columns, codebook, order)
@@ -65,9 +77,19 @@ def write_package(folder: Path, contents: Contents, order: Ints, formats: Sequen
         [_field(name, column, codebook[name]) for name, column in columns.items()],
         [Code(blank.value, blank.label) for blank in COMMON_BLANKS],
     )
+    resources = [Resource(hash=checksum(folder / DATA), schema=schema)]
+    if step := synthesis_of(contents.mechanism):
+        write_draws(folder / DRAWS, table, contents.draws, order)
+        lines = Schema(
+            [Field(n, "integer" if n == "row" else "string") for n in header(step.copies)],
+            schema.missing_values,
+        )
+        resources.append(
+            Resource(name="synthetic", path=DRAWS, hash=checksum(folder / DRAWS), schema=lines)
+        )
     descriptor = Descriptor(
         format=FORMAT,
-        resources=(Resource(hash=checksum(folder / DATA), schema=schema),),
+        resources=tuple(resources),
         exports=tuple(exports),
         design=contents.design,
         mechanism=contents.mechanism,
@@ -118,21 +140,31 @@ def package_of(path: Path) -> Path | None:
 def read_package(folder: Path) -> Contents:
     """Read a package, which may come from a stranger or have been edited."""
     descriptor, found = read_descriptor(folder)
-    (resource,) = descriptor.resources
+    resource, *others = descriptor.resources
     present = [export for export in descriptor.exports if (folder / export.path).exists()]
-    for name, listed in [(DATA, resource.hash), *((x.path, x.hash) for x in present)]:
+    files = [(x.path, x.hash) for x in others] + [(x.path, x.hash) for x in present]
+    for name, listed in [(DATA, resource.hash), *files]:
         if not is_plain_file(folder / name) or checksum(folder / name) != listed:
             raise InputError(
                 f"{name} is not the file that {DESCRIPTOR} describes. Get a fresh copy."
             )
     fields = {field.name: field for field in resource.schema.fields}
     require_size(DATA, 0, len(fields))
-    header, texts = delimited.read_plain(folder / DATA)
+    names, texts = delimited.read_plain(folder / DATA)
     named = {name for part in (*descriptor.mechanism, descriptor.design) for name in part.names}
     try:
-        if header != [name.strip() for name in fields] or not named <= fields.keys():
+        if names != [name.strip() for name in fields] or not named <= fields.keys():
             raise ValueError
         columns = {n: _restore(x, text) for (n, x), text in zip(fields.items(), texts, strict=True)}
+        draws = {}
+        if step := synthesis_of(descriptor.mechanism):
+            if DRAWS not in [other.path for other in others]:
+                raise ValueError
+            read = read_draws(folder / DRAWS, step, dict(zip(fields, texts, strict=True)))
+            for name, (is_redrawn, text) in read.items():
+                drawn = _restore(fields[name], text)
+                draws[name] = replace(drawn, codes=drawn.codes.reshape(step.copies, -1))
+                columns[name] = columns[name].blanked(is_redrawn, Blank.SUPPRESSED)
     except ValueError:
         raise InputError(f"{DESCRIPTOR} does not fit {DATA}. Get a fresh copy.") from None
     if descriptor.checksum not in (None, found):
@@ -151,7 +183,7 @@ def read_package(folder: Path) -> Contents:
         for name, x in fields.items()
     }
     table = replace(table, codebook=codebook, origins=((folder / DATA).resolve(),))
-    return Contents(table, descriptor.mechanism, descriptor.design)
+    return Contents(table, descriptor.mechanism, descriptor.design, draws)
 
 
 def _field(name: str, column: Categories, variable: Variable) -> Field:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -21,9 +22,10 @@ from offstat.io.writing import require_formats
 from offstat.release import clearing, guide, package, scatter, screening, weights
 from offstat.release.arranging import arranged
 from offstat.release.design import Design
+from offstat.release.draws import Draws, filled, synthesis_of
 from offstat.release.known import structure_of
 from offstat.release.leaks import Hidden
-from offstat.release.steps import AnyStep, Microaggregation, StandIn
+from offstat.release.steps import AnyStep, Microaggregation, StandIn, Suppression, Synthesis
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -68,6 +70,8 @@ class Release:
     """By the input's rows: the pseudo-stratum and the place in it that each was dealt, or -1."""
     telling: Mapping[str, set[str]] = field(default_factory=dict)
     """By key, the levels that another column gives away, which no blank could hide."""
+    draws: Draws = field(default_factory=dict)
+    """The synthetic values, which are blank in `table`."""
 
     @property
     def input_rows(self) -> Ints:
@@ -76,8 +80,16 @@ class Release:
 
     @property
     def data(self) -> pd.DataFrame:
-        """The values as they stand, with NA for every blank. Estimates from these are naive."""
-        return self.table.frame
+        """The values as they stand, with NA for every blank. Estimates from these are naive.
+
+        Of a synthetic release, this is the first copy.
+        """
+        return self.as_published.frame
+
+    @cached_property
+    def as_published(self) -> Table:
+        """The table with the first copy's synthetic values, if there are any."""
+        return filled(self.table, self.draws, 0)
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -92,6 +104,10 @@ class Release:
 
     def then(self, step: AnyStep, table: Table, *hidden: Hidden) -> Self:
         """The release after one more step, which turned the data into `table`."""
+        if (last := synthesis_of(self.mechanism)) and (
+            isinstance(step, Suppression) or set(step.changes) & set(last.keys)
+        ):
+            raise InputError("The keys of a synthetic release are final. Synthesize them last.")
         is_of_design = isinstance(step, StandIn) or set(step.changes) <= {self.design.weight}
         return replace(
             self,
@@ -262,7 +278,8 @@ class Release:
     def contents(self) -> package.Contents:
         """The named columns, in the input's order, with the mechanism and the design."""
         names = self.data.columns[self.data.columns.isin(self.named)]
-        return package.Contents(self.table.select(names), self.mechanism, self.design)
+        mechanism = tuple(s.among(names) if isinstance(s, Synthesis) else s for s in self.mechanism)
+        return package.Contents(self.table.select(names), mechanism, self.design, self.draws)
 
     def __repr__(self) -> str:
         return f"<Release: {guide.headline(self.contents)}>"
@@ -280,5 +297,5 @@ def load_release(folder: PathLike) -> Release:
         The folder that holds `datapackage.json`.
     """
     path = Path(folder)
-    table, mechanism, design = package.read_package(package.package_of(path) or path)
-    return Release(table, mechanism, design, cleared=tuple(table.frame.columns))
+    table, mechanism, design, draws = package.read_package(package.package_of(path) or path)
+    return Release(table, mechanism, design, cleared=tuple(table.frame.columns), draws=draws)

@@ -4,6 +4,7 @@ This reads the text back and uses plain Python on it. It shares no logic with th
 the protecting, so that one mistake cannot pass both.
 """
 
+import csv
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -32,6 +33,7 @@ from offstat.release.steps import (
     StratumTails,
     Structure,
     Suppression,
+    Synthesis,
     TailCodes,
 )
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
@@ -51,12 +53,23 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
         path, header=0, names=list(names), usecols=list(needed), dtype=object, na_filter=False
     )
     columns = {name: text.pop(name).tolist() for name in needed}
+    if any(isinstance(step, Synthesis) and step.changes for step in mechanism):
+        _blank_the_redrawn(path.with_name("synthetic.csv"), columns)
     for place, step in enumerate(mechanism):
         for fault in _faults(step, mechanism[place + 1 :], columns):
             raise UnsafeError(
                 f"Nothing was written, because the data do not match their mechanism: {fault}. "
                 "Protect the original data again, and do not edit the release."
             )
+
+
+def _blank_the_redrawn(path: Path, columns: dict[str, list[str]]) -> None:
+    """What is left is real, and must keep the promise of a suppression."""
+    with path.open(encoding="utf-8", newline="") as file:
+        for row, name, first, *_ in itertools.islice(csv.reader(file), 1, None):
+            column = columns[name if name in columns else name.removeprefix("'")]
+            if column[int(row) - 1] == first:
+                column[int(row) - 1] = Blank.SUPPRESSED.value
 
 
 def _household(step: Step) -> str:

@@ -106,6 +106,15 @@ class Mixture:
         """Add as many empty classes as there are now."""
         self.counts = np.hstack([self.counts, np.zeros_like(self.counts)])
 
+    def mean(self) -> Parameters:
+        """The posterior means of the shares and profiles, given the seating."""
+        shares, weights = (
+            self.class_sizes + self.alpha / self.counts.shape[1],
+            self.counts + self.prior[:, None],
+        )
+        totals = np.add.reduceat(weights, self.starts[:-1]).repeat(np.diff(self.starts), axis=0)
+        return Parameters(shares / shares.sum(), weights / totals)
+
     def draw(self) -> Parameters:
         """Draw the shares and profiles given the seating."""
         sizes = self.class_sizes

@@ -10,39 +10,16 @@ import numpy as np
 from offstat.core.checks import require_number, require_rising
 from offstat.io.categories import Categories
 from offstat.io.rules import Rule
-from offstat.io.table import Table
+from offstat.protect.scales import round_above
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.release.steps.recoding import band_edges, tidy
 from offstat.workflow.roles import Roles
 
-MOST_BANDS, LEAST_NUMBERS, MOST_EDGES = 20, 20, 10_000
+MOST_BANDS, MOST_EDGES = 20, 10_000
 TAIL = 0.01
 
 _BAND = re.compile(r"\[-?[\d.]+, (?:-?[\d.]+|inf)\)")
-
-
-def is_quantity(table: Table, name: str, column: Categories) -> bool:
-    """Whether a key is a number worth banding, rather than a category with numeric codes.
-
-    Neighbouring values of a quantity are about equally common; those of codes are not.
-    """
-    if not column.is_numeric or len(column.values) < LEAST_NUMBERS:
-        return False
-    labels = table.variable(name).labels  # a quantity's labels only add a unit, as "25 years" does
-    if (
-        len({labels.get(x, x).removeprefix(x) for x in column.value_levels})
-        > len(column.values) / 2
-    ):
-        return False
-    counts = column.counts[: len(column.values)]
-    pairs, gaps = counts[1:] + counts[:-1], np.abs(np.diff(counts))
-    beyond_chance = np.maximum(gaps - np.sqrt(pairs), 0)
-    return bool(
-        (column.values.dtype.kind == "f" and np.any(column.values % 1))
-        or np.median(counts) < 3
-        or beyond_chance.sum() < 0.2 * pairs.sum()
-    )
 
 
 def bands(name: str, column: Categories, coarseness: int = 0) -> dict[str, Any]:
@@ -77,12 +54,6 @@ def band_starts(step: Mapping[str, Any], column: Categories) -> Sequence[float]:
 def edge(place: int, width: float) -> float:
     """A multiple of the width, without the noise of floating point."""
     return float(tidy(np.array([place * width]))[0])
-
-
-def round_above(number: float) -> float:
-    """The next of ..., 1, 2, 5, 10, 20, 50, ..."""
-    power = math.floor(math.log10(number))
-    return next(x for digit in (1, 2, 5, 10, 20) if (x := float(f"{digit}e{power}")) > number)
 
 
 def rule_starts(name: str, column: Categories, roles: Roles) -> list[float]:

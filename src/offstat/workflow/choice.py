@@ -174,6 +174,7 @@ class Choice(Result):
         return {
             "name": trial.name,
             "blanks": trial.blanks,
+            "redrawn": trial.redrawn,
             "k": trial.smallest_group,
             **{name: getattr(risk, name, math.nan) for name in measures},
             **({"loss": trial.loss} if self.scene.roles.amounts else {}),

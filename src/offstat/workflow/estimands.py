@@ -12,7 +12,8 @@ from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.formula import Formula, parse_formula
 from offstat.io.table import Table
-from offstat.workflow.bands import band_starts, bands, is_quantity
+from offstat.protect.scales import is_quantity
+from offstat.workflow.bands import band_starts, bands
 from offstat.workflow.job import Estimand
 from offstat.workflow.roles import Roles
 

@@ -20,6 +20,7 @@ from offstat.protect.microaggregation.microaggregate import microaggregate
 from offstat.protect.randomising import pram
 from offstat.protect.recoding import recode
 from offstat.protect.suppression.suppress import suppress
+from offstat.protect.synthesis.synthesize import synthesize
 from offstat.release.release import Release
 
 Share: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -30,6 +31,7 @@ Parsed = TypeVar("Parsed")
 STEPS: dict[str, Callable[..., Release]] = {
     "recode": recode,
     "suppress": suppress,
+    "synthesize": synthesize,
     "microaggregate": microaggregate,
     "pram": pram,
     "add_noise": add_noise,
@@ -44,6 +46,9 @@ SUPPLIED = (
     "household",
     "publish_households",
     "id",
+    "given",
+    "applies",
+    "edits",
     "seed",
     "workers",
     "executor",
@@ -80,6 +85,7 @@ class Limits(Part, frozen=True, kw_only=True):
     blanks: Share | dict[str, Share] | None = None
     subgroups: tuple[Subgroup, ...] = msgspec.field(name="subgroup", default=())
     dropped: Share = 0.05
+    redrawn: Share | None = None
     sek: float = -2.0
     pdu: float = -2.0
 

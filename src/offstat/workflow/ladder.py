@@ -12,8 +12,9 @@ from offstat.core.errors import listing
 from offstat.io.categories import Categories, spell
 from offstat.io.table import Table
 from offstat.protect.holders import Holders
+from offstat.protect.scales import is_quantity, round_above
 from offstat.release.steps import LEAST_HOLDERS
-from offstat.workflow.bands import band_starts, bands, is_quantity, round_above, rule_starts
+from offstat.workflow.bands import band_starts, bands, rule_starts
 from offstat.workflow.job import Limits
 from offstat.workflow.roles import Roles
 
@@ -36,11 +37,13 @@ class Rung(NamedTuple):
     noise: Mapping[str, float]
     area: str | None
     is_swapped: bool = False
+    is_synthetic: bool = False
 
     @property
     def name(self) -> str:
         """The candidate in a few words."""
         parts = [self.words, f"k = {self.k}", *[f"{self.area} swapped"] * self.is_swapped]
+        parts += ["synthetic keys"] * self.is_synthetic
         if sds := [100 * sd for sd in self.noise.values()]:
             spread = f" to {max(sds):g}%, {np.mean(sds):.3g}% on average" * (max(sds) > min(sds))
             parts.append(f"noise of {min(sds):g}%{spread}")
@@ -56,7 +59,9 @@ class Rung(NamedTuple):
             steps.append({"step": "swap_households", "column": self.area})
         if self.k > 1 and roles.keys:
             zeros = {"zeros": list(roles.sparse)} if roles.sparse and not roles.has_noise else {}
-            steps.append({"step": "suppress", "k": self.k, **zeros})
+            steps.append(
+                {"step": "synthesize" if self.is_synthetic else "suppress", "k": self.k, **zeros}
+            )
         if self.noise:
             for sd in sorted(set(self.noise.values())):
                 columns = [name for name, own in self.noise.items() if own == sd]
@@ -69,6 +74,10 @@ class Rung(NamedTuple):
             )
         return steps
 
+    def synthetic(self) -> "Rung":
+        """The same, with rare keys redrawn in place of blanks."""
+        return self._replace(k=max(self.k, 2), is_swapped=False, is_synthetic=True)
+
     def higher(self, records: int, telling: Mapping[str, float]) -> "Rung | None":
         """The next rung, if there is one. Noise rises in the `telling` amounts as far as it can."""
         noise = dict(self.noise)
@@ -77,7 +86,7 @@ class Rung(NamedTuple):
             noise[name] = next((x for x in NOISES if x >= wanted and x > noise[name]), NOISES[-1])
         if noise != self.noise:
             return self._replace(noise=noise)
-        if self.k == 1 and self.area and not self.is_swapped:
+        if self.k == 1 and self.area and not (self.is_swapped or self.is_synthetic):
             return self._replace(is_swapped=True)
         k = 3 if self.k < 3 else int(round_above(self.k))
         least = dict.fromkeys(self.noise, NOISES[0])

@@ -17,6 +17,7 @@ from offstat.core.parallel import Pool
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.rules import Rule
+from offstat.protect.risk.guessing import unsynthesized, with_guesses
 from offstat.protect.risk.intruder import Exposure, Intruder
 from offstat.protect.risk.linking import with_amounts
 from offstat.protect.risk.rosters import RosterIntruder
@@ -101,13 +102,20 @@ class Threat:
         intruder, _ = Intruder.of(fitted, sampling=Sampling(), rng=rng, pool=pool)
         return cls(name, survey, intruder, amounts, limits, roles)
 
-    def exposure(self, release: Release) -> Exposure:
-        """What this intruder would achieve."""
+    def on_keys(self, release: Release) -> Exposure:
+        """What this intruder would achieve from the real keys alone."""
         if isinstance(self.intruder, Intruder):
             table = _with_patterns(replace(self.survey, table=release.table), release).table
-            keys = self.intruder.exposure(replace(release, table=table))
-        else:
-            keys = self.intruder.exposure(release)
+            return self.intruder.exposure(replace(release, table=table))
+        return self.intruder.exposure(release)
+
+    def exposure(self, release: Release) -> Exposure:
+        """What this intruder would achieve."""
+        keys = self.on_keys(release)
+        if not release.draws.keys().isdisjoint(self.survey.columns):
+            homes = self.roles.homes(release.table) if self.roles.job.publish_households else None
+            whole = self.on_keys(unsynthesized(release))
+            keys = with_guesses(keys, whole, release, list(self.survey.columns), homes)
         if self.name or not self.roles.has_noise:
             return self.with_all(keys, release, self.amounts)
         each = [with_amounts(keys, self.survey, release, [name]) for name in self.amounts]
@@ -208,6 +216,11 @@ def file_checks(
     table, rows = release.table, release.input_rows
     if len(rows) < survey.records:
         yield _share("", "dropped", "", 1 - len(rows) / survey.records, limits.dropped)
+    if release.draws and limits.redrawn is not None:
+        flags = [table.categories(name).is_blank(Blank.SUPPRESSED) for name in release.draws]
+        yield _share(
+            "", "redrawn", "", np.any(flags, axis=0).sum() / survey.records, limits.redrawn
+        )
     for name, least in limits.area_population.items():
         column = table.categories(name)
         people = np.bincount(column.codes, survey.weights[rows])[: len(column.values)]
@@ -224,7 +237,7 @@ def file_checks(
         shares = {}
         for name in roles.published if most is not None else ():
             is_lost = np.ones(survey.records, np.bool_)  # a dropped record is as lost as a blank
-            is_lost[rows] = table.categories(name).is_blank(Blank.SUPPRESSED)
+            is_lost[rows] = release.as_published.categories(name).is_blank(Blank.SUPPRESSED)
             shares[name] = float(is_lost[members].mean())
         if isinstance(most, float):
             most = {max(shares, key=shares.__getitem__): most}

@@ -93,8 +93,12 @@ def _arguments(
     defaults = {"columns": roles.amounts, "keys": roles.keys}
     takes = inspect.signature(STEPS[kind]).parameters
     arguments = {name: x for name, x in {**defaults, **step, **supplied}.items() if name in takes}
-    if kind == "suppress":
-        if "keys" not in step and len(roles.key_sets) > 1:
+    if kind == "synthesize":  # a derived column could not follow its source through the copies
+        locked = [*locked, *(name for rule in roles.derived.values() for name in rule.columns)]
+        arguments |= {"given": [*roles.kept, *roles.amounts, *roles.derived]}
+        arguments |= {"workers": scene.pool.workers}
+    if kind in ("suppress", "synthesize"):
+        if "keys" not in step and len(roles.key_sets) > 1 and kind == "suppress":
             arguments["keys"] = roles.key_sets
         keys = arguments["keys"]
         named = set(np.hstack(keys)) if keys and isinstance(keys, list) else set()

@@ -25,6 +25,11 @@ from offstat.workflow.utility import Utility
 TIE = 0.005
 """Distances this close are equal, as far as the estimands can tell."""
 CLEAR_LOSS = 1.25
+NOT_ASKED_FOR = (
+    "Its values are not all the respondents' own, and another candidate is safe. "
+    "To let it compete, give the limit redrawn."
+)
+MOST_RECORDS_SHOWN = 50_000
 MOST_RECORDS_AT_ONCE = 250_000
 """A larger file's recodings are tried one at a time, to save memory."""
 
@@ -43,11 +48,13 @@ class Trial:
     exposures: Sequence[Exposure] = ()
     utility: Utility | None = None
     blanks: float = math.nan
+    redrawn: int = 0
     loss: float = math.nan
     locked: Sequence[str] = ()
     is_estimated: bool = False
     """Whether the utility is that of the recoding alone, which already loses."""
     release: Release | None = None
+    rung: Rung | None = None
 
     @property
     def exposure(self) -> Exposure | None:
@@ -70,7 +77,7 @@ class Trial:
         """The steps with the locks that they needed."""
         steps = [dict(step) for step in self.steps]
         for step in steps:
-            if step["step"] == "suppress" and self.locked:
+            if step["step"] in ("suppress", "synthesize") and self.locked:
                 own = require_names("locked", step.get("locked"), least=0)
                 step["locked"] = list(dict.fromkeys([*own, *self.locked]))
         return steps
@@ -102,7 +109,7 @@ def climb(scene: Scene, rung: Rung | None) -> list[Trial]:
     """Protect more until the limits on risk are met, or another limit says that it is too much."""
     trials = []
     while rung is not None:
-        trial = _judge(scene, rung.name, rung.steps(scene.original.table, scene.roles))
+        trial = _judge_rung(scene, rung)
         trials.append(replace(trial, release=None) if trial.faults else trial)
         if not trial.faults.keys() & set(RISK_LIMITS) or trial.faults.keys() - set(RISK_LIMITS):
             break
@@ -114,6 +121,25 @@ def climb(scene: Scene, rung: Rung | None) -> list[Trial]:
 
 
 def try_ladder(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
+    """Try each recoding with blanks, and then with synthetic keys.
+
+    Whether to publish those is the office's policy. If its limits do not say, they are the last
+    resort, and otherwise are scored only to show what they would gain.
+    """
+    trials, allowed = _try_rungs(scene, ladder, pool), scene.limits.redrawn
+    best = best_of(trials)
+    if allowed == 0 or not scene.roles.keys:
+        return trials
+    if allowed is not None or best is None:
+        return trials + _try_rungs(scene, [rung.synthetic() for rung in ladder], pool)
+    if best.rung and best.blanks and len(scene.original.table) <= MOST_RECORDS_SHOWN:
+        shown = _with_utility(scene, _judge_rung(scene, best.rung.synthetic()))
+        errors = shown.errors if shown.faults else [("redrawn", NOT_ASKED_FOR)]
+        trials.append(replace(shown, errors=errors, release=None))
+    return trials
+
+
+def _try_rungs(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
     """Climb each recoding, and score the utility of its first safe rung."""
     trials, best = list[Trial](), math.inf
     climbs: Iterable[list[Trial]] = (climb(scene, rung) for rung in ladder)
@@ -139,6 +165,11 @@ def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:
     trial = _judge(scene, name, candidate if isinstance(candidate, Release) else candidate.steps)
     trial = _with_utility(scene, trial)
     return replace(trial, release=None) if trial.faults else trial
+
+
+def _judge_rung(scene: Scene, rung: Rung) -> Trial:
+    steps = rung.steps(scene.original.table, scene.roles)
+    return replace(_judge(scene, rung.name, steps), rung=rung)
 
 
 def _judge(scene: Scene, name: str, recipe: Steps | Release) -> Trial:
@@ -181,7 +212,8 @@ def _with_risk(scene: Scene, trial: Trial, release: Release) -> Trial:
         checks=checks,
         exposures=exposures,
         loss=release.measures.get("loss", math.nan),
-        blanks=blanks,
+        blanks=0 if release.draws else blanks,
+        redrawn=blanks if release.draws else 0,
         release=release,
     )
 
@@ -220,4 +252,4 @@ def best_of(trials: Sequence[Trial]) -> Trial | None:
 
 def _change_and_risk(trial: Trial) -> tuple[float, float, float]:
     risk = trial.exposure.correct if trial.exposure else math.inf
-    return trial.blanks, 0.0 if math.isnan(trial.loss) else trial.loss, risk
+    return trial.blanks + trial.redrawn, 0.0 if math.isnan(trial.loss) else trial.loss, risk

@@ -129,7 +129,7 @@ class Yardstick:
 
         A plain estimate leaves the blanks out and takes every other value as it stands.
         """
-        table = release.table
+        table = release.as_published
         for name in release.named:
             if (is_blank := (column := table.categories(name)).is_blank(Blank.SUPPRESSED)).any():
                 table = table.with_column(name, column.blanked(is_blank, Blank.NOT_ANSWERED))

@@ -10,10 +10,13 @@ import numpy as np
 from offstat.core.arrays import Codes, Flags, Ints
 from offstat.core.cells import ANY, find_cells, is_shared, side_by_side
 from offstat.core.checks import which_rows
-from offstat.core.errors import UnsafeError, listing
+from offstat.core.errors import InputError, UnsafeError, listing
 from offstat.io.categories import Categories
+from offstat.io.codebook import Blank
 from offstat.protect.rosters import households_in_group
 from offstat.protect.suppression import rules
+from offstat.release.known import patterns, structure_of
+from offstat.release.release import Release
 from offstat.release.steps.suppression import Rule
 
 
@@ -27,6 +30,37 @@ class Task(NamedTuple):
     locked: frozenset[str | None]
     cost: Mapping[str, float]
     homes: Codes | None
+
+    @classmethod
+    def of(
+        cls,
+        release: Release,
+        keys: Sequence[str],
+        k: int,
+        locked: Sequence[str | None],
+        cost: Mapping[str, float],
+        household: str | None,
+        zeros: Sequence[str],
+    ) -> "Task":
+        """With what no blank can hide fixed: the rules' patterns, levels that are told, `zeros`."""
+        table = release.table
+        if len(table) < k:
+            raise InputError(
+                f"The data have fewer than k = {k} records. Lower k, or do not publish."
+            )
+        columns = {key: table.key(key) for key in keys}
+        earlier = {name: column.is_blank(Blank.SUPPRESSED) for name, column in columns.items()}
+        for name in earlier.keys() & release.earlier_blanks.keys():
+            earlier[name] |= release.earlier_blanks[name][release.input_rows]
+        shown = patterns(table, structure_of(release.mechanism), keys)
+        for name in sorted(columns.keys() & release.telling.keys()):
+            is_told = np.array([level in release.telling[name] for level in columns[name].levels])
+            shown.append(np.where(is_told[columns[name].codes], columns[name].codes + 1, 0))
+        homes = None if household is None else table.groups(household).codes
+        task = cls(columns, earlier, shown, k, frozenset(locked), cost, homes)
+        for name in zeros:
+            task = task.alike_in(np.nan_to_num(table.amounts(name)) != 0)
+        return task
 
     def alike_in(self, flags: Flags) -> "Task":
         """With the flags fixed too, except where that would put k out of reach."""

@@ -23,6 +23,16 @@ class TooRare(UnsafeError):
         self.rows = rows
 
 
+def too_rare(task: Task, homes: Codes, stuck: Flags) -> TooRare:
+    """The error for these records' households."""
+    return TooRare(
+        f"{np.unique(homes[stuck]).size:,} of the households have too few others of the same "
+        f"{listing(['size', *task.held(list(task.columns))])} to reach k = {task.k}. "
+        "Drop them, or lock less.",
+        stuck,
+    )
+
+
 def roster_blanks(task: Task) -> dict[str, Flags]:
     """For each key, the records in which it ends up blank."""
     columns, earlier, fixed, k, locked, cost, homes = task
@@ -49,11 +59,7 @@ def roster_blanks(task: Task) -> dict[str, Flags]:
         for (j, where), own in zip(places, flags.T, strict=True):
             blank[j][rows[own] if rosters.shared[j] else where[own]] = True
     if stuck.any():
-        raise TooRare(
-            f"{np.unique(homes[stuck]).size:,} of the households have too few others of the same "
-            f"{listing(['size', *task.held(names)])} to reach k = {k}. Drop them, or lock less.",
-            stuck,
-        )
+        raise too_rare(task, homes, stuck)
     return {n: flags | earlier[n] for n, flags in zip(names, blank[len(fixed) :], strict=True)}
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+import msgspec
 import numpy as np
 
-from offstat.core.arrays import Codes
+from offstat.core.arrays import Codes, Flags
 from offstat.core.checks import (
     require_choice,
     require_names,
@@ -20,7 +21,6 @@ from offstat.protect.suppression import rules
 from offstat.protect.suppression.records import Task, record_blanks
 from offstat.protect.suppression.rosters import roster_blanks
 from offstat.release.inputs import DataLike, as_input
-from offstat.release.known import patterns, structure_of
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
 from offstat.release.screening import count_holders
@@ -95,30 +95,40 @@ def suppress(
     zeros = require_names("zeros", zeros, least=0)
     release = as_input(data, columns=[*names, *others, *zeros, household, weight], allows=[Step])
     release = release.with_design(weight=weight)
-    if len(release.table) < k:
-        raise InputError(f"The data have fewer than k = {k} records. Lower k, or do not publish.")
-
-    before = {key: release.table.key(key) for key in names}
     if (household or publish_households) and (method != "pooled" or household is None):
         raise InputError("Households need household, and the pooled rule.")
-    homes = None if household is None else release.table.groups(household).codes
     if publish_households:
         release, key_sets = with_households(release, str(household), names), (tuple(names),)
-    earlier = {name: column.is_blank(Blank.SUPPRESSED) for name, column in before.items()}
-    for name in earlier.keys() & release.earlier_blanks.keys():
-        earlier[name] |= release.earlier_blanks[name][release.input_rows]
-    shown = patterns(release.table, structure_of(release.mechanism), names)
-    for name in sorted(before.keys() & release.telling.keys()):
-        is_told = np.array([level in release.telling[name] for level in before[name].levels])
-        shown.append(np.where(is_told[before[name].codes], before[name].codes + 1, 0))
-    task = Task(before, earlier, shown, k, frozenset(fixed), cost, homes)
-    for name in zeros:
-        task = task.alike_in(np.nan_to_num(release.table.amounts(name)) != 0)
+    task = Task.of(release, names, k, fixed, cost, household, zeros)
     blank = roster_blanks(task) if publish_households else record_blanks(task, key_sets, method)
     for key, columns in followers.items():
         blank |= {name: blank[key] | blank.get(name, False) for name in columns}
-    before |= {name: release.table.categories(name) for name in others}
+    before = {**task.columns, **{name: release.table.categories(name) for name in others}}
+    step = Suppression(
+        key_sets=key_sets,
+        k=k,
+        rule=method,
+        locked=tuple(map(str, fixed)),
+        linked=followers,
+        blanks={},
+        counts={},
+        household=household,
+        rosters=publish_households,
+    )
+    release = with_blanks(release, step, before, blank, task.homes)
+    if advice := heavy_losses(release):
+        advise(advice)
+    return release
 
+
+def with_blanks(
+    release: Release,
+    step: Suppression,
+    before: Mapping[str, Categories],
+    blank: Mapping[str, Flags],
+    homes: Codes | None,
+) -> Release:
+    """The release after `step`, whose blanks and counts are filled in here."""
     counted = {name for s in release.mechanism if isinstance(s, Suppression) for name in s.counts}
     table, hidden, counts, made = release.table, [], {}, {}
     for name, column in before.items():
@@ -126,27 +136,13 @@ def suppress(
         made[name] = int(new.sum())
         if made[name]:
             table = table.with_column(name, column.blanked(new, Blank.SUPPRESSED))
-            sets = [keys for keys in key_sets if name in keys]
-            partners = tuple(key for key in names if sets and all(key in keys for keys in sets))
-            peers = partners if method == "pooled" else ()
+            sets = [keys for keys in step.key_sets if name in keys]
+            partners = tuple(key for key in step.keys if sets and all(key in keys for keys in sets))
+            peers = partners if step.rule == "pooled" else ()
             hidden.append(Hidden(name, "suppression", column, new, None, partners, peers))
             if name not in counted and np.ptp(column.codes[new]) > 0:
                 counts[name] = _listed_counts(column, homes)
-    step = Suppression(
-        key_sets=key_sets,
-        k=k,
-        rule=method,
-        locked=tuple(map(str, fixed)),
-        linked=followers,
-        blanks=made,
-        counts=counts,
-        household=household,
-        rosters=publish_households,
-    )
-    release = release.then(step, table, *hidden)
-    if advice := heavy_losses(release):
-        advise(advice)
-    return release
+    return release.then(msgspec.structs.replace(step, blanks=made, counts=counts), table, *hidden)
 
 
 def heavy_losses(release: Release) -> str | None:
@@ -154,7 +150,7 @@ def heavy_losses(release: Release) -> str | None:
     lost = [
         f"{count / len(release.table):.0%} of {name}"
         for step in release.mechanism
-        if isinstance(step, Suppression)
+        if type(step) is Suppression
         for name, count in step.blanks.items()
         if count > HEAVY_LOSS * len(release.table) and name in step.keys
     ]

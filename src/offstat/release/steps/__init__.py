@@ -14,6 +14,7 @@ from offstat.release.steps.output_noise import OutputNoise
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
 from offstat.release.steps.suppression import Suppression
+from offstat.release.steps.synthesis import Synthesis
 from offstat.release.steps.weights import MeanWeights, RoundedWeights
 
 AnyStep: TypeAlias = (
@@ -21,6 +22,7 @@ AnyStep: TypeAlias = (
     | Groups
     | TailCodes
     | Suppression
+    | Synthesis
     | Pram
     | Microaggregation
     | MeanWeights
@@ -65,6 +67,7 @@ __all__ = [
     "Structure",
     "Suppression",
     "Swap",
+    "Synthesis",
     "TailCodes",
     "Transition",
 ]

@@ -1,5 +1,6 @@
 """The structure that a file keeps, and the steps that act on whole households."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
@@ -44,6 +45,19 @@ class Structure(Step, frozen=True, kw_only=True, tag="structure"):
     @property
     def names(self) -> tuple[str, ...]:
         return (*self.numbers, *self.household_columns, *self.applies)
+
+    @property
+    def used(self) -> list[str]:
+        """The columns that the rules' conditions name."""
+        texts = (*self.applies.values(), *self.edits)
+        return list(dict.fromkeys(name for text in texts for name in Rule.of(text).columns))
+
+    def about(self, names: Iterable[str]) -> "Structure":
+        """Just the rules that bear on these columns."""
+        wanted = set(names)
+        applies = {n: x for n, x in self.applies.items() if wanted & {n, *Rule.of(x).columns}}
+        edits = tuple(text for text in self.edits if wanted & {*Rule.of(text).columns})
+        return Structure(applies=applies, edits=edits)
 
     def describe(self) -> str:
         parts = []

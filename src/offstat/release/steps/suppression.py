@@ -80,4 +80,4 @@ class Suppression(Step, frozen=True, kw_only=True, tag="suppression"):
             for level, count in counts.items()
         ]
         frame = pd.DataFrame(rows, columns=["column", "level", "records"])
-        return {"Counts before suppression": frame} if rows else {}
+        return {f"Counts before {self.kind}": frame} if rows else {}

@@ -1,0 +1,1 @@
+"""Partial synthesis: the keys of rare records, redrawn."""
