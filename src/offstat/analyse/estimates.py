@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from offstat.analyse.designs import with_replicates
 from offstat.analyse.pooling import Found, Request, Setting, estimate, setting_for
 from offstat.core.chains import Sampling
 from offstat.core.draws import generator
@@ -18,6 +17,7 @@ from offstat.core.progress import announce
 from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
+from offstat.release.variances import with_replicates
 from offstat.results import charts
 from offstat.results.display import number
 from offstat.results.labels import labelled

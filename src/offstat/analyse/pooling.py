@@ -12,7 +12,6 @@ from scipy import sparse
 
 from offstat.analyse.copies import Completer, Copy, Needs, require_correctable
 from offstat.analyse.denoising import undoing
-from offstat.analyse.designs import design_of
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.diagnostics import between_chain_error
@@ -20,6 +19,7 @@ from offstat.core.errors import InputError
 from offstat.core.parallel import Pool, checkpoint
 from offstat.release.design import Clustering
 from offstat.release.release import Release
+from offstat.release.variances import design_of
 from offstat.stats.design import Sample
 from offstat.stats.variance import Scores, Variance
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from offstat.analyse.designs import replicates_of
 from offstat.io import delimited
 from offstat.io.categories import Categories
 from offstat.io.names import plain_names
 from offstat.io.table import Table
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS, Calibration, Microaggregation, Synthesis
+from offstat.release.variances import replicates_of
 
 MOST_LISTED = 50
 

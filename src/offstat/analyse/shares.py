@@ -12,7 +12,6 @@ from scipy import sparse
 
 from offstat.analyse.classes import Axis, Classes, axis_of
 from offstat.analyse.columns import Column, require_followed, synthetic_copies
-from offstat.analyse.designs import design_of
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.pooling import (
     COPIES,
@@ -27,6 +26,7 @@ from offstat.core.parallel import Pool, checkpoint
 from offstat.io.codebook import Blank
 from offstat.release.design import Clustering
 from offstat.release.release import Release
+from offstat.release.variances import design_of
 from offstat.stats.variance import Variance
 
 MOST_CELLS, MOST_TERMS = 1_000_000, 30_000_000

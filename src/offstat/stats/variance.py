@@ -74,6 +74,17 @@ class Variance:
                 variances += (loadings * both).sum(axis=0)
         return np.where(variances > 1e-12 * sizes, variances, 0)  # the rest is rounding error
 
+    def covariance(self, scores: Floats) -> Floats:
+        """The covariance matrix of a few estimates, from weighted scores by record and estimate."""
+        if self.margins is not None:
+            weighted, explain = self._regression
+            scores = scores - weighted @ (explain @ (self.margins.T @ scores))
+        covariance = np.zeros((scores.shape[1], scores.shape[1]))
+        for gather, factors in self._parts:
+            totals = scores if gather is None else gather @ scores
+            covariance += totals.T * factors @ totals
+        return covariance
+
     def shares(self, cell: Ints, spread: sparse.csr_array) -> tuple[Floats, Floats]:
         """As `Sample.shares`, which is quicker where strata and clusters are all there is."""
         if self.replicates is None and self.margins is None:
