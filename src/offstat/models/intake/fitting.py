@@ -1,0 +1,153 @@
+"""The posterior's mode, its design-based covariance, and the choice of one population or two."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from offstat.core.arrays import Floats
+from offstat.models.intake.likelihood import by_person, log_likelihood
+from offstat.models.intake.model import Model
+from offstat.models.intake.recalls import Recalls
+from offstat.models.intake.weighting import root_of
+from offstat.stats.metropolis import find_mode
+from offstat.stats.proposals import StudentLaw
+
+STEP = 1e-5
+MOST_CLIMBS = 30
+STARTS = {"within_share": 0.6, "sd_log_variance": 0.5, "power": 0.3, "sd_chance": 1.5}
+UPPER_STARTS = (0.15, 0.5, 0.85)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A model's mode and the large-sample law about it, in natural coordinates."""
+
+    recalls: Recalls
+    model: Model
+    mode: Floats
+    covariance: Floats
+    freedom: float
+
+    def draw(self, count: int, rng: Generator) -> Floats:
+        """Independent draws of the t law, within the bounds."""
+        law = StudentLaw(self.mode, root_of(self.covariance), 0 * self.mode, self.freedom)
+        points = np.empty((0, self.mode.size))
+        while len(points) < count:
+            more = law.draw(count, rng)
+            points = np.vstack([points, more[self.model.contains(more)]])
+        return points[:count]
+
+
+def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:
+    """Fit a model, from a natural point if a good one is known.
+
+    Under a complex design the covariance is H⁻¹ (J + H₀) H⁻¹: H is minus the Hessian, H₀ its prior
+    part, and J the design's covariance of the weighted scores.
+    """
+    free = _climb(recalls, model, model.free(_start(recalls, model) if start is None else start))
+    free, covariance = find_mode(partial(_log_posterior, recalls, model), free)
+    freedom = 1e6
+    if recalls.weighting.is_complex:
+        scores = _scores(recalls, model, free)
+        middle = recalls.weighting.covariance(scores) + np.diag(_prior_bends(model, free)[1])
+        covariance = covariance @ middle @ covariance
+        # The variances rest on the people with several recalls, unless they are borrowed.
+        freedom = recalls.weighting.freedom((recalls.totals > (not model.borrowed)) * 1.0)
+    mode = model.natural(free)
+    slopes = model.slopes(mode)
+    return Fit(recalls, model, mode, covariance * np.outer(slopes, slopes), freedom)
+
+
+def with_two_populations(fit: Fit) -> Fit:
+    """The fit with u as two normal laws, if that gains over log n in log likelihood; else `fit`.
+
+    A design effect divides both the gain and n.
+    """
+    recalls, model = fit.recalls, replace(fit.model, two_populations=True)
+    starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
+    peaks = model.natural(np.array([_climb(recalls, model, start, 0.3) for start in starts]))
+    heights = log_likelihood(recalls, model, peaks)
+    gain, effect = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0], 1.0
+    if recalls.weighting.is_complex:
+        scores = _scores(recalls, fit.model, fit.model.free(fit.mode))
+        ratios = np.diag(recalls.weighting.covariance(scores)) / (recalls.weights @ scores**2)
+        effect = max(float(np.nanmean(ratios)), recalls.weights @ recalls.weights / len(scores))
+    if gain / effect > math.log(max(recalls.counts.size / effect, 50)):
+        return fitted(recalls, model, peaks[heights.argmax()])
+    return fit
+
+
+def at_maximum_likelihood(fit: Fit) -> Fit:
+    """The fit moved to where the likelihood alone is greatest, to about 6 digits."""
+    recalls, model = fit.recalls, fit.model
+
+    def height(free: Floats) -> Floats:
+        return log_likelihood(recalls, model, model.natural(free))
+
+    free, covariance = find_mode(height, model.free(fit.mode))
+    for _ in range(2):
+        free = _best(height, free, covariance @ (recalls.weights @ _scores(recalls, model, free)))
+    return replace(fit, mode=model.natural(free))
+
+
+def _log_posterior(recalls: Recalls, model: Model, free: Floats) -> Floats:
+    return log_likelihood(recalls, model, model.natural(free)) + model.log_free_prior(free)
+
+
+def _start(recalls: Recalls, model: Model) -> Floats:
+    values, terms = recalls.logs / model.scale, recalls.terms[:, : recalls.logs.size].T
+    point = np.array([STARTS.get(name, 0.0) for name in model.names])
+    point[: model.terms] = np.linalg.lstsq(terms, values)[0]
+    residuals = values - terms @ point[: model.terms]
+    point[model.names.index("log_total")] = math.log(max(residuals.std(), 1e-3))
+    if model.two_parts:
+        point[model.terms] = math.log(values.size / (recalls.person.size - values.size))
+    free = model.free(point)
+    for name, (mean, _) in model.borrowed.items():
+        free[model.names.index(name)] = mean
+    return model.natural(free)
+
+
+def _climb(recalls: Recalls, model: Model, free: Floats, enough: float = 0.1) -> Floats:
+    """Near the mode, by steps that take the scores' own covariance for the Hessian.
+
+    Those cost k likelihoods, where Newton's cost k².
+    """
+    for _ in range(MOST_CLIMBS):
+        heights = by_person(
+            recalls, model, model.natural(free + STEP * np.eye(free.size + 1, free.size))
+        )
+        scores = (heights[:-1] - heights[-1]) / STEP
+        slopes, bends = _prior_bends(model, free)
+        slopes += scores @ recalls.weights
+        step = np.linalg.solve(scores * recalls.weights @ scores.T + np.diag(bends + 0.1), slopes)
+        before, free = free, _best(partial(_log_posterior, recalls, model), free, step)
+        if slopes @ step < enough or free is before:
+            break
+    return free
+
+
+def _best(height: Callable[[Floats], Floats], free: Floats, step: Floats) -> Floats:
+    """The highest of a few points along a step, or `free` itself if none is higher."""
+    trials = free + np.outer([0, 0.03, 0.3, 1, 2.5], step / max(np.abs(step).max(), 1))
+    best = np.nan_to_num(height(trials), nan=-np.inf).argmax()
+    return trials[best] if best else free
+
+
+def _scores(recalls: Recalls, model: Model, free: Floats) -> Floats:
+    """By person and free coordinate."""
+    moves = STEP * np.eye(free.size)
+    ahead, behind = (by_person(recalls, model, model.natural(free + x)) for x in (moves, -moves))
+    return (ahead - behind).T / (2 * STEP)
+
+
+def _prior_bends(model: Model, free: Floats) -> tuple[Floats, Floats]:
+    """The log prior's gradient, and minus its Hessian, which is diagonal."""
+    moves = 1e-3 * np.eye(free.size)
+    heights = model.log_free_prior(np.vstack([free, free + moves, free - moves]))
+    ahead, behind = np.split(heights[1:] - heights[0], 2)
+    return (ahead - behind) / 2e-3, np.maximum(-(ahead + behind) / 1e-6, 0)

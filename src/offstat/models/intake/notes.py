@@ -1,0 +1,78 @@
+"""What a reader must know of a fit: the data behind it, the model chosen, and any doubts."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from offstat.core.errors import counted
+from offstat.models.intake.groups import Group, Method
+from offstat.models.intake.survey import Survey
+from offstat.models.intake.weighting import effective_number
+from offstat.results.display import number, percent
+
+FEW_REPEATS = 25
+MOST_GAP = 0.05
+"""Between the fitted mean and the first recalls', unless that is within 3 standard errors."""
+
+
+def facts(group: Group) -> dict[str, float]:
+    """The group's data, and the check of its fitted mean."""
+    recalls, members = group.analysis.recalls, group.members
+    repeats, totals = members[recalls.totals[members] > 1], recalls.totals[members].sum()
+    intakes, weights = group.first_days()
+    return {
+        "people": members.size,
+        "recalls": totals,
+        "zero_recalls": totals - recalls.counts[members].sum(),
+        "people_with_two": repeats.size,
+        "effective_with_two": round(effective_number(recalls.weights[repeats])),
+        "first_recall_mean": float(weights @ intakes) if weights.size else np.nan,
+        "fitted_mean": float(np.median(group.figures[:, 0])),
+    }
+
+
+def cautions(groups: Sequence[Group], survey: Survey, method: Method) -> Iterator[str]:
+    """Reasons to doubt the result."""
+    if method == "paper" and survey.outcome is not None:
+        yield (
+            "The paper's slope is biased towards 0, nearly as much as that on the mean recall, and "
+            "its interval does not allow for this. The default method corrects it."
+        )
+    for group in groups:
+        recalls, known = group.analysis.recalls, facts(group)
+        fitted, seen = known["fitted_mean"], known["first_recall_mean"]
+        if abs(fitted - seen) > max(MOST_GAP * seen, 3 * group.figures[:, 0].std()):
+            yield (
+                f"{_lead(group)}The fitted mean is {number(fitted)}, but that of the first recalls "
+                f"is {number(seen)}. Look for outliers, and for later recalls that differ."
+            )
+        repeats = effective_number(recalls.weights[recalls.counts > 1])
+        if repeats < FEW_REPEATS and not group.analysis.model.borrowed and not group.place:
+            yield (
+                f"{_lead(group)}The people with two positive recalls count as only {repeats:.0f}, "
+                "so the outer percentiles are unsure. A donor survey would help."
+            )
+
+
+def choices(groups: Sequence[Group]) -> Iterator[str]:
+    """The forms that the data called for."""
+    for group in groups:
+        if group.place:
+            continue
+        analysis, alone = group.analysis, sum(x.analysis is group.analysis for x in groups) == 1
+        recalls, lead = analysis.recalls, _lead(group) * alone
+        if analysis.model.two_parts:
+            yield (
+                f"{lead}{percent(1 - recalls.eaten)} of recalls are zero, so usual intake is a "
+                "person's chance of eating times their amount on such days."
+            )
+        elif zeros := recalls.person.size - recalls.logs.size:
+            yield f"{lead}With {counted(zeros, 'zero recall')}, all have the same chance of a zero."
+        if analysis.model.two_populations:
+            yield f"{lead}People fall into a lower and an upper population, and both are fitted."
+        if knots := [stage.spline.knots for stage in analysis.stages if stage.spline]:
+            yield f"{lead}The {len(knots)} splines have {np.mean(knots):.1f} knots on average."
+
+
+def _lead(group: Group) -> str:
+    return f"Group {', '.join(group.levels)}: " if group.levels else ""

@@ -1,0 +1,110 @@
+"""Draws of the parameters, and of the populations' figures with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from offstat.core.arrays import Floats
+from offstat.core.chains import Block, Draws, Sampling, run_chains
+from offstat.core.parallel import Pool
+from offstat.models.intake.fitting import Fit
+from offstat.models.intake.likelihood import log_likelihood
+from offstat.models.intake.population import Population
+from offstat.models.intake.splines import Spline
+from offstat.stats.metropolis import GOOD_SHARE, independence_steps, log_ratios
+from offstat.stats.proposals import Proposal, StudentLaw
+
+MOST_REFITS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Draws under one transformation. The paper's method has many, and the others one."""
+
+    fit: Fit
+    populations: Sequence[Population]
+    points: Floats
+    figures: Floats
+    """By draw, population and figure."""
+    spline: Spline | None = None
+
+
+class Target(NamedTuple):
+    """What a chain needs."""
+
+    fit: Fit
+    populations: Sequence[Population]
+    proposal: Proposal
+
+
+def large_sample(fit: Fit, populations: Sequence[Population], count: int, rng: Generator) -> Stage:
+    """Independent draws of the fit's large-sample law."""
+    points = fit.draw(count, rng)
+    figures = _figures(populations, points, rng)
+    return Stage(fit, populations, points, figures, populations[0].spline)
+
+
+def by_metropolis(
+    fit: Fit, populations: Sequence[Population], sampling: Sampling, rng: Generator, pool: Pool
+) -> Stage:
+    """Draws of the posterior itself.
+
+    Proposals are in natural coordinates. There a posterior that presses on a bound is a normal law
+    cut short, where in free ones it would be a long bent tail.
+    """
+
+    def finish(draws: Draws) -> Stage:
+        points, figures = (np.concatenate(draws[x]) for x in ("a parameter", "a percentile"))
+        return Stage(fit, populations, points, figures)
+
+    target = Target(fit, populations, _proposal(fit, rng))
+    return run_chains(
+        _advance,
+        target,
+        start=fit.mode,
+        finish=finish,
+        sampling=sampling,
+        rng=rng,
+        pool=pool,
+        warm_up=20,
+    )
+
+
+def _proposal(fit: Fit, rng: Generator) -> Proposal:
+    size = fit.mode.size
+    law = StudentLaw.around(fit.mode, 1.1 * fit.covariance, df=max(2 * size, 10))
+    for _ in range(MOST_REFITS):
+        points = _with_wide_tail(law).draw(max(30 * size, 250), rng)
+        ratios = log_ratios(partial(_log_posterior, fit), _with_wide_tail(law), points)
+        weights = np.exp(ratios - ratios.max())
+        share = weights.mean() ** 2 / np.mean(weights**2)
+        if share < GOOD_SHARE:
+            law = law.matched(points, weights)
+        if share > 0.8 * GOOD_SHARE:
+            break
+    return _with_wide_tail(law)
+
+
+def _with_wide_tail(law: StudentLaw) -> Proposal:
+    return Proposal([law] * 5 + [law.widened(1 + 2 / law.centre.size**0.5)])
+
+
+def _log_posterior(fit: Fit, points: Floats) -> Floats:
+    heights, inside = log_likelihood(fit.recalls, fit.model, points), fit.model.contains(points)
+    heights[inside] += fit.model.log_prior(points[inside])
+    return heights
+
+
+def _advance(target: Target, point: Floats, rng: Generator, steps: int) -> Block[Floats]:
+    density = partial(_log_posterior, target.fit)
+    points = independence_steps(density, target.proposal, point, rng, steps)
+    figures = _figures(target.populations, points, rng)
+    return Block(points[-1], rng, {"a parameter": points, "a percentile": figures})
+
+
+def _figures(populations: Sequence[Population], points: Floats, rng: Generator) -> Floats:
+    return np.stack([population.figures(points, rng) for population in populations], axis=1)
