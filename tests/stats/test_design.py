@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse, stats
 
 from offstat.stats.design import Sample, share_interval
+from offstat.stats.variance import Replicates, Scores, Variance
 
 
 def test_variance_equals_the_textbook_formula():
@@ -27,3 +28,14 @@ def test_the_interval_is_wilsons_under_simple_sampling(count):
     assert np.ravel(ends) == pytest.approx(
         stats.binomtest(count, 50).proportion_ci(method="wilson"), abs=1e-7
     )
+
+
+def test_a_covariance_holds_the_variances_of_all_sums():
+    rng = np.random.default_rng(1)
+    strata, clusters = rng.integers(0, [[3], [8]], (2, 200), dtype=np.int32)
+    sample, scores = Sample.of(rng.uniform(1, 9, 200), strata, clusters), rng.normal(size=(200, 3))
+    sums, margins = rng.normal(size=(3, 6)), sparse.csr_array(np.eye(3)[strata[::-1]])
+    replicates = Replicates(rng.normal(size=(200, 9)), 0.1)
+    for design in (Variance(sample, margins=margins), Variance(sample, replicates)):
+        expected = design.of(Scores(sparse.csr_array(scores @ sums)))
+        assert np.diag(sums.T @ design.covariance(scores) @ sums) == pytest.approx(expected)

@@ -64,7 +64,7 @@ class Regression:
     @cached_property
     def terms(self) -> Ints:
         """The places among the intake model's terms of those that the disease shares."""
-        return np.r_[0, self.recalls.days : len(self.recalls.names)]
+        return np.append(0, np.arange(self.recalls.days, len(self.recalls.names)))
 
     @cached_property
     def covariates(self) -> Floats:
@@ -136,7 +136,7 @@ class Regression:
         if not weighting.is_complex:
             return errors(root_of(inverse), count, rng)
         middle = weighting.covariance(found.scores) + np.eye(len(inverse)) / PRIOR_SD**2
-        freedom = weighting.freedom(np.ones(self.outcome.size))
+        freedom = weighting.freedom()
         widths = np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
         return widths * errors(root_of(inverse @ middle @ inverse), count, rng)
 

@@ -24,7 +24,7 @@ MEANINGS = {
 def distribution(group: Group, intake: str, limits: Sequence[float], axes: "Axes") -> None:
     """A histogram of first recalls, under the usual intakes' shares of the same bars."""
     days, weights = group.first_days()
-    usual = np.median(group.figures[:, [1, -1]], axis=0)
+    usual = [group.estimate("p5"), group.estimate("p95")]
     low, high = np.quantile(np.append(days, usual), [0.005, 0.98])
     edges = np.linspace(
         low if low > high / 2 else 0, max(high, 1.2 * usual[1] - 0.2 * low), BARS + 1
@@ -61,14 +61,17 @@ def dose_response(group: Group, intake: str, outcome: str, axes: "Axes") -> None
 def prior_and_posterior(analysis: Analysis, name: str, axes: "Axes") -> None:
     """A borrowed parameter's two densities."""
     model, place = analysis.model, analysis.model.names.index(name)
-    (mean, sd), scores = model.borrowed[name], np.linspace(-3.5, 3, 200)
-    points = model.natural(np.tile((mean + sd * scores)[:, None], len(model.names)))
-    values = points[:, place]
-    prior = np.gradient(special.ndtr(scores), values)
+    mean, sd = model.borrowed[name]
+    free = np.tile(model.free(analysis.points[0]), (400, 1))
+    free[:, place] = np.linspace(mean - 4 * sd, mean + 4 * sd, len(free))
+    points = model.natural(free)
+    values, prior = points[:, place], special.softmax(model.log_prior(points))
+    prior /= np.trapezoid(prior, values)
+    shown = prior > prior.max() / 200
     draws = analysis.points[:, place]
     axes.hist(
         draws, 30, density=True, histtype="stepfilled", color=BLUE, alpha=0.4, label="Posterior"
     )
-    axes.plot(values, prior, color=ORANGE, label="Prior")
+    axes.plot(values[shown], prior[shown], color=ORANGE, label="Prior")
     axes.set(xlabel=MEANINGS[name], yticks=[])
     axes.legend()

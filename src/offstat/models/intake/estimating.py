@@ -15,14 +15,12 @@ from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
-from offstat.models.intake.groups import Group, Method, Settings, analysed
+from offstat.models.intake.groups import Analysis, Group, Method, Settings, analysed
 from offstat.models.intake.notes import cautions
 from offstat.models.intake.recalls import Recalls
 from offstat.models.intake.result import UsualIntake, limits_of
 from offstat.models.intake.survey import MOST_TERMS, Columns, Survey, read_survey
 from offstat.release.inputs import DataLike, as_input
-
-DRAWS = 500
 
 
 def usual_intake(
@@ -119,7 +117,7 @@ def usual_intake(
         drift=require_number("drift", drift, least=0.01, most=2),
         weekend_days=weekend_days,
         pooled=bool(pooled),
-        sampling=replace(sampling, draws=sampling.draws or DRAWS),
+        sampling=sampling,
         pool=Pool(workers, executor),
     )
     columns = Columns(
@@ -176,7 +174,7 @@ def _estimated(
             people = np.flatnonzero(np.isin(survey.group, numbers))
             recalls = Recalls.of(survey, people, covariates, settings.weekend_days)
             members = [np.flatnonzero(survey.group[recalls.weighting.places] == x) for x in numbers]
-            analysis = analysed(recalls, members, lender and lender.analysis, settings, child)
+            analysis = analysed(recalls, members, lender, settings, child)
         groups += [Group(levels[x], analysis, i, members[i]) for i, x in enumerate(numbers)]
     named = [*survey.columns.by, survey.columns.intake, survey.columns.outcome]
     return UsualIntake(
@@ -187,12 +185,14 @@ def _estimated(
         method=settings.method,
         pooled=settings.pooled,
         chains=settings.sampling.chains,
-        donor_design=donor and donor.survey.design,
+        donor_design=donor.survey.design if donor else None,
     )
 
 
-def _lent(donor: UsualIntake, survey: Survey, settings: Settings) -> dict[tuple[str, ...], Group]:
-    """The donor's groups. A share of variance means the same only given the same columns."""
+def _lent(
+    donor: UsualIntake, survey: Survey, settings: Settings
+) -> dict[tuple[str, ...], Analysis]:
+    """The donor's fits, by group. Shares of variance compare only given the same columns."""
     if faults := [group.analysis.fault for group in donor.groups if group.analysis.fault]:
         raise ConvergenceError(f"The donor: {faults[0]}")
     theirs, ours = donor.survey.columns, survey.columns
@@ -203,7 +203,7 @@ def _lent(donor: UsualIntake, survey: Survey, settings: Settings) -> dict[tuple[
         or (donor.method == "paper") != (settings.method == "paper")
     ):
         raise InputError("Fit the donor with the same covariates, by, pooled and method.")
-    return {() if settings.pooled else group.levels: group for group in donor.groups}
+    return {() if settings.pooled else group.levels: group.analysis for group in donor.groups}
 
 
 def _donor_survey(donor: DataLike, columns: Columns) -> Survey:

@@ -53,10 +53,11 @@ def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:
     freedom = 1e6
     if recalls.weighting.is_complex:
         scores = _scores(recalls, model, free)
-        middle = recalls.weighting.covariance(scores) + np.diag(_prior_bends(model, free)[1])
+        prior = model.stress * np.diag(_prior_bends(model, free)[1])
+        middle = recalls.weighting.covariance(scores) + prior
         covariance = covariance @ middle @ covariance
         # The variances rest on the people with several recalls, unless they are borrowed.
-        freedom = recalls.weighting.freedom((recalls.totals > (not model.borrowed)) * 1.0)
+        freedom = recalls.weighting.freedom(bool(model.borrowed) or recalls.totals > 1)
     mode = model.natural(free)
     slopes = model.slopes(mode)
     return Fit(recalls, model, mode, covariance * np.outer(slopes, slopes), freedom)
@@ -67,15 +68,15 @@ def with_two_populations(fit: Fit) -> Fit:
 
     A design effect divides both the gain and n.
     """
-    recalls, model = fit.recalls, replace(fit.model, two_populations=True)
-    starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
-    peaks = model.natural(np.array([_climb(recalls, model, start, 0.3) for start in starts]))
-    heights = log_likelihood(recalls, model, peaks)
-    gain, effect = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0], 1.0
+    recalls, model, effect = fit.recalls, replace(fit.model, two_populations=True), 1.0
     if recalls.weighting.is_complex:
         scores = _scores(recalls, fit.model, fit.model.free(fit.mode))
         ratios = np.diag(recalls.weighting.covariance(scores)) / (recalls.weights @ scores**2)
-        effect = max(float(np.nanmean(ratios)), recalls.weights @ recalls.weights / len(scores))
+        effect = max(float(ratios.mean()), float(np.mean(recalls.weights**2)))
+    starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
+    peaks = model.natural(np.array([_climb(recalls, model, x, effect / 2) for x in starts]))
+    heights = log_likelihood(recalls, model, peaks)
+    gain = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0]
     if gain / effect > math.log(max(recalls.counts.size / effect, 50)):
         return fitted(recalls, model, peaks[heights.argmax()])
     return fit

@@ -15,12 +15,14 @@ from offstat.core.parallel import Pool
 from offstat.models.intake import borrowing, disease, fitting
 from offstat.models.intake.model import Model
 from offstat.models.intake.paper import two_stages
-from offstat.models.intake.population import Population
+from offstat.models.intake.population import FIGURES, Population
 from offstat.models.intake.recalls import FEWEST_REPEATS, Recalls
-from offstat.models.intake.sampling import Stage, by_metropolis, large_sample
+from offstat.models.intake.sampling import INDEPENDENT_DRAWS, Stage, by_metropolis, large_sample
 
 Method: TypeAlias = Literal["default", "nci", "paper"]
 
+LARGE = 10_000
+"""From this many people, with a fifth as many second recalls, the large-sample law serves."""
 MANY_RECALLS = 10
 """Beyond this number a person's own effects are known too well for a few nodes."""
 
@@ -79,6 +81,10 @@ class Group:
         """By draw: the mean and the percentiles."""
         return np.vstack([stage.figures[:, self.place] for stage in self.analysis.stages])
 
+    def estimate(self, figure: str) -> float:
+        """The posterior median of one of the `FIGURES`."""
+        return float(np.median(self.figures[:, FIGURES.index(figure)]))
+
     def below(self, limits: Floats, thinning: int = 1) -> Floats:
         """By draw: the share of usual intakes below each limit."""
         rng = np.random.default_rng(self.analysis.seed)
@@ -93,7 +99,7 @@ class Group:
         """Intakes from the 5th to the 95th percentile, and by draw the disease's risk at each."""
         assert self.analysis.disease is not None
         regression, own, _ = self.analysis.disease
-        intakes = np.linspace(*np.median(self.figures[:, [1, -1]], axis=0), 21)
+        intakes = np.linspace(self.estimate("p5"), self.estimate("p95"), 21)
         draws = own if coefficients is None else coefficients
         return intakes, regression.risks(draws, intakes, self.members)
 
@@ -139,12 +145,14 @@ def _stages(
         return two_stages(recalls, model, members, sampling, rng, pool)
     fit = fitting.fitted(recalls, model)
     if settings.method == "nci":
-        fit = fit if model.borrowed else fitting.at_maximum_likelihood(fit)
+        fit = fit if model.borrowed or model.two_parts else fitting.at_maximum_likelihood(fit)
     elif recalls.has_repeats and not model.two_parts:
         fit = fitting.with_two_populations(fit)
     populations = [Population.of(fit, people) for people in members]
-    if settings.method == "nci" or recalls.weighting.is_complex:
-        return [large_sample(fit, populations, sampling.chains * (sampling.draws or 0), rng)]
+    is_large = recalls.counts.size >= LARGE and np.count_nonzero(recalls.counts > 1) >= LARGE / 5
+    if settings.method == "nci" or recalls.weighting.is_complex or is_large:
+        count = sampling.chains * (sampling.draws or INDEPENDENT_DRAWS)
+        return [large_sample(fit, populations, count, rng)]
     return [by_metropolis(fit, populations, sampling, rng, pool)]
 
 
@@ -173,6 +181,7 @@ def _model(recalls: Recalls, donor: Analysis | None, settings: Settings) -> Mode
         power=settings.power,
         unequal=unequal and (recalls.has_repeats or "sd_log_variance" in borrowed),
         two_parts=two_parts,
+        stress=float(np.mean(recalls.weights**2)) if borrowed else 1.0,
         nodes=(41 if many else 21) if two_parts else (21 if many else 9),
     )
     return replace(model, borrowed={name: x for name, x in borrowed.items() if name in model.names})

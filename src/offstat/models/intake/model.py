@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from offstat.core.arrays import Floats, Ints
+from offstat.core.arrays import Flags, Floats, Ints
 
 BOUNDS = {
     "within_share": (0.0, 1.0),
@@ -78,6 +78,8 @@ class Model:
     nodes: int = 9
     borrowed: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """Normal priors for free coordinates: mean and standard deviation."""
+    stress: float = 1.0
+    """The power of the prior, against a likelihood that unequal weights make too sure."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -89,11 +91,11 @@ class Model:
         names += ["sd_chance", "correlation"] * self.two_parts
         return names + ["upper_share", "separation"] * self.two_populations
 
-    def contains(self, points: Floats) -> "np.ndarray[tuple[int], np.dtype[np.bool_]]":
+    def contains(self, points: Floats) -> Flags:
         """Which points lie within the bounds."""
         lows, highs = self._bounds
         inside = (points > lows) & (points < highs) & (np.abs(points) < 50)
-        return inside.all(axis=1).reshape(-1)
+        return np.asarray(inside.all(axis=1))
 
     def natural(self, free: Floats) -> Floats:
         """Points from free coordinates: logits where there are two bounds, and logs for one."""
@@ -132,9 +134,10 @@ class Model:
         return prior
 
     def log_free_prior(self, free: Floats) -> Floats:
-        """The prior of free coordinates."""
+        """The prior of free coordinates, stressed."""
         points = self.natural(free)
-        return self.log_prior(points) + np.log(self.slopes(points)).sum(axis=1)
+        prior: Floats = self.log_prior(points) + np.log(self.slopes(points)).sum(axis=1)
+        return self.stress * prior
 
     def laws(self, points: Floats) -> Laws:
         """Work out the nodes at each point."""
@@ -203,4 +206,4 @@ class Model:
         sds[1 : self.terms] = 1.0 if self.two_parts else 5.0
         if self.two_parts:
             sds[self.terms : 2 * self.terms] = [5.0] + [2.5] * (self.terms - 1)
-        return sds**-2.0
+        return np.asarray(sds**-2.0)

@@ -27,7 +27,7 @@ def facts(group: Group) -> dict[str, float]:
         "people_with_two": repeats.size,
         "effective_with_two": round(effective_number(recalls.weights[repeats])),
         "first_recall_mean": float(weights @ intakes) if weights.size else np.nan,
-        "fitted_mean": float(np.median(group.figures[:, 0])),
+        "fitted_mean": group.estimate("mean"),
     }
 
 

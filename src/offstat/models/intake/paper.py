@@ -15,7 +15,7 @@ from offstat.models.intake.fitting import fitted
 from offstat.models.intake.model import Model
 from offstat.models.intake.population import Population
 from offstat.models.intake.recalls import Recalls
-from offstat.models.intake.sampling import Stage, large_sample
+from offstat.models.intake.sampling import INDEPENDENT_DRAWS, Stage, large_sample
 from offstat.models.intake.splines import Quantiles
 
 WARM_UP, THINNING, SPLINES_A_CHAIN = 600, 100, 4
@@ -46,7 +46,7 @@ def two_stages(
     model = replace(model, scale=1.0, power=0.0)
     return run_ensemble(
         _chain,
-        Task(recalls, model, quantiles, members, sampling.draws or 0),
+        Task(recalls, model, quantiles, members, sampling.draws or INDEPENDENT_DRAWS),
         error=_disagreement,
         finish=lambda chains: [stage for chain in chains for stage in chain],
         sampling=sampling,

@@ -78,7 +78,7 @@ class Beliefs:
         levels = self.centres[people] + own + np.sqrt(kept * between) * scores
         usual = recalls.unit * self.amounts.at(laws.rows[nodes], levels[None])[0]
         if not laws.chance.size:
-            return usual * recalls.eaten
+            return np.asarray(usual * recalls.eaten)
         chances = self.amounts.chances(recalls, laws, recalls.profiles[people])[0]
         return np.asarray(usual * chances[nodes, np.arange(chances.shape[1])])
 

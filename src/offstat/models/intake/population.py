@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from offstat.core.arrays import Floats, Ints, for_kernel
+from offstat.core.arrays import Floats, Ints
 from offstat.core.kernel import kernel
 from offstat.core.parallel import checkpoint
 from offstat.models.intake.amounts import ERROR_SHARES, ERRORS, Amounts, box_cox
@@ -50,10 +50,10 @@ class Mixture(NamedTuple):
         amounts, power = self.amounts, self.amounts.power[:, None]
         # The transformed amount that gives an intake is linear in the transformed intake.
         offsets = box_cox(1 / np.maximum(self.chances, 1e-30), power)
-        table = (amounts.table, amounts.start, amounts.step, amounts.power, self.spread)
-        arrays = (for_kernel(x, np.float64) for x in (*table, self.shares, self.centres, offsets))
+        table = (amounts.table, amounts.start, amounts.step, amounts.power)
+        laws = (self.spread, self.shares, self.centres, offsets)
         answers = np.empty((len(power), given.size))
-        _solve(*arrays, self.rows, for_kernel(given, np.float64), inverse, answers)  # type: ignore[call-arg]
+        _solve(*table, *laws, self.rows, given, inverse, answers)
         return answers
 
 
@@ -78,13 +78,13 @@ class Population:
         recalls, laws = fit.recalls, fit.model.laws(fit.mode[None])
         weighting, profiles = recalls.weighting.of(members), recalls.profiles[members]
         weights = weighting.weights / members.size
-        indices = profiles @ np.vstack([x for x in (laws.amount, laws.chance) if x.size]).T
+        directions = np.vstack([x for x in (laws.amount, laws.chance) if x.size]).T
+        indices = profiles @ directions
         cell = _cells(indices)
         inside = np.eye(cell.max() + 1)[cell]
         shares, centre = weights @ inside, weights @ profiles
         gaps = (inside.T * weights / shares[:, None]) @ profiles - centre
         if len(shares) > 1:  # give back the variance that was within the cells
-            directions = np.vstack([x for x in (laws.amount, laws.chance) if x.size]).T
             whole = weights @ (indices - weights @ indices) ** 2
             gaps *= np.sqrt(np.mean(whole / (shares @ (gaps @ directions) ** 2)))
         totals = recalls.totals[members]
@@ -102,14 +102,14 @@ class Population:
             fine = self._mixture(block, parts)
             percentiles = np.exp(fine.solved(shares, inverse=True))
             rows.append(np.column_stack([(coarse or fine).mean(), percentiles]))
-        return self.recalls.unit * np.vstack(rows)
+        return np.asarray(self.recalls.unit * np.vstack(rows))
 
     def below(self, points: Floats, limits: Floats, rng: Generator) -> Floats:
         """The share below each limit at each point."""
         logs = np.log(np.maximum(limits / self.recalls.unit, 1e-100))
         mixtures = (self._mixture(*block) for block in self._blocks(points, rng))
         shares = np.vstack([mixture.solved(logs, inverse=False) for mixture in mixtures])
-        return shares.clip(0, 1) * (limits > 0)
+        return np.where(limits > 0, shares.clip(0, 1), 0)
 
     def _blocks(self, points: Floats, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
         parts = (self.parts + errors(self.root, len(points), rng)).clip(1e-9, 1)

@@ -9,7 +9,6 @@ import numpy as np
 
 from offstat.models.intake import drawing, notes, parameters
 from offstat.models.intake.groups import Group
-from offstat.models.intake.population import FIGURES
 from offstat.results import charts
 from offstat.results.display import number, percent
 from offstat.results.labels import labelled
@@ -36,7 +35,7 @@ class Report:
         """The centre and the spread, then any share and any effect."""
         result, columns = self.result, self.result.survey.columns
         if len(result.groups) > 1:
-            means = [float(np.median(group.figures[:, 0])) for group in result.groups]
+            means = [group.estimate("mean") for group in result.groups]
             low, high = (
                 f"{number(means[x])} ({self._name(result.groups[x])})"
                 for x in (int(np.argmin(means)), int(np.argmax(means)))
@@ -54,8 +53,8 @@ class Report:
             if str(name).startswith(("below_", "above_")):
                 text += f" {percent(row['estimate'])} are {str(name).replace('_', ' ')}."
         if slopes := parameters.slopes(group.analysis):
-            quartiles = np.median(group.figures[:, [FIGURES.index("p25"), FIGURES.index("p75")]], 0)
-            logs = np.quantile(slopes["slope"], [0.025, 0.5, 0.975]) * np.diff(quartiles)
+            span = group.estimate("p75") - group.estimate("p25")
+            logs = np.quantile(slopes["slope"], [0.025, 0.5, 0.975]) * span
             low, ratio, high = map(number, np.exp(logs.clip(-30, 30)))
             text += (
                 f" From the lower quartile to the upper, the odds of {columns.outcome} are "

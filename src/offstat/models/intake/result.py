@@ -77,7 +77,7 @@ class UsualIntake(Result):
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
-        """The intake model. Under "nci" the estimates are by maximum likelihood."""
+        """The intake model. Under "nci" the estimates are the mode: see the manual."""
 
         def table(analysis: Analysis) -> pd.DataFrame:
             found = _summarised(parameters.named(analysis, analysis.points))
@@ -125,8 +125,7 @@ class UsualIntake(Result):
         draws, fewest = {}, min(len(group.figures) for group in self.groups)
         for group, own in zip(self.groups, self._draws, strict=True):
             analysis = group.analysis
-            kept = np.arange(fewest) * len(group.figures) // fewest
-            kept = kept.reshape(self.chains, -1)
+            kept = np.arange(fewest).reshape(self.chains, -1) * len(group.figures) // fewest
             if self.method == "paper":  # independent draws, which came one spline at a time
                 kept = np.random.default_rng(analysis.seed).permuted(kept, axis=1)
             ending = f"[{', '.join(group.levels)}]" if group.levels else ""

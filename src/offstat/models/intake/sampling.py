@@ -15,10 +15,12 @@ from offstat.models.intake.fitting import Fit
 from offstat.models.intake.likelihood import log_likelihood
 from offstat.models.intake.population import Population
 from offstat.models.intake.splines import Spline
-from offstat.stats.metropolis import GOOD_SHARE, independence_steps, log_ratios
+from offstat.stats.metropolis import independence_steps, log_ratios
 from offstat.stats.proposals import Proposal, StudentLaw
 
-MOST_REFITS = 5
+MOST_REFITS, GOOD_SHARE, FAIR_SHARE = 4, 0.7, 0.3
+INDEPENDENT_DRAWS = 500
+"""For each chain, by default. Metropolis takes twice as many, which are worth about as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +77,19 @@ def by_metropolis(
 
 
 def _proposal(fit: Fit, rng: Generator) -> Proposal:
+    """The mode's law if a few importance draws find it good; else one matched to more of them."""
     size = fit.mode.size
-    law = StudentLaw.around(fit.mode, 1.1 * fit.covariance, df=max(2 * size, 10))
-    for _ in range(MOST_REFITS):
-        points = _with_wide_tail(law).draw(max(30 * size, 250), rng)
+    law = StudentLaw.around(fit.mode, fit.covariance, df=max(2 * size, 20))
+    for refit in range(MOST_REFITS + 1):
+        points = _with_wide_tail(law).draw(80 * size if refit else 200, rng)
         ratios = log_ratios(partial(_log_posterior, fit), _with_wide_tail(law), points)
         weights = np.exp(ratios - ratios.max())
         share = weights.mean() ** 2 / np.mean(weights**2)
-        if share < GOOD_SHARE:
+        if share > GOOD_SHARE:
+            break
+        if refit or size < 10:
             law = law.matched(points, weights)
-        if share > 0.8 * GOOD_SHARE:
+        if refit and share > FAIR_SHARE:
             break
     return _with_wide_tail(law)
 

@@ -72,7 +72,8 @@ class Quantiles:
         """The least-squares curve; a straight line while no rising spline has been found."""
         evidence, values = self._fitted(knots)
         if evidence == -math.inf:
-            values = np.polyval(np.polyfit(self.scores, self.values, 1), self.scores)
+            slope, intercept = np.polyfit(self.scores, self.values, 1)
+            values = intercept + slope * self.scores
         return Spline(self.power, self.scores, values, len(knots))
 
     def jumped(self, knots: Knots, steps: int, rng: Generator) -> Knots:

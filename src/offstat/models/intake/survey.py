@@ -65,8 +65,6 @@ def read_survey(data: DataLike, columns: Columns) -> Survey:
     """Check everything that can be traced to rows."""
     release = _opened(data, columns)
     table, design = release.table, release.design
-    if not len(table):
-        raise InputError("The data have no rows.")
     people = table.groups(columns.person)
     person = people.codes.astype(np.int64)
     if (long := people.counts > MOST_RECALLS).any():
@@ -81,9 +79,9 @@ def read_survey(data: DataLike, columns: Columns) -> Survey:
             "drop the rows if they are codes for a missing recall."
         )
     cluster = columns.cluster or design.cluster
-    fixed = {name: table.groups(name).codes * 1.0 for name in (design.strata, cluster) if name}
+    fixed: dict[str, Any] = {x: table.groups(x).codes for x in (design.strata, cluster) if x}
     fixed |= {name: table.numbers(name) for name in (design.weight, *design.replicates) if name}
-    fixed |= {name: table.key(name).codes * 1.0 for name in (*columns.by, *columns.covariates)}
+    fixed |= {name: table.key(name).codes for name in (*columns.by, *columns.covariates)}
     if columns.outcome:
         fixed[columns.outcome] = _flags(table, columns.outcome, "with the disease")
     speaker = speakers(people.codes)
@@ -153,7 +151,7 @@ def _later(table: Table, name: str, person: Ints) -> Floats:
             f"Under half of the people have the lowest number in column {name!r}. Number each "
             "person's recalls 1, 2 and so on."
         )
-    return later * 1.0
+    return later.astype(np.float64)
 
 
 def _covariates(table: Table, names: Sequence[str], first: Ints) -> pd.DataFrame:

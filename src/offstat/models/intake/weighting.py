@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from offstat.core.arrays import Floats, Ints
+from offstat.core.arrays import Flags, Floats, Ints
 from offstat.stats.variance import Variance
 
 
@@ -39,14 +39,14 @@ class Weighting:
         scores[self.places] = weights[:, None] * (values - weights @ values / weights.size)
         return self.effect * self.variance.covariance(scores)
 
-    def freedom(self, sizes: Floats) -> float:
-        """Satterthwaite's degrees of freedom, if people's scores have variances `sizes`.
+    def freedom(self, counted: Flags | bool = True) -> float:
+        """Satterthwaite's degrees of freedom, for an estimate that rests on the people `counted`.
 
         A few heavy weights leave a design variance far less sure than its clusters' number says.
         """
         sample = self.variance.sample
         parts = np.zeros(sample.weights.size)
-        parts[self.places] = self.weights**2 * sizes
+        parts[self.places] = self.weights**2 * counted
         totals = np.add.reduceat(parts[sample.order], sample.cluster_starts[:-1])
         return max(min(totals.sum() ** 2 / (totals @ totals), self.variance.freedom), 1.0)
 

@@ -1,0 +1,157 @@
+"""Error and coverage of `usual_intake` in simulated surveys whose truth is known.
+
+Usage: python validation/intake.py [SAMPLES [WORD]], for the scenarios whose names hold WORD.
+"""
+
+import sys
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import offstat
+
+warnings.simplefilter("ignore", offstat.OffstatWarning)
+
+ERRORS, ERROR_SHARES = np.polynomial.hermite_e.hermegauss(15)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    people: int = 1900
+    repeats: float = 0.23
+    power: float = 0.3
+    between: float = 0.27
+    within: float = 0.36
+    unequal: float = 0.63
+    age: float = 0.0
+    """The covariate's effect."""
+    shape: str = "normal"
+    weights: float = 0.0
+    """The spread of the log weights, which are correlated with usual intake."""
+    clusters: str = ""
+    slope: float = 0.0
+    donor: bool = False
+    options: dict = field(default_factory=dict)
+
+
+FOOD = {"shape": "food", "between": 0.65, "within": 0.8, "unequal": 0.0}
+SKEWED = {"power": 0.0, "between": 0.45, "within": 0.7, "unequal": 0.0}
+SCENARIOS = [
+    Scenario("The model"),
+    Scenario('The model, by "nci"', options={"method": "nci"}),
+    Scenario('The model, by "paper"', options={"method": "paper"}),
+    Scenario("200 people", people=200, repeats=0.5),
+    Scenario("Weights, design effect 1.6", weights=0.7),
+    Scenario("Weights, design effect 4", weights=1.2),
+    Scenario("Weights, a covariate, 60 clusters in strata", weights=0.7, age=0.2, clusters="named"),
+    Scenario("Weights, the same as 60 replicates", weights=0.7, age=0.2, clusters="replicates"),
+    Scenario("Weights, log-normal", weights=0.7, **SKEWED),
+    Scenario("Weights, gamma intakes and errors", weights=0.7, shape="gamma"),
+    Scenario("Weights, 15% high consumers", weights=0.7, shape="two", repeats=0.5, between=0.15),
+    Scenario("Weights, little variance between people", weights=0.7, between=0.08, unequal=0.3),
+    Scenario("Weights, one recall and a donor", weights=0.7, donor=True),
+    Scenario("Weights, half the days zero", weights=0.7, **FOOD),
+    Scenario("Weights, a disease", 4000, 0.25, weights=0.7, age=0.2, slope=-0.8, **SKEWED),
+    Scenario("Weights, zeros and a disease", 3000, 0.5, weights=0.7, slope=-0.8, **FOOD),
+]
+
+
+def back(values, power):
+    return 100 * (np.exp(values) if power == 0 else (1 + power * values).clip(0) ** (1 / power))
+
+
+def people_of(scenario, own, shared, rng):
+    """People, their true usual intakes, and a function that draws one recall of each."""
+    count = own.size
+    age, keen, error = rng.standard_normal((3, count))
+    if scenario.clusters:
+        own, age = (np.sqrt(0.9) * x + np.sqrt(0.1) * shared for x in (own, age))
+    level = scenario.between * own + scenario.age * age
+    level += 0.9 * (keen > stats.norm.isf(0.15)) * (scenario.shape == "two")
+    spread = scenario.unequal
+    sd = scenario.within * np.exp((spread * error.clip(-3, 3) - spread**2 / 2) / 2)
+    odds = 1.4 * (0.6 * own + 0.8 * keen) if scenario.shape == "food" else np.full(count, 50.0)
+
+    def mean_on(weekend):
+        days = back(level[:, None] + 0.05 * weekend + sd[:, None] * ERRORS, scenario.power)
+        return special.expit(odds + 0.3 * weekend) * (days @ ERROR_SHARES) / ERROR_SHARES.sum()
+
+    def recall(weekend, later):
+        if scenario.shape == "gamma":
+            return usual * rng.gamma(3, 1 / 3, count)
+        day = level + 0.05 * weekend - 0.08 * later + sd * rng.standard_normal(count)
+        eats = rng.random(count) < special.expit(odds + 0.3 * weekend)
+        return eats * back(day, scenario.power)
+
+    if scenario.shape == "gamma":
+        usual = stats.gamma.ppf(special.ndtr(own), 6) * 100 / 6
+    else:
+        usual = 4 / 7 * mean_on(0) + 3 / 7 * mean_on(1)
+    return pd.DataFrame({"age": age, "usual": usual}), recall
+
+
+def survey_of(scenario, rng):
+    """A sample from a population 30 times as large, with unequal chances."""
+    own, other = rng.standard_normal((2, 30 * scenario.people))
+    chance = np.exp(scenario.weights * (0.3 * own + 0.95 * other))
+    chance = (chance * scenario.people / chance.sum()).clip(max=1)
+    chosen = rng.random(own.size) < chance
+    chance, count = chance[chosen], np.count_nonzero(chosen)
+    cluster = rng.integers(60, size=count)
+    people, recall = people_of(scenario, own[chosen], rng.standard_normal(60)[cluster], rng)
+    risk = special.expit(-0.5 + scenario.slope * people["usual"] / 100 + 0.5 * people["age"])
+    people = people.assign(weight=1 / chance, cluster=cluster, stratum=cluster // 6)
+    people["disease"] = rng.random(count) < risk
+    days = []
+    for later in (0, 1):
+        weekend = rng.random(count) < 0.4
+        day = people.assign(recall=1 + later, weekend=weekend, intake=recall(weekend, later))
+        days.append(day[rng.random(count) < (scenario.repeats if later else 1)])
+    return pd.concat(days).reset_index(names="person")
+
+
+def estimated(scenario, seed):
+    rng = np.random.default_rng(seed)
+    data, options = survey_of(scenario, rng), dict(scenario.options)
+    options |= {"weight": "weight"} if scenario.weights else {}
+    options |= {"covariates": ["age"]} if scenario.age or scenario.slope else {}
+    options |= {"outcome": "disease"} if scenario.slope else {}
+    if scenario.clusters == "named":
+        options |= {"strata": "stratum", "cluster": "cluster"}
+    if scenario.clusters == "replicates":  # the stratified jackknife
+        for left in range(60):
+            factor = np.where(data["stratum"] == left // 6, 1.2, 1) * (data["cluster"] != left)
+            data[f"rep{left}"] = data["weight"] * factor
+        options |= {"replicates": ["rep*"], "replicate_scale": 5 / 6}
+    if scenario.donor:  # its odds of within to between variance are off by a factor of 1.35
+        other = Scenario("", 3000, 0.5, within=scenario.within * np.exp(rng.choice([-0.15, 0.15])))
+        data, options["donor"] = data[data["recall"] == 1], survey_of(other, rng)
+    columns = {name: name for name in ("person", "intake", "recall", "weekend")}
+    is_direct = scenario.weights or "method" in options
+    sampling = offstat.Sampling(draws=100 if is_direct else None)
+    fit = offstat.usual_intake(data, **columns, **options, sampling=sampling, seed=seed, workers=1)
+    return fit.summary().drop(["p10", "p90"]).to_numpy()
+
+
+def study(scenario, samples):
+    rng = np.random.default_rng(0)
+    usual = people_of(scenario, *rng.standard_normal((2, 500_000)), rng)[0]["usual"]
+    truth = [usual.mean(), *np.percentile(usual, [5, 25, 50, 75, 95])]
+    truth = np.array(truth + [scenario.slope / 100] * bool(scenario.slope))
+    found = np.array([estimated(scenario, seed + 1) for seed in range(samples)])
+    covered = 100 * ((found[..., 2] <= truth) & (truth <= found[..., 3])).mean(axis=0)
+    errors = 100 * np.sqrt(np.mean((found[..., 0] / truth - 1) ** 2, axis=0))
+    cells = [f"{errors[1]:.1f}, {errors[5]:.1f}", ", ".join(f"{x:.0f}" for x in covered[:6])]
+    if scenario.slope:
+        cells[1] += f"; slope {100 * found[:, 6, 0].mean():.2f}, {covered[6]:.0f}"
+    print(f"| {scenario.name} | {samples} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    for case in SCENARIOS:
+        if len(sys.argv) < 3 or sys.argv[2] in case.name:
+            study(case, int(sys.argv[1]) if len(sys.argv) > 1 else 200)
