@@ -165,6 +165,12 @@ def test_units_order_and_workers_change_nothing(recalls, columns):
     assert second.to_numpy() * factors == pytest.approx(first.to_numpy(), rel=1e-3)
 
 
+def test_a_mean_that_misses_the_first_recalls_is_warned_of(data, columns):
+    data = data.assign(intake=(3000 - data["intake"]).clip(1))
+    with pytest.warns(offstat.OffstatWarning, match="that of the first recalls"):
+        offstat.usual_intake(data, **columns, weight="weight", sampling=FEW, seed=1)
+
+
 def test_an_unconverged_fit_is_an_error_that_holds_the_result(recalls, columns):
     with pytest.raises(offstat.ConvergenceError) as error:
         offstat.usual_intake(recalls(), **columns, sampling=offstat.Sampling(draws=10, cap=1))
@@ -209,6 +215,8 @@ def changed(column, value, row=2):
         (lambda x: x.assign(intake=x["usual"]), {}, "copies"),
         (lambda x: x.assign(g=x["person"] < 9), {"by": ["g"]}, "Group True: .*pool the groups"),
         (lambda x: x.assign(c=x["person"].astype(str)), {"covariates": ["c"]}, "over 40 terms"),
+        (lambda x: x.assign(g=x["person"] < 9), {"by": ["g"], "pooled": True}, "under 10 people"),
+        (lambda x: x.assign(w=1 + 999 * (x["person"] == 9)), {"weight": "w"}, "so uneven"),
         (lambda x: x.head(0), {}, "no records"),
         (lambda x: x, {"covariates": ["weekend"]}, "two roles"),
         (lambda x: x, {"power": -1}, "from 0 to 1"),

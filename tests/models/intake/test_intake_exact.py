@@ -111,6 +111,14 @@ def test_the_design_variance_is_that_of_a_weighted_mean_of_clusters(recalls):
     assert fit.model.scale * fit.covariance[0, 0] ** 0.5 == pytest.approx(expected["sd"], rel=0.01)
 
 
+def test_clusters_that_differ_in_covariates_and_in_diet_widen_the_interval(recalls):
+    data = recalls(2000, repeats=1).assign(home=lambda x: x["usual"].rank(method="dense") // 20)
+    options = {"person": "person", "intake": "intake", "method": "nci", "seed": 1}
+    found = offstat.usual_intake(data, **options, covariates=["age"], cluster="home").summary()
+    expected = offstat.mean(data, column="intake", cluster="home").summary()
+    assert found.loc["mean", "sd"] == pytest.approx(expected["sd"].item(), rel=0.08)
+
+
 def test_the_chains_agree_with_a_grid(recalls):
     data = recalls(40, between=0.15, repeats=0.8)
     sampling = offstat.Sampling(draws=1000)

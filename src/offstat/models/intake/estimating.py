@@ -17,7 +17,7 @@ from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.models.intake.groups import Analysis, Group, Method, Settings, analysed
 from offstat.models.intake.notes import cautions
-from offstat.models.intake.recalls import Recalls
+from offstat.models.intake.recalls import FEWEST_EFFECTIVE, Recalls
 from offstat.models.intake.result import UsualIntake, limits_of
 from offstat.models.intake.survey import MOST_TERMS, Columns, Survey, read_survey
 from offstat.release.inputs import DataLike, as_input
@@ -155,13 +155,18 @@ def _estimated(
 ) -> UsualIntake:
     levels = [tuple(row) for row in survey.groups.to_numpy().tolist()]
     covariates, fits = survey.covariates, [[group] for group in range(len(levels))]
-    if settings.pooled:
+    if settings.pooled and len(levels) > 1:
         indicators = {
             f"group[{', '.join(x)}]": survey.group == i for i, x in enumerate(levels) if i
         }
         covariates, fits = covariates.assign(**indicators) * 1.0, [list(range(len(levels)))]
         if covariates.shape[1] > MOST_TERMS:
             raise InputError(f"A pooled model takes {MOST_TERMS} groups and terms. Use fewer.")
+        if (small := np.bincount(survey.group) < FEWEST_EFFECTIVE).any():
+            raise InputError(
+                f"Group {', '.join(levels[small.argmax()])} has under {FEWEST_EFFECTIVE} people. "
+                "Merge it with another."
+            )
     lent = {} if donor is None else _lent(donor, survey, settings)
     groups = []
     for numbers, child in zip(fits, rng.spawn(len(fits)), strict=True):

@@ -18,6 +18,7 @@ from offstat.stats.proposals import StudentLaw
 
 STEP = 1e-5
 MOST_CLIMBS = 30
+NODES_A_UNIT, MOST_NODES = 7, 81
 STARTS = {"within_share": 0.6, "sd_log_variance": 0.5, "power": 0.3, "sd_chance": 1.5}
 UPPER_STARTS = (0.15, 0.5, 0.85)
 
@@ -31,6 +32,8 @@ class Fit:
     mode: Floats
     covariance: Floats
     freedom: float
+    influence: Floats | None
+    """Under a complex design: how far each person moves the mode, for each unit of weight."""
 
     def draw(self, count: int, rng: Generator) -> Floats:
         """Independent draws of the t law, within the bounds."""
@@ -50,17 +53,17 @@ def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:
     """
     free = _climb(recalls, model, model.free(_start(recalls, model) if start is None else start))
     free, covariance = find_mode(partial(_log_posterior, recalls, model), free)
-    freedom = 1e6
+    mode, freedom, influence = model.natural(free), 1e6, None
+    slopes = model.slopes(mode)
     if recalls.weighting.is_complex:
-        scores = _scores(recalls, model, free)
-        prior = model.stress * np.diag(_prior_bends(model, free)[1])
-        middle = recalls.weighting.covariance(scores) + prior
-        covariance = covariance @ middle @ covariance
+        influence = _scores(recalls, model, free) @ covariance * slopes
+        prior = covariance * (model.stress * _prior_bends(model, free)[1]) @ covariance
+        covariance = recalls.weighting.covariance(influence) + prior * np.outer(slopes, slopes)
         # The variances rest on the people with several recalls, unless they are borrowed.
         freedom = recalls.weighting.freedom(bool(model.borrowed) or recalls.totals > 1)
-    mode = model.natural(free)
-    slopes = model.slopes(mode)
-    return Fit(recalls, model, mode, covariance * np.outer(slopes, slopes), freedom)
+    else:
+        covariance *= np.outer(slopes, slopes)
+    return Fit(recalls, model, mode, covariance, freedom, influence)
 
 
 def with_two_populations(fit: Fit) -> Fit:
@@ -71,7 +74,7 @@ def with_two_populations(fit: Fit) -> Fit:
     recalls, model, effect = fit.recalls, replace(fit.model, two_populations=True), 1.0
     if recalls.weighting.is_complex:
         scores = _scores(recalls, fit.model, fit.model.free(fit.mode))
-        ratios = np.diag(recalls.weighting.covariance(scores)) / (recalls.weights @ scores**2)
+        ratios = np.diag(recalls.weighting.covariance(scores)) / (recalls.weights @ scores**2 + 1)
         effect = max(float(ratios.mean()), float(np.mean(recalls.weights**2)))
     starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
     peaks = model.natural(np.array([_climb(recalls, model, x, effect / 2) for x in starts]))
@@ -80,6 +83,15 @@ def with_two_populations(fit: Fit) -> Fit:
     if gain / effect > math.log(max(recalls.counts.size / effect, 50)):
         return fitted(recalls, model, peaks[heights.argmax()])
     return fit
+
+
+def with_enough_nodes(fit: Fit) -> Fit:
+    """The fit on closer nodes, if people's chances of eating differ so much as to need them."""
+    place = fit.model.names.index("sd_chance")
+    needed = int(min(NODES_A_UNIT * fit.mode[place], MOST_NODES))
+    if needed <= fit.model.nodes:
+        return fit
+    return fitted(fit.recalls, replace(fit.model, nodes=needed), fit.mode)
 
 
 def at_maximum_likelihood(fit: Fit) -> Fit:

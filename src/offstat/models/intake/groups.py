@@ -110,6 +110,15 @@ class Group:
         return recalls.intake[weights > 0], weights[weights > 0]
 
 
+def spread(draws: Floats) -> Floats:
+    """The standard deviation along the last axis, with the outer 0.5% at each end drawn in.
+
+    In a small skewed sample the posterior has no variance, and one draw would decide the figure.
+    """
+    low, high = np.quantile(draws, [0.005, 0.995], axis=-1, keepdims=True)
+    return np.asarray((draws.clip(low, high) - low).std(axis=-1, ddof=1))
+
+
 def analysed(
     recalls: Recalls,
     members: Sequence[Ints],
@@ -144,6 +153,8 @@ def _stages(
     if settings.method == "paper":
         return two_stages(recalls, model, members, sampling, rng, pool)
     fit = fitting.fitted(recalls, model)
+    if model.two_parts:
+        fit = fitting.with_enough_nodes(fit)
     if settings.method == "nci":
         fit = fit if model.borrowed or model.two_parts else fitting.at_maximum_likelihood(fit)
     elif recalls.has_repeats and not model.two_parts:

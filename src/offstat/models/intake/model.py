@@ -156,13 +156,15 @@ class Model:
             variances = variances * np.exp(sd * nodes - sd**2 / 2)
         if self.two_parts:
             sd, correlation = given["sd_chance"], given["correlation"]
-            # Coordinates are the population's log odds, which the data fix whatever sd_chance is.
+            # The coordinates are what the data fix whatever these two are: the population's log
+            # odds, and the mean and variance over days of eating, which favour keen eaters.
             chance = points[:, self.terms : 2 * self.terms] * np.sqrt(1 + LOGIT_TO_PROBIT * sd**2)
-            spread, shifts = between * np.sqrt(1 - correlation**2), between * correlation * nodes
             lifts = sd * nodes
-            # Likewise the intercept is the mean over days of eating, which favour keen eaters.
-            eating = shares * special.expit(chance[:, :1] + lifts) + 1e-300
-            amount[:, 0] -= (eating * shifts).sum(axis=1) / eating.sum(axis=1)
+            eating = special.softmax(np.log(shares) + special.log_expit(chance[:, :1] + lifts), 1)
+            mean, square = eating @ nodes[:, None], eating @ nodes[:, None] ** 2
+            between = between / np.sqrt(1 - correlation**2 * (1 - square + mean**2))
+            spread, shifts = between * np.sqrt(1 - correlation**2), between * correlation * nodes
+            amount[:, :1] -= between * correlation * mean
         if self.two_populations:
             upper, separation = given["upper_share"], given["separation"]
             gap = between * np.sqrt(separation / (upper * (1 - upper)))

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from offstat.core.errors import counted
-from offstat.models.intake.groups import Group, Method
+from offstat.models.intake.groups import Group, Method, spread
 from offstat.models.intake.survey import Survey
 from offstat.models.intake.weighting import effective_number
 from offstat.results.display import number, percent
 
-FEW_REPEATS = 25
+FEW_REPEATS, FEW_CLUSTERS = 25, 8
 MOST_GAP = 0.05
-"""Between the fitted mean and the first recalls', unless that is within 3 standard errors."""
+"""Of the interquartile range: how far the fitted mean may be from that of the first recalls."""
 
 
 def facts(group: Group) -> dict[str, float]:
@@ -38,13 +38,17 @@ def cautions(groups: Sequence[Group], survey: Survey, method: Method) -> Iterato
             "The paper's slope is biased towards 0, nearly as much as that on the mean recall, and "
             "its interval does not allow for this. The default method corrects it."
         )
+    if (freedom := survey.weighting.variance.freedom) < FEW_CLUSTERS:
+        yield f"The design leaves {counted(freedom, 'degree')} of freedom, so intervals are rough."
     for group in groups:
         recalls, known = group.analysis.recalls, facts(group)
         fitted, seen = known["fitted_mean"], known["first_recall_mean"]
-        if abs(fitted - seen) > max(MOST_GAP * seen, 3 * group.figures[:, 0].std()):
+        span = group.estimate("p75") - group.estimate("p25")
+        if abs(fitted - seen) > max(MOST_GAP * span, 3 * float(spread(group.figures[:, 0]))):
             yield (
                 f"{_lead(group)}The fitted mean is {number(fitted)}, but that of the first recalls "
-                f"is {number(seen)}. Look for outliers, and for later recalls that differ."
+                f"is {number(seen)}. Look for outliers, and for later recalls that differ. If no "
+                "power makes the recalls near normal, try method='paper'."
             )
         repeats = effective_number(recalls.weights[recalls.counts > 1])
         if repeats < FEW_REPEATS and not group.analysis.model.borrowed and not group.place:

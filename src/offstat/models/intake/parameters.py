@@ -24,7 +24,7 @@ def named(analysis: Analysis, points: Floats) -> dict[str, Floats]:
     if model.two_parts:
         chance = recalls.in_units(laws.chance)
         values |= {f"chance:{name}": x for name, x in zip(recalls.names, chance.T, strict=True)}
-    values["between_variance"] = total * (1 - given["within_share"])
+    values["between_variance"] = (factor * laws.between) ** 2
     values["within_variance"] = total * given["within_share"]
     values["power"] = laws.power + (spline.power if spline else 0)
     return values | {name: given[name] for name in BOUNDS if name in given}

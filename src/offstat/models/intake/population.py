@@ -18,8 +18,6 @@ from offstat.core.kernel import kernel
 from offstat.core.parallel import checkpoint
 from offstat.models.intake.amounts import ERROR_SHARES, ERRORS, Amounts, box_cox
 from offstat.models.intake.fitting import Fit
-from offstat.models.intake.model import Model
-from offstat.models.intake.recalls import Recalls
 from offstat.models.intake.splines import Spline
 from offstat.models.intake.weighting import errors, root_of
 
@@ -62,22 +60,22 @@ class Population:
     """People as a few cells of like covariates.
 
     `parts` are the cells' shares, and last the share of recalls that are positive. They come from
-    a sample too, so each draw varies them by `root`.
+    the sample too, so each draw varies them: with the parameters by `links`, and alone by `root`.
     """
 
-    recalls: Recalls
-    model: Model
+    fit: Fit
     spline: Spline | None
     profiles: Floats
     parts: Floats
+    links: Floats
     root: Floats
 
     @classmethod
     def of(cls, fit: Fit, members: Ints, spline: Spline | None = None) -> Self:
         """The population that these of the fit's people stand for."""
         recalls, laws = fit.recalls, fit.model.laws(fit.mode[None])
-        weighting, profiles = recalls.weighting.of(members), recalls.profiles[members]
-        weights = weighting.weights / members.size
+        weights, profiles = recalls.weights[members], recalls.profiles[members]
+        weights = weights / weights.sum()
         directions = np.vstack([x for x in (laws.amount, laws.chance) if x.size]).T
         indices = profiles @ directions
         cell = _cells(indices)
@@ -90,50 +88,69 @@ class Population:
         totals = recalls.totals[members]
         eaten = weights @ recalls.counts[members] / (weights @ totals)
         surplus = (recalls.counts[members] - eaten * totals) / (weights @ totals)
-        covariance = weighting.covariance(np.column_stack([inside, surplus]) / members.size)
-        parts = np.append(shares, eaten)
-        return cls(recalls, fit.model, spline, centre + gaps, parts, root_of(covariance))
+        parts, own = np.append(shares, eaten), np.zeros((recalls.counts.size, shares.size + 1))
+        own[members] = np.column_stack([inside - shares, surplus]) / recalls.weights[members].sum()
+        links, root = _sampling_errors(fit, own)
+        return cls(fit, spline, centre + gaps, parts, links, root)
 
     def figures(self, points: Floats, rng: Generator) -> Floats:
         """The `FIGURES` at each point."""
         shares, rows = np.divide(PERCENTILES, 100), []
         for block, parts in self._blocks(points, rng):
-            coarse = self._mixture(block, parts, 11) if self.model.two_parts else None
+            coarse = (
+                self._mixture(block, parts, self.fit.model.nodes // 2 + 1)
+                if self.fit.model.two_parts
+                else None
+            )
             fine = self._mixture(block, parts)
             percentiles = np.exp(fine.solved(shares, inverse=True))
             rows.append(np.column_stack([(coarse or fine).mean(), percentiles]))
-        return np.asarray(self.recalls.unit * np.vstack(rows))
+        return np.asarray(self.fit.recalls.unit * np.vstack(rows))
 
     def below(self, points: Floats, limits: Floats, rng: Generator) -> Floats:
         """The share below each limit at each point."""
-        logs = np.log(np.maximum(limits / self.recalls.unit, 1e-100))
+        logs = np.log(np.maximum(limits / self.fit.recalls.unit, 1e-100))
         mixtures = (self._mixture(*block) for block in self._blocks(points, rng))
         shares = np.vstack([mixture.solved(logs, inverse=False) for mixture in mixtures])
         return np.where(limits > 0, shares.clip(0, 1), 0)
 
     def _blocks(self, points: Floats, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
-        parts = (self.parts + errors(self.root, len(points), rng)).clip(1e-9, 1)
+        moves = (points - self.fit.mode) @ self.links + errors(self.root, len(points), rng)
+        parts = (self.parts + moves).clip(1e-9, 1)
         for start in range(0, len(points), BLOCK):
             checkpoint()
             yield points[start : start + BLOCK], parts[start : start + BLOCK]
 
     def _mixture(self, points: Floats, parts: Floats, nodes: int | None = None) -> Mixture:
-        model, cells = self.model, len(self.profiles)
+        model, cells = self.fit.model, len(self.profiles)
         if model.two_parts:  # few nodes would leave steps in the distribution
-            model = replace(model, nodes=nodes or (61 if cells < 5 else 31))
+            model = replace(model, nodes=nodes or max(model.nodes, 61 if cells < 5 else 31))
         laws = model.laws(points)
         centres = laws.amount @ self.profiles.T
-        amounts = Amounts.of(self.recalls, laws, centres, self.spline)
+        amounts = Amounts.of(self.fit.recalls, laws, centres, self.spline)
         shares = (
             laws.shares[..., None] * (parts[:, :-1] / parts[:, :-1].sum(axis=1)[:, None])[:, None]
         )
         if model.two_parts:
-            chances = amounts.chances(self.recalls, laws, self.profiles)
+            chances = amounts.chances(self.fit.recalls, laws, self.profiles)
         else:
             chances = np.broadcast_to(parts[:, -1, None, None], shares.shape)
         by_component = (shares, laws.shifts[..., None] + centres[:, None], chances)
         flat = (x.reshape(len(points), -1) for x in by_component)
         return Mixture(amounts, laws.spread, np.repeat(laws.rows, cells), *flat)
+
+
+def _sampling_errors(fit: Fit, own: Floats) -> tuple[Floats, Floats]:
+    """The regression of weighted totals on the parameters, and a root of what that leaves.
+
+    A cluster that is unusual in its covariates is often unusual in its diet too.
+    """
+    weighting, size = fit.recalls.weighting, fit.mode.size
+    if fit.influence is None:
+        return np.zeros((size, own.shape[1])), root_of(weighting.covariance(own))
+    joint = weighting.covariance(np.hstack([fit.influence, own]))[size:]
+    links = np.linalg.lstsq(fit.covariance, joint[:, :size].T)[0]
+    return links, root_of(joint[:, size:] - joint[:, :size] @ links)
 
 
 def _cells(indices: Floats) -> Ints:

@@ -11,10 +11,10 @@ from scipy import special
 from offstat.core.arrays import Flags, Floats, Ints, for_kernel
 from offstat.core.errors import InputError
 from offstat.models.intake.survey import Survey
-from offstat.models.intake.weighting import Weighting
+from offstat.models.intake.weighting import Weighting, effective_number
 from offstat.stats.fits import orthogonalise
 
-FEWEST_PEOPLE, FEWEST_REPEATS = 20, 5
+FEWEST_PEOPLE, FEWEST_EFFECTIVE, FEWEST_REPEATS = 20, 10, 5
 FEW_ZEROS = 0.05
 
 
@@ -66,6 +66,11 @@ class Recalls:
             days["later_recall"] = survey.later[rows]
         values = covariates.iloc[members].loc[:, lambda x: x.nunique() > 1]
         _require_enough(survey, counts[members], intake, values.shape[1])
+        if effective_number(survey.weighting.of(members).weights) < FEWEST_EFFECTIVE:
+            raise InputError(
+                f"The weights are so uneven that the people count as under {FEWEST_EFFECTIVE}. "
+                "Check the largest weights."
+            )
         spreads = values.std().where(values.nunique() > 2, values.max() - values.min())
         scaled = ((values - values.mean()) / spreads).to_numpy(np.float64)
         terms = np.column_stack([*days.values(), scaled[person]])

@@ -14,7 +14,7 @@ from offstat.core.checks import require_list, require_number
 from offstat.core.errors import InputError
 from offstat.io.categories import spell
 from offstat.models.intake import notes, parameters
-from offstat.models.intake.groups import Analysis, Group, Method
+from offstat.models.intake.groups import Analysis, Group, Method, spread
 from offstat.models.intake.people import usual_intakes
 from offstat.models.intake.population import FIGURES
 from offstat.models.intake.report import Report
@@ -189,5 +189,5 @@ def _summarised(draws: Named, level: float = 0.95) -> pd.DataFrame:
     if not draws:
         raise InputError("Give at least one intake.")
     values = np.array(list(draws.values()))
-    lower, median, upper = np.quantile(values, [tails(level)[0], 0.5, tails(level)[1]], axis=1)
-    return estimates(draws, median, values.std(axis=1, ddof=1), lower, upper)
+    lower, upper, median = np.quantile(values, [*tails(level), 0.5], axis=1)
+    return estimates(draws, median, spread(values), lower, upper)
