@@ -74,6 +74,11 @@ def suppressed(data, rng):
     return offstat.suppress(data, keys=KEYS, k=5)
 
 
+def synthesized(data, rng):
+    weight = "w" if data["w"].nunique() > 1 else None
+    return offstat.synthesize(data, keys=KEYS, k=5, weight=weight, secret=rng.bytes(16), workers=1)
+
+
 def grouped(k, columns=("score", "hours", "pay")):
     return lambda data, rng: offstat.microaggregate(data, columns=columns, k=k, method="mdav")
 
@@ -94,6 +99,7 @@ STUDIES = {
     "top codes": (top_codes, EXACT | WITH_PAY),
     "PRAM": (randomised, USUAL),
     "suppression": (suppressed, USUAL),
+    "synthesis": (synthesized, USUAL),
     "microaggregation, k = 3": (grouped(3), EXACT),
     "microaggregation, k = 10": (grouped(10), EXACT),
     "microaggregation of one column": (

@@ -43,6 +43,7 @@ from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior
 from offstat.results.result import Result as Result
 from offstat.workflow.approving import approve as approve
+from offstat.workflow.audit.auditing import audit_release as audit_release
 from offstat.workflow.choosing import choose_release as choose_release
 from offstat.workflow.demo import demo as demo
 from offstat.workflow.publishing import publish as publish

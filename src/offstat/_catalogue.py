@@ -8,6 +8,7 @@ COMMANDS = {
     "init": ("workflow.starter", "Write a commented job file for a data file."),
     "publish": ("workflow.publishing", "Measure, protect, choose and write a release."),
     "approve": ("workflow.approving", "Release a reviewed draft, byte for byte."),
+    "audit_release": ("workflow.audit.auditing", "Test a public file as an intruder would."),
     "tabulate": ("analyse.tabulation", "Estimate shares, allowing for a release's protection."),
     "mean": ("analyse.figures", "Estimate means, allowing for a release's protection."),
     "total": ("analyse.figures", "Estimate totals, or the population."),

@@ -42,7 +42,7 @@ def tested(
         tails = {h.column: h.where for h in release.hidden if h.column in coded}
         found = find_identities(*_true_and_shown(release, others), tails, homes)
     for name in untested if release.hidden else ():
-        found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
+        found += leaks.find_leaks(name, as_clue(release, name), release.hidden, homes)
     if homes is not None and structure.household is None and untested:
         _require_households_hidden(release, others, homes)
     rounded = None
@@ -96,7 +96,7 @@ def _require_households_hidden(release: "Release", names: Sequence[str], homes: 
         )
 
 
-def _as_clue(release: "Release", name: str) -> Categories:
+def as_clue(release: "Release", name: str) -> Categories:
     """What a column shows that could tell a hidden value.
 
     Where it does not apply is known to the suppression, which hides each record among others that

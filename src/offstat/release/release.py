@@ -254,8 +254,11 @@ class Release:
         force: bool,
         formats: Sequence[str] = (),
         extend: Callable[[Path], None] | None = None,
-    ) -> None:
-        """Write a release that is `cleared_for_public`. `extend` adds files to the folder."""
+    ) -> Ints:
+        """Write a release that is `cleared_for_public`, and return the order of its rows.
+
+        `extend` adds files to the folder.
+        """
         if not self.cleared or set(self.named) != set(self.cleared):
             raise UnsafeError("Only a release that has passed its tests can be written. Use save.")
         table, order = arranged(self.contents.table, structure_of(self.mechanism), secret)
@@ -268,6 +271,7 @@ class Release:
             page = guide.guide(contents, files=[path.name for path in draft.iterdir()]).html()
             (draft / package.REPORT).write_text(page, encoding="utf-8")
             package.list_files(draft)
+        return order
 
     def report(self, path: PathLike, *, force: bool = False) -> None:
         """Write the analyst's guide to the columns that the steps name."""

@@ -17,6 +17,7 @@ from offstat.results.page import Page
 from offstat.results.posterior import estimates, exact, tails
 from offstat.results.result import Result, json_rows
 from offstat.workflow import choice_report
+from offstat.workflow.audit.result import Audit
 from offstat.workflow.scene import Scene
 from offstat.workflow.trials import TIE, Trial
 from offstat.workflow.trottini import risk_region, utility_region
@@ -35,6 +36,8 @@ class Choice(Result):
         with published households, all of a member's amounts.
     figures
         For each estimand, the official, the plain and the corrected estimate.
+    audit
+        From `publish`, what an intruder achieved on the files as they were written.
     """
 
     scene: Scene
@@ -43,11 +46,12 @@ class Choice(Result):
     before: Exposure
     if_kept_known: float | None
     figures: pd.DataFrame
+    audit: Audit | None = None
 
     @property
     def release(self) -> Release | None:
-        """The chosen release, or None if no candidate is safe."""
-        return None if self.best is None else self.best.release
+        """The chosen release, or None if no candidate is safe or the audit refuses it."""
+        return None if self.best is None or self.refusal else self.best.release
 
     @property
     def chosen(self) -> str | None:
@@ -89,7 +93,7 @@ class Choice(Result):
     @property
     def refusal(self) -> str | None:
         if self.best is not None:
-            return None
+            return self.audit.refusal if self.audit else None
         names: dict[str, list[str]] = {}
         for trial in self.trials:
             names.setdefault(trial.broken, []).append(trial.name)
@@ -110,6 +114,8 @@ class Choice(Result):
         records = len(self.before.risk)
         if self.best is None or self.best.exposure is None:
             return "No candidate is safe, so nothing is released."
+        if self.refusal:
+            return f"“{self.best.name}” was chosen, but nothing is released. {self.refusal}"
         after, roles = self.best.exposure.correct, self.scene.roles
         amounts = ["any one amount"] * bool(roles.amounts) if roles.has_noise else roles.amounts
         known = listing([*roles.key_sets[0], *amounts])
@@ -146,6 +152,7 @@ class Choice(Result):
     def frames(self) -> Mapping[str, pd.DataFrame]:
         rows = pd.RangeIndex(1, len(self.records) + 1, name="row")
         frames = {"candidates": self.candidates, "limits": self.limits, "figures": self.figures}
+        frames |= {f"audit_{n}": x for n, x in (self.audit.frames() if self.audit else {}).items()}
         return {n: x for n, x in frames.items() if len(x)} | {
             "records": self.records.set_axis(rows)
         }
@@ -154,6 +161,7 @@ class Choice(Result):
         return {
             **super().as_json(),
             "chosen": self.chosen,
+            "audit": self.audit and self.audit.as_json(),
             "candidates": json_rows(self.candidates),
         }
 

@@ -27,6 +27,7 @@ _RISK_TERMS = (
 def page(choice: "Choice") -> Page:
     """The whole report."""
     survey, exposures = choice.scene.threats[0].survey, choice.exposures
+    audit = choice.audit
     risks = {when: exposure.risk for when, exposure in exposures.items()}
     drivers: list[Part] = []
     if survey.columns:
@@ -44,6 +45,7 @@ def page(choice: "Choice") -> Page:
                 "Risk before and after", [_limits_table(choice), _RISK_TERMS, risk_chart(risks)]
             ),
             Section("The limits", _policy_parts(choice)),
+            Section("The audit of the files", [audit.finding(), *audit.parts()] if audit else []),
             Section("The chosen release", _chosen_parts(choice)),
             Section("The office's figures", _figure_parts(choice)),
             Section("What drives the risk", drivers),
@@ -137,7 +139,7 @@ def _chosen_parts(choice: "Choice") -> list[Part]:
 
 
 def _candidate_parts(choice: "Choice") -> list[Part]:
-    shown = ["blanks", "bound", "claims", "distance", "worst_estimand", "reason"]
+    shown = ["blanks", "redrawn", "bound", "claims", "distance", "worst_estimand", "reason"]
     table = maps.numbered(choice.candidates[shown]).rename(
         columns={"worst_estimand": "worst estimand"}
     )

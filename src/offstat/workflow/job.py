@@ -210,6 +210,7 @@ class Job(Columns, frozen=True, kw_only=True):
 
     data: str
     household_data: str | None = None
+    register: str | None = None
     read: Reading = Reading()
     formats: tuple[str, ...] = ()
     copies: Annotated[int, msgspec.Meta(ge=0, le=100)] = COPIES

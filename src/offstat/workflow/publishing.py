@@ -3,19 +3,21 @@
 import functools
 import json
 import platform
+import shutil
 import tomllib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import tomli_w
 
 from offstat import __version__
 from offstat.analyse.completion import add_copies
+from offstat.core.draws import generator
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
@@ -27,6 +29,7 @@ from offstat.io.table import Table
 from offstat.io.writing import require_formats
 from offstat.release.package import checksum, package_of
 from offstat.workflow.approving import RECEIPT, checksums, receipt
+from offstat.workflow.audit.published import audit_folder
 from offstat.workflow.choice import Choice
 from offstat.workflow.editions import RECORD, VALUES, Record, secret_of, write_values
 from offstat.workflow.estimands import Wanted
@@ -58,8 +61,8 @@ def publish(
     """Measure the risk, try protections, choose the most useful safe one, and write it.
 
     `out/public` may be published. `out/confidential` holds the full report, each record's risk,
-    the secret, and the chosen steps as a job. If no candidate is safe,
-    only that is written, and an error says why.
+    the secret, and the chosen steps as a job. If no candidate is safe, or the written files fail
+    their audit, only that is kept, and an error says why.
 
     Parameters
     ----------
@@ -103,30 +106,30 @@ class Run(NamedTuple):
 def run_job(path: Path, run: Run) -> Choice:
     """`publish`, once its arguments are read."""
     (job, text), out = read_job(path), run.out
-    if "\0" in job.data + (job.household_data or ""):
+    if "\0" in job.data + (job.household_data or "") + (job.register or ""):
         raise InputError("The job's data must be the name of a file.")
     sources = [(path.parent / x).resolve() for x in (job.data, job.household_data) if x is not None]
-    inputs = (path.resolve(), *sources, *([run.corrects.resolve()] if run.corrects else []))
+    others = [x.resolve() for x in (run.corrects, job.register and path.parent / job.register) if x]
+    inputs = (path.resolve(), *sources, *others)
     require_free(out, force=run.force, inputs=inputs)
     _require_estimands_published(job)
     announce("Reading the data")
     table = _read(sources, job)
+    register = _register(path.parent / job.register, job) if job.register else None
     job = msgspec.structs.replace(job, formats=tuple(require_formats(job.formats, table)))
     read = {str(source): checksum(source) for source in sources}
     plan = Plan(job, job.limits, job.candidates, job.estimands, job.scenarios, run.corrects)
     choice = replace(choose(table, plan, run.secret, None, run.pool), origins=inputs)
-    if choice.release is None and (out / PUBLIC).exists():
-        raise NoSafeRelease(
-            f"{choice.refusal} The earlier run in {out.name} is left as it was.", choice
-        )
+    _require_not_lost(choice, out)
     announce("Writing the release and the reports")
     texts = {"job.toml": text, SECRET: run.secret.text + "\n", "versions.json": _versions()}
     with new_folder(out, force=run.force, inputs=inputs, private=False) as folder:
+        choice = _written(choice, job, run, register, folder / PUBLIC)
+        _require_not_lost(choice, out)
 
         def more(confidential: Path) -> dict[str, str]:
-            public = confidential / DRAFT if run.is_draft else folder / PUBLIC
-            records = _write_release(choice, job, run, read, public, confidential)
-            chosen = {"chosen.toml": _as_job(text, sources, choice)} if records else {}
+            records = _records(choice, run, read, folder / PUBLIC, confidential)
+            chosen = {"chosen.toml": _as_job(text, path.parent, job, choice)} if records else {}
             return {**texts, **records, **chosen, **run.extras}
 
         choice.save_with(folder / CONFIDENTIAL, more, later=[RECEIPT] * run.is_draft)
@@ -150,19 +153,57 @@ def _read(sources: Sequence[Path], job: Job) -> Table:
     return read_table(with_households(people, households, job.household), **blanks)
 
 
-def _write_release(
-    choice: Choice, job: Job, run: Run, read: dict[str, str], public: Path, confidential: Path
-) -> dict[str, str]:
-    """Write the chosen release, if any. Return the texts that record it, by name."""
-    best, scene = choice.best, choice.scene
+def _register(path: Path, job: Job) -> Table:
+    """It is read as the data are, but for their sheet."""
+    options: dict[str, Any] = msgspec.structs.asdict(job.read) | {"sheet": None}
+    blanks = {name: options.pop(name) or {} for name in ("not_answered", "not_applicable")}
+    table = read_table(path, **options)
+    own: dict[str, Any] = {
+        kind: {n: x for n, x in codes.items() if n in table.frame} for kind, codes in blanks.items()
+    }
+    table = read_table(table, **own)
+    try:
+        return table.spelt_as(
+            [*job.keys, *([job.household] if job.household and job.publish_households else [])]
+        )
+    except InputError as error:
+        raise InputError(f"In the register: {error}") from None
+
+
+def _require_not_lost(choice: Choice, out: Path) -> None:
+    if choice.release is None and (out / PUBLIC).exists():
+        raise NoSafeRelease(
+            f"{choice.refusal} The earlier run in {out.name} is left as it was.", choice
+        )
+
+
+def _written(choice: Choice, job: Job, run: Run, register: Table | None, public: Path) -> Choice:
+    """Write the chosen release, if any, and audit it. One that the audit refuses is removed."""
+    best = choice.best
     if best is None or best.release is None:
-        return {}
+        return choice
     extend = functools.partial(
         add_copies, copies=job.copies, seed=run.secret.seed("copies"), pool=run.pool
     )
-    best.release.write(
+    order = best.release.write(
         public, run.secret, force=False, formats=job.formats, extend=extend if job.copies else None
     )
+    rng = generator(run.secret.seed("audit"))
+    audit = audit_folder(public, choice.scene, best, order, register, rng, run.pool)
+    if audit.refusal:
+        shutil.rmtree(public)
+    return replace(choice, audit=audit)
+
+
+def _records(
+    choice: Choice, run: Run, read: dict[str, str], public: Path, confidential: Path
+) -> dict[str, str]:
+    """The texts that record a release, by name. A draft is moved in among them."""
+    best, scene = choice.best, choice.scene
+    if best is None or best.release is None or choice.refusal:
+        return {}
+    if run.is_draft:
+        public = public.rename(confidential / DRAFT)
     if scene.roles.id is not None:
         write_values(
             confidential / VALUES, best.release, scene.original.table, scene.roles, run.secret
@@ -178,11 +219,12 @@ def _write_release(
     return texts if run.is_draft else {**texts, RECEIPT: receipt(record)}
 
 
-def _as_job(text: str, sources: Sequence[Path], choice: Choice) -> str:
+def _as_job(text: str, folder: Path, read: Job, choice: Choice) -> str:
     """The job with the chosen steps as its one candidate."""
-    job = tomllib.loads(text) | dict(
-        zip(("data", "household_data"), map(str, sources), strict=False)
-    )
+    paths = {name: getattr(read, name) for name in ("data", "household_data", "register")}
+    job = tomllib.loads(text) | {
+        name: str((folder / x).resolve()) for name, x in paths.items() if x
+    }
     job["candidate"] = [{"name": x.name, "steps": x.settled_steps} for x in [choice.best] if x]
     return f"# The chosen steps, to use again. Point data at the new file.\n{tomli_w.dumps(job)}"
 

@@ -169,7 +169,12 @@ def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:
 
 def _judge_rung(scene: Scene, rung: Rung) -> Trial:
     steps = rung.steps(scene.original.table, scene.roles)
-    return replace(_judge(scene, rung.name, steps), rung=rung)
+    try:
+        return replace(_judge(scene, rung.name, steps), rung=rung)
+    except InputError as error:
+        if not rung.is_synthetic:
+            raise
+        return Trial(name=rung.name, steps=steps, errors=[("synthesis", str(error))], rung=rung)
 
 
 def _judge(scene: Scene, name: str, recipe: Steps | Release) -> Trial:

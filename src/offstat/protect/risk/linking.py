@@ -42,7 +42,7 @@ def with_amounts(
         return keys
     rows = release.input_rows
     true = np.stack([survey.table.amounts(name)[rows] for name in amounts], axis=1)
-    shown = np.stack([_as_read(release, name) for name in amounts], axis=1)
+    shown = np.stack([as_read(release, name) for name in amounts], axis=1)
     known = (*survey.columns, *amounts)
     codes = side_by_side([release.table.categories(name).codes for name in known])
     cell = find_cells(codes[:, : len(survey.columns)]).of_record if groups is None else groups
@@ -74,7 +74,7 @@ def with_amounts(
     )
 
 
-def _as_read(release: Release, name: str) -> Floats:
+def as_read(release: Release, name: str) -> Floats:
     """The number that an intruder would take a published value for."""
     recodings = [s for s in release.mechanism if isinstance(s, Bands | Groups) and s.column == name]
     if not recodings:

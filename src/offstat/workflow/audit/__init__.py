@@ -1,0 +1,1 @@
+"""Testing a public file as an intruder would."""
