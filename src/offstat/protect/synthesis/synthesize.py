@@ -122,6 +122,12 @@ def synthesize(
     announce("Drawing synthetic keys")
     others = [Given.of(table, name) for name in names if not blank[name].any()]
     shown = [Given(codes, np.zeros_like(codes), None) for codes in task.fixed]
+    classes = {key.name: key.band[key.column.codes] for key in redrawn}
+    kept = [x.classes for x in (*others, *columns.values(), *shown)]
+    redrawn = [
+        key.split_by([*kept, *(x for name, x in classes.items() if name != key.name)])
+        for key in redrawn
+    ]
     weights = table.weights(release.design.weight)
     layout = Layout.of(
         redrawn, others, [*columns.values(), *shown], weights, task.homes, publish_households

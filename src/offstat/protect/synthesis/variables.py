@@ -1,5 +1,6 @@
 """The columns as the model sees them: few levels each, and no level that is too rare to show."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -14,11 +15,15 @@ from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.protect.scales import is_quantity, round_above
+from offstat.release.leaks import LUCK
 from offstat.release.screening import count_holders
+from offstat.release.steps import LEAST_HOLDERS
 
 KEY_BANDS, GIVEN_BANDS, GIVEN_LEVELS = 20, 8, 60
 MOST_LEVELS = 2000
 TAIL = 0.01
+CUTS, SHARP = 2, 0.25
+"""A band is cut up to this often, where chi-squared over its records, less chance, is this high."""
 
 
 class Key(NamedTuple):
@@ -67,6 +72,18 @@ class Key(NamedTuple):
         band = _bands(column, KEY_BANDS) if is_scale else np.arange(column.size, dtype=np.int32)
         return cls(name, column, band, is_redrawn, is_common_to_members)
 
+    def split_by(self, others: Iterable[Codes]) -> Self:
+        """With each band cut where another column changes sharply, as work does at 16 or 65."""
+        if np.bincount(self.band).max() == 1:
+            return self
+        tables, band = [cross(self.column.codes, other) for other in others], self.band.copy()
+        for _ in range(CUTS if tables else 0):
+            for levels in [np.flatnonzero(band == number) for number in range(band.max() + 1)]:
+                sharpness = np.max([_sharpness(table[levels]) for table in tables], axis=0)
+                if sharpness.max() > SHARP:
+                    band[levels[sharpness.argmax() + 1 :]] = band.max() + 1
+        return self._replace(band=band)
+
 
 class Given(NamedTuple):
     """A column that stays as it is: its classes, whether it is blank, and a quantity's score."""
@@ -93,6 +110,16 @@ class Given(NamedTuple):
 def cross(a: Codes, b: Codes) -> Floats:
     """The table of counts."""
     return np.asarray(sparse.coo_array((np.ones(a.size), (a, b))).toarray())
+
+
+def _sharpness(table: Floats) -> Floats:
+    """For a cut after each row, how much its sides differ: 0 by chance, and 1 if wholly."""
+    below = np.cumsum(table[:, table.any(axis=0)], axis=0)
+    totals, share = below[-1], below.sum(axis=1) / table.sum()
+    gaps = ((below - np.outer(share, totals)) ** 2 / totals).sum(axis=1)
+    excess = gaps / np.maximum(share * (1 - share), 1e-12) - totals.size - LUCK * totals.size**0.5
+    is_held = np.minimum(share, 1 - share) * table.sum() >= LEAST_HOLDERS
+    return np.asarray(excess * is_held / table.sum())
 
 
 def _bands(column: Categories, count: int) -> Codes:

@@ -65,6 +65,8 @@ class Files:
             raise unrelated("the two have no column in common")
         if source is None:
             source = relate(list(columns.values()), keys, is_ours, rng)
+        elif source.max() >= len(original):
+            raise unrelated("it has more records")
         for name, column in columns.items():
             if is_ours and column.is_exact and not column.fits(source).all():
                 raise unrelated(f"{name} is not as its mechanism says")

@@ -17,8 +17,9 @@ from offstat.workflow.audit.amounts import rebuilt_amounts
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.findings import Finding, Restoration
 from offstat.workflow.audit.matching import Knowledge, Matches, match
+from offstat.workflow.audit.ordering import order_findings
 from offstat.workflow.audit.registers import Register
-from offstat.workflow.audit.restoring import label_findings, order_findings, restorations
+from offstat.workflow.audit.restoring import label_findings, restorations
 from offstat.workflow.audit.result import Audit
 from offstat.workflow.job import Limits
 

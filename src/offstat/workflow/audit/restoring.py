@@ -1,4 +1,4 @@
-"""Restoring keys from the file itself: by its columns, its order, its households and its labels."""
+"""Restoring keys from the file itself: by its columns, households, labels and mechanism."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,9 +24,9 @@ from offstat.workflow.audit.columns import Compared
 from offstat.workflow.audit.counting import among_whole
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.findings import Finding, Restoration
+from offstat.workflow.audit.ordering import ROW_ORDER, by_order
 
-ROW_ORDER = "the order of the rows"
-IN_ORDER, ALWAYS = 0.5, 0.95
+ALWAYS = 0.95
 MOST_POSSIBLE = 200
 
 
@@ -35,7 +35,7 @@ def restorations(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
     yield from _by_columns(files, keys)
     for name, column in files.columns.items():
         is_hidden = _is_hidden(files, column)
-        ways = {"other household members": _by_members, "its labels": _by_labels}
+        ways = {"other household members": _by_members, "its labels": _by_labels, ROW_ORDER: by_order}
         for source, way in ways.items() if is_hidden.any() else ():
             if (rows := np.flatnonzero(way(files, column) & is_hidden)).size:
                 yield Restoration(name, source, rows.size, rows)
@@ -43,19 +43,6 @@ def restorations(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
         if (rows := np.flatnonzero(_by_elimination(files, name, keys))).size:
             source = "the mechanism, which leaves only one possible value"
             yield Restoration(name, source, rows.size, rows)
-
-
-def order_findings(files: Files) -> Iterator[Finding]:
-    """Whether the rows come in the input's order, or its reverse, or in long runs of it."""
-    source, rows = files.source, len(files)
-    if files.homes is not None:  # members are adjacent in any case
-        source = source[np.sort(np.unique(files.homes, return_index=True)[1])]
-    if source.size > 2 and np.ptp(source) > 0:
-        trend = abs(np.corrcoef(np.arange(source.size), source)[0, 1])
-        rising = abs(2 * np.mean(np.diff(source) > 0) - 1)
-        if max(trend, rising) > max(IN_ORDER, min(5 / np.sqrt(source.size), 0.999)):
-            text = "The rows keep the input's order, which may tell who they are. Shuffle them."
-            yield Finding("row order", "", ROW_ORDER, rows, "review", text)
 
 
 def label_findings(files: Files) -> Iterator[Finding]:
@@ -112,7 +99,8 @@ def _by_columns(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
     hidden, homes = list(_hidden(files, keys)), files.true_homes
     for name, clue in _clues(files) if hidden else ():
         checkpoint()
-        for leak in find_leaks(name, clue, hidden, homes):
+        targets = [x for x in hidden if name != ROW_ORDER or x.by != "suppression"]
+        for leak in find_leaks(name, clue, targets, homes):
             if leak.by != "suppression" or leak.rows is None:
                 yield Restoration(leak.target, name, leak.restored)
                 continue
