@@ -149,3 +149,5 @@ def test_it_wins_the_ladder_if_the_limits_allow_it(data, tmp_path, monkeypatch):
     assert pd.read_csv("out/public/data.csv").notna().all(axis=None)
     assert "partial synthesis" in (tmp_path / "out/public/analyse.R").read_text()
     assert offstat.tabulate("out/public", by=["marital"]).table["imputed"].max() > 0
+    with pytest.raises(offstat.UnsafeError, match="cannot be corrected"):
+        offstat.publish("job.toml", out="second", corrects="out")

@@ -54,6 +54,13 @@ def test_labels_and_codes_from_format_1():
     assert {"01001", "NA"} < set(table.frame["area"])
 
 
+def test_synthetic_copies_from_format_1():
+    shares = offstat.tabulate(STORED[0].with_name("format_1_synthesis"), by=["marital"]).summary()
+    assert shares.loc["divorced", ["estimate", "sd"]].tolist() == pytest.approx(
+        [0.0517, 0.0153], abs=1e-4
+    )
+
+
 def test_masks_and_designs_from_format_1():
     masks, replicates = (STORED[0].with_name(f"format_1_{x}") for x in ("masks", "replicates"))
     gini = offstat.gini(masks, column="gross").summary().iloc[0]

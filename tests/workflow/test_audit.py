@@ -159,9 +159,9 @@ def test_a_file_of_other_people_is_an_error(survey, keys, rows):
 
 
 def test_a_file_without_a_key_and_a_register_in_other_codes_are_errors(survey, keys, safe):
-    with pytest.raises(InputError, match="cannot be related.*marital"):
+    with pytest.raises(InputError, match=r"cannot be related.*marital"):
         audit(safe.drop(columns="marital"), survey, keys)
-    with pytest.raises(InputError, match="register lacks.*'sex'"):
+    with pytest.raises(InputError, match=r"register lacks.*'sex'"):
         audit(safe, survey, keys, register=survey.assign(sex=survey["sex"] == "male"))
 
 
@@ -194,7 +194,7 @@ def test_a_register_that_breaks_a_limit_stops_publish(sample, keys, tmp_path):
         f"data = 'survey.csv'\nregister = 'survey.csv'\nkeys = {keys}\npopulation = 9_000_000\n"
         "copies = 0\n[limits]\ncorrect = 0.01\n[[candidate]]\nsteps = [{ step = 'suppress' }]"
     )
-    with pytest.raises(UnsafeError, match="audit refuses.*right matches") as caught:
+    with pytest.raises(UnsafeError, match=r"audit refuses.*right matches") as caught:
         offstat.publish(job, out=tmp_path / "out")
     assert caught.value.choice.release is None
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["confidential"]

@@ -19,6 +19,7 @@ from offstat.io.folders import CONFIDENTIAL, SECRET
 from offstat.io.table import Table
 from offstat.protect.holders import as_bytes
 from offstat.protect.recoding import AnyRecoding, recoded
+from offstat.release.draws import synthesis_of
 from offstat.release.release import Release
 from offstat.release.steps import (
     LEAST_HOLDERS,
@@ -96,6 +97,11 @@ class Edition:
     def of(cls, folder: Path, table: Table, roles: Roles) -> Self:
         """Match the records by their ids."""
         record, secret = Record.read(folder), secret_of(folder)
+        if synthesis_of(record.mechanism):
+            raise UnsafeError(
+                "The earlier edition has synthetic keys. New draws beside the old would give an "
+                "intruder more guesses than its limits allowed for, so it cannot be corrected."
+            )
         if roles.id is None or not (folder / CONFIDENTIAL / VALUES).is_file():
             raise InputError(
                 "A corrected edition needs id in both jobs, to tell which records are unchanged."

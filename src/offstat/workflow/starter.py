@@ -61,6 +61,7 @@ formats = {formats}
 # claims = 0.001     # matches that an intruder would believe, as a share of the records
 # close = 0.5        # the share of the amounts that are published to within 10%
 # k = 3              # every published row of keys occurs this often; 3 unless changed
+# redrawn = 0.3      # allow synthetic keys in place of blanks, in up to this share of the records
 
 # Without candidates, offstat tries a ladder of recodings and values of k.
 # [[candidate]]

@@ -115,7 +115,8 @@ def _labels(column: Categories, as_numbers: bool) -> "pd.Index[Any]":
     with np.errstate(all="ignore"):
         unit = 10.0 ** (np.ceil(np.log10(np.abs(numbers))) - DIGITS)
         cut = np.where(numbers % 1 > 0, np.round(numbers / unit) * unit, numbers)
-    return pd.Index(np.append(cut, [np.nan] * len(column.blanks)), dtype=np.float64)
+    labels: pd.Index[float] = pd.Index(np.append(cut, [np.nan] * len(column.blanks)))
+    return labels
 
 
 def _with_blanks(public: Table, original: Table, name: str) -> Categories:

@@ -35,7 +35,11 @@ def restorations(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
     yield from _by_columns(files, keys)
     for name, column in files.columns.items():
         is_hidden = _is_hidden(files, column)
-        ways = {"other household members": _by_members, "its labels": _by_labels, ROW_ORDER: by_order}
+        ways = {
+            "other household members": _by_members,
+            "its labels": _by_labels,
+            ROW_ORDER: by_order,
+        }
         for source, way in ways.items() if is_hidden.any() else ():
             if (rows := np.flatnonzero(way(files, column) & is_hidden)).size:
                 yield Restoration(name, source, rows.size, rows)
@@ -90,9 +94,9 @@ def _clues(files: Files) -> Iterator[tuple[str, Categories]]:
 def _weight_clue(public: Release, name: str) -> Categories:
     """With its calibration undone. An average tells something only if it is a real weight too."""
     values, is_average = as_tested(public.table, public.mechanism, name)
-    values = np.round(np.log(values), 7)
-    is_average &= ~np.isin(values, values[~is_average])
-    return Categories.of(pd.Series(values)).blanked(is_average, Blank.SUPPRESSED)
+    logs = np.round(np.log(values), 7)
+    is_average &= ~np.isin(logs, logs[~is_average])
+    return Categories.of(pd.Series(logs)).blanked(is_average, Blank.SUPPRESSED)
 
 
 def _by_columns(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
