@@ -171,6 +171,16 @@ def test_a_mean_that_misses_the_first_recalls_is_warned_of(data, columns):
         offstat.usual_intake(data, **columns, weight="weight", sampling=FEW, seed=1)
 
 
+def test_codes_can_be_taken_as_categories(recalls, columns):
+    data, options = recalls().assign(area=lambda x: x["person"] % 3), {"method": "nci", "seed": 1}
+    coded = offstat.usual_intake(data, **columns, covariates=["C(area)"], **options)
+    texts = offstat.usual_intake(
+        data.astype({"area": str}), **columns, covariates="area", **options
+    )
+    assert "amount:area[2]" in coded.parameters.index
+    pd.testing.assert_frame_equal(coded.parameters, texts.parameters)
+
+
 def test_an_unconverged_fit_is_an_error_that_holds_the_result(recalls, columns):
     with pytest.raises(offstat.ConvergenceError) as error:
         offstat.usual_intake(recalls(), **columns, sampling=offstat.Sampling(draws=10, cap=1))

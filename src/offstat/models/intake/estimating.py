@@ -1,5 +1,6 @@
 """`usual_intake`: the long-run distribution of intake, from a few days' recalls a person."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -67,7 +68,7 @@ def usual_intake(
     weekend
         1 for a recall of a weekend day, and 0 otherwise.
     covariates
-        People's own columns, such as age. They enter the models of intake and of the outcome.
+        People's own columns, for the models of intake and outcome. C(x) takes x as categories.
     outcome
         1 for people with a disease, and 0 for the others. It is regressed on usual intake.
     by
@@ -120,12 +121,15 @@ def usual_intake(
         sampling=sampling,
         pool=Pool(workers, executor),
     )
+    terms = require_names("covariates", covariates, least=0)
+    names = [re.sub(r"^C\((.+)\)$", r"\1", term) for term in terms]
     columns = Columns(
         person=person,
         intake=intake,
         recall=recall,
         weekend=weekend,
-        covariates=require_names("covariates", covariates, least=0),
+        covariates=names,
+        categorical=[name for name in names if name not in terms],
         outcome=outcome,
         by=require_names("by", by, least=0),
         weight=weight,

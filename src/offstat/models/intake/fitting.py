@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.core.arrays import Floats
+from offstat.core.errors import InputError
 from offstat.models.intake.likelihood import by_person, log_likelihood
 from offstat.models.intake.model import Model
 from offstat.models.intake.recalls import Recalls
@@ -17,7 +18,7 @@ from offstat.stats.metropolis import find_mode
 from offstat.stats.proposals import StudentLaw
 
 STEP = 1e-5
-MOST_CLIMBS = 30
+MOST_CLIMBS, MOST_REDRAWS = 30, 500
 NODES_A_UNIT, MOST_NODES = 7, 81
 STARTS = {"within_share": 0.6, "sd_log_variance": 0.5, "power": 0.3, "sd_chance": 1.5}
 UPPER_STARTS = (0.15, 0.5, 0.85)
@@ -39,10 +40,15 @@ class Fit:
         """Independent draws of the t law, within the bounds."""
         law = StudentLaw(self.mode, root_of(self.covariance), 0 * self.mode, self.freedom)
         points = np.empty((0, self.mode.size))
-        while len(points) < count:
+        for _ in range(MOST_REDRAWS):
             more = law.draw(count, rng)
             points = np.vstack([points, more[self.model.contains(more)]])
-        return points[:count]
+            if len(points) >= count:
+                return points[:count]
+        raise InputError(
+            "The recalls leave the model all but undetermined. Use more people, more second "
+            "recalls or a donor survey."
+        )
 
 
 def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:

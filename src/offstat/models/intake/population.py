@@ -24,7 +24,8 @@ from offstat.models.intake.weighting import errors, root_of
 PERCENTILES = (5, 10, 25, 50, 75, 90, 95)
 FIGURES = ("mean", *(f"p{percent}" for percent in PERCENTILES))
 MOST_CELLS = 24
-BLOCK = 125
+BLOCK, MOST_AT_ONCE = 125, 16
+"""Points and intakes in one call of the kernel, so that Ctrl-C is noticed."""
 
 
 class Mixture(NamedTuple):
@@ -50,9 +51,11 @@ class Mixture(NamedTuple):
         offsets = box_cox(1 / np.maximum(self.chances, 1e-30), power)
         table = (amounts.table, amounts.start, amounts.step, amounts.power)
         laws = (self.spread, self.shares, self.centres, offsets)
-        answers = np.empty((len(power), given.size))
-        _solve(*table, *laws, self.rows, given, inverse, answers)
-        return answers
+        runs = np.split(given, range(MOST_AT_ONCE, given.size, MOST_AT_ONCE))
+        answers = [np.empty((len(power), run.size)) for run in runs]
+        for run, answer in zip(runs, answers, strict=True):
+            _solve(*table, *laws, self.rows, run, inverse, answer)
+        return np.hstack(answers)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,8 @@ class Columns:
     recall: str | None
     weekend: str | None
     covariates: Sequence[str]
+    categorical: Sequence[str]
+    """The covariates that were written C(x)."""
     outcome: str | None
     by: Sequence[str]
     weight: str | None
@@ -105,7 +107,7 @@ def read_survey(data: DataLike, columns: Columns) -> Survey:
         weekend=_flags(table, columns.weekend, "for a weekend") if columns.weekend else None,
         later=_later(table, columns.recall, person) if columns.recall else None,
         ids=people.values.rename(columns.person),
-        covariates=_covariates(table, columns.covariates, first),
+        covariates=_covariates(table, columns, first),
         outcome=fixed[columns.outcome][first] if columns.outcome else None,
         group=group,
         groups=groups,
@@ -154,17 +156,17 @@ def _later(table: Table, name: str, person: Ints) -> Floats:
     return later.astype(np.float64)
 
 
-def _covariates(table: Table, names: Sequence[str], first: Ints) -> pd.DataFrame:
+def _covariates(table: Table, columns: Columns, first: Ints) -> pd.DataFrame:
     """A number as it stands, and a category as an indicator of each level but the first."""
     terms: dict[str, Floats] = {}
-    for name in names:
+    for name in columns.covariates:
         column, variable = table.key(name), table.variable(name)
         if column.blanks:
             rows = which_rows(~column.has_value)
             raise InputError(f"Column {name!r} is blank in {rows}. Fill them or drop the rows.")
         is_labelled = set(column.levels) <= set(variable.labels)
         is_category = is_labelled or isinstance(table.frame[name].dtype, pd.CategoricalDtype)
-        if column.is_numeric and not is_category:
+        if column.is_numeric and not is_category and name not in columns.categorical:
             terms[name] = table.numbers(name)[first]
         else:
             labels = table.labelled(name, column.levels[1 : MOST_TERMS + 2])
