@@ -41,11 +41,10 @@ class Scenario:
 FOOD = {"shape": "food", "between": 0.65, "within": 0.8, "unequal": 0.0}
 SKEWED = {"power": 0.0, "between": 0.45, "within": 0.7, "unequal": 0.0}
 SCENARIOS = [
-    Scenario("The model"),
-    Scenario('The model, by "nci"', options={"method": "nci"}),
-    Scenario('The model, by "paper"', options={"method": "paper"}),
-    Scenario("200 people", people=200, repeats=0.5),
+    Scenario("Unweighted"),
+    Scenario("Unweighted, 200 people", people=200, repeats=0.5),
     Scenario("Weights, design effect 1.6", weights=0.7),
+    Scenario('Weights, the same by "nci"', weights=0.7, options={"method": "nci"}),
     Scenario("Weights, design effect 4", weights=1.2),
     Scenario("Weights, a covariate, 60 clusters in strata", weights=0.7, age=0.2, clusters="named"),
     Scenario("Weights, the same as 60 replicates", weights=0.7, age=0.2, clusters="replicates"),

@@ -152,7 +152,7 @@ def _sampling_errors(fit: Fit, own: Floats) -> tuple[Floats, Floats]:
     if fit.influence is None:
         return np.zeros((size, own.shape[1])), root_of(weighting.covariance(own))
     joint = weighting.covariance(np.hstack([fit.influence, own]))[size:]
-    links = np.linalg.lstsq(fit.covariance, joint[:, :size].T)[0]
+    links = np.asarray(np.linalg.lstsq(fit.covariance, joint[:, :size].T)[0], np.float64)
     return links, root_of(joint[:, size:] - joint[:, :size] @ links)
 
 

@@ -19,6 +19,7 @@ from offstat.release.release import Release
 from offstat.release.variances import design_of, with_replicates
 
 MOST_RECALLS, MOST_TERMS, MOST_GROUPS = 366, 40, 200
+WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 DESIGN_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign)
 
 
@@ -131,6 +132,10 @@ def _opened(data: DataLike, columns: Columns) -> Release:
 
 
 def _flags(table: Table, name: str, meaning: str) -> Floats:
+    column = table.categories(name)
+    words = [level.casefold() for level in column.levels]
+    if set(words) <= WORDS.keys():
+        return np.array([WORDS[word] for word in words])[column.codes]
     values = table.numbers(name)
     if (other := (values != 0) & (values != 1)).any():
         raise InputError(
