@@ -19,6 +19,9 @@ from offstat.core.errors import UnsafeError as UnsafeError
 from offstat.io.codebook import Blank as Blank
 from offstat.io.codebook import Variable as Variable
 from offstat.io.files import read_table as read_table
+from offstat.io.layers import read_shapes as read_shapes
+from offstat.io.layers import write_shapes as write_shapes
+from offstat.io.shapes import Shapes as Shapes
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis

@@ -47,6 +47,9 @@ COMMANDS = {
 OTHERS = {
     "read_table": "io.files",
     "write_table": "io.writing",
+    "read_shapes": "io.layers",
+    "write_shapes": "io.layers",
+    "Shapes": "io.shapes",
     "Table": "io.table",
     "Variable": "io.codebook",
     "Blank": "io.codebook",

@@ -18,6 +18,7 @@ from offstat.core.chains import Sampling
 from offstat.core.errors import InputError, UnsafeError
 from offstat.io.files import read_table
 from offstat.io.folders import require_free
+from offstat.io.layers import holds_shapes, write_shapes
 from offstat.io.table import Table
 from offstat.io.writing import format_of, write_table
 from offstat.release.package import package_of
@@ -80,9 +81,9 @@ def as_command(name: str) -> Callable[..., None]:
         inputs = tuple(
             x.resolve() for key, x in arguments.items() if isinstance(x, Path) and key != "out"
         )
-        if out is not None and protects and format_of(out):
+        if out is not None and protects and _is_file(out):
             raise InputError("A release is a folder with its mechanism. Give --out a folder.")
-        if out is not None and not format_of(out):
+        if out is not None and not _is_file(out):
             require_free(out, force=force, inputs=inputs)
         if len(taken(methods)) > 1:
             raise InputError(f"Give only one of --{' and --'.join(taken(methods))}.")
@@ -95,7 +96,7 @@ def as_command(name: str) -> Callable[..., None]:
                 options = taken(reading)
                 if not shown[table].positional:  # a side table has other sheets and columns
                     options = {key: x for key, x in options.items() if key not in _OF_ONE_FILE}
-                if options:
+                if options and not holds_shapes(arguments[table]):
                     arguments[table] = _read(arguments[table], options)
             if taken(sampling):
                 arguments["sampling"] = Sampling(**taken(sampling))
@@ -191,6 +192,14 @@ def _declared(parameter: _Parameter) -> inspect.Parameter:
     )
 
 
+def _is_layer(out: Path) -> bool:
+    return holds_shapes(out) and out.suffix.lower() != ".json"
+
+
+def _is_file(out: Path) -> bool:
+    return bool(format_of(out)) or _is_layer(out)
+
+
 def _read(path: Path, options: dict[str, Any]) -> Table:
     if package_of(path):
         raise InputError("A release says how it is to be read. Leave out the reading options.")
@@ -208,6 +217,12 @@ def _save(
         answer.save(out, **writing)
     elif isinstance(answer, Copies):
         answer.save(out, force=force)
+    elif _is_layer(out):
+        layers = list(answer.layers().values()) if isinstance(answer, Result) else []
+        if not layers:
+            raise InputError(f"This result has no map to write to {out.name}. Give --out a folder.")
+        table = replace(layers[0].table, origins=inputs)
+        write_shapes(replace(layers[0], table=table), out, force=force)
     elif format_of(out):
         frame = with_index(answer.overview()) if isinstance(answer, Result) else answer
         write_table(replace(Table.of(frame), origins=inputs), out, force=force)

@@ -29,6 +29,7 @@ _STYLE = {
     "axes.axisbelow": True,
     "grid.color": "#e4e8ec",
     "legend.frameon": False,
+    "savefig.dpi": 160,  # for the parts of a map that are drawn as pixels
     "svg.fonttype": "none",
     "text.parse_math": False,  # a label with dollar signs is text, not a formula
 }

@@ -13,6 +13,8 @@ from offstat import __version__
 from offstat.io.codebook import Variable
 from offstat.io.files import PathLike
 from offstat.io.folders import FILES_PROPERTY, new_file, new_folder
+from offstat.io.layers import write_layer
+from offstat.io.shapes import Shapes
 from offstat.io.writing import write_table
 from offstat.results.labels import labelled, legend
 from offstat.results.page import Page, Section
@@ -57,6 +59,10 @@ class Result(ABC):
         """The tables to save beside the summary, by file name."""
         return {}
 
+    def layers(self) -> Mapping[str, Shapes]:
+        """The layers to save as GeoPackages, by file name. The first is the main one."""
+        return {}
+
     def report(self, path: PathLike, *, force: bool = False) -> None:
         """Write the report as one HTML file. It replaces an earlier report; `force`, any file."""
         write_page(self._labelled_page(), Path(path), force=force, inputs=self.origins)
@@ -77,6 +83,8 @@ class Result(ABC):
         with new_folder(folder, force=force, inputs=self.origins, private=True) as draft:
             for name, frame in {"summary": self.summary(), **self.frames()}.items():
                 write_table(with_index(frame), draft / f"{name}.csv")
+            for name, layer in self.layers().items():
+                write_layer(layer, draft / f"{name}.gpkg")
             for name, text in {"report.html": self._labelled_page().html(), **more(draft)}.items():
                 (draft / name).write_text(text, encoding="utf-8")
             files = sorted(["summary.json", *later, *(path.name for path in draft.iterdir())])

@@ -1,0 +1,154 @@
+"""Maps as inline SVG, in colours that colour-blind readers can tell apart.
+
+A map shows every value and point that it is given: draw only what the page's readers may see.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from offstat.core.arrays import Floats
+from offstat.io.projections import on_one_plane
+from offstat.io.shapes import Geometries, Shapes, geos
+from offstat.results.charts import ORANGE, chart, shorten
+from offstat.results.display import number
+from offstat.results.page import Chart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SEQUENTIAL, DIVERGING, MISSING, INK = "YlGnBu", "PuOr_r", "#c4c8cc", "#1d2329"
+MOST_VERTICES = 8_000
+"""A layer with more is drawn as pixels, which keeps the page small."""
+
+
+def shaded(
+    shapes: Shapes,
+    values: ArrayLike,
+    label: str,
+    caption: str,
+    *,
+    centre: float | None = None,
+    log: bool = False,
+    missing: str = "No value",
+    outlines: Shapes | None = None,
+    points: Shapes | None = None,
+) -> Chart:
+    """Polygons shaded by a value. NaN is hatched in grey, and called `missing` in the key.
+
+    The colours diverge from `centre` if there is one. `log` suits skewed values, zeros included.
+    """
+    given = {"base": shapes, "outlines": outlines, "points": points}
+    present = {name: layer for name, layer in given.items() if layer is not None}
+    layers = dict(zip(present, on_one_plane(*present.values()), strict=True))
+    geometry, numbers = layers["base"].geometry, np.asarray(values, np.float64)
+    known = np.isfinite(numbers)
+
+    def fill(axes: "Axes") -> Any:
+        from matplotlib.patches import Patch
+
+        edge = {"edgecolor": "#707a84", "linewidth": min(0.4, 6 / np.sqrt(len(geometry)))}
+        if not known.all():
+            blank: dict[str, Any] = {"facecolor": MISSING, "hatch": "////", **edge}
+            _polygons(axes, geometry[~known], **blank)
+            key = Patch(label=shorten(missing), **blank)
+            axes.legend(handles=[key], loc="upper left", bbox_to_anchor=(0, 0))
+        colours = _colours(numbers[known], centre, log)
+        return _polygons(axes, geometry[known], array=numbers[known], **colours, **edge)
+
+    left, bottom, right, top = geos().total_bounds(geometry)
+    extra = (layers.get("outlines"), layers.get("points"))
+    return _map(fill, (left, right, bottom, top), label, caption, *extra)
+
+
+def image(
+    values: ArrayLike,
+    extent: tuple[float, float, float, float],
+    label: str,
+    caption: str,
+    *,
+    centre: float | None = None,
+    log: bool = False,
+    outlines: Shapes | None = None,
+    points: Shapes | Floats | None = None,
+) -> Chart:
+    """A grid, whose row 0 is at the bottom and whose NaN are left white.
+
+    `extent` is its left, right, bottom and top edge. The other layers must be on the same plane.
+    """
+    numbers = np.asarray(values, np.float64)
+
+    def fill(axes: "Axes") -> Any:
+        colours = _colours(numbers[np.isfinite(numbers)], centre, log)
+        return axes.imshow(numbers, origin="lower", extent=extent, interpolation="none", **colours)
+
+    return _map(fill, extent, label, caption, outlines, points)
+
+
+def _map(
+    fill: Callable[["Axes"], Any],
+    extent: tuple[float, float, float, float],
+    label: str,
+    caption: str,
+    outlines: Shapes | None,
+    points: Shapes | Floats | None,
+) -> Chart:
+    left, right, bottom, top = extent
+
+    def draw(axes: "Axes") -> None:
+        bar = axes.figure.colorbar(fill(axes), ax=axes, shrink=0.8, aspect=24, pad=0.02)
+        bar.set_label(shorten(label))
+        bar.ax.yaxis.set_major_formatter(lambda value, _: _tick(value))
+        bar.minorticks_off()
+        if outlines is not None:
+            width = min(0.9, 12 / np.sqrt(len(outlines)))
+            _polygons(axes, outlines.geometry, facecolor="none", edgecolor=INK, linewidth=width)
+        if points is not None:
+            x, y = (points.coordinates() if isinstance(points, Shapes) else points).T
+            many = len(x) > MOST_VERTICES / 10
+            axes.plot(x, y, "o", color=ORANGE, mec="white", mew=0.5, ms=4, rasterized=many)
+        margin = 0.01 * max(right - left, top - bottom)
+        axes.set(xlim=(left - margin, right + margin), ylim=(bottom - margin, top + margin))
+        axes.set_aspect("equal")
+        axes.set_axis_off()
+
+    return chart(draw, caption, height=float(np.clip(6 * (top - bottom) / (right - left), 2.6, 6)))
+
+
+def _tick(value: float) -> str:
+    return number(value) if abs(value) >= 1000 else f"{round(value, 15) + 0.0:.4g}"
+
+
+def _colours(values: Floats, centre: float | None, log: bool) -> dict[str, Any]:
+    from matplotlib import colors
+
+    if centre is not None:
+        reach = np.abs(values - centre).max(initial=0) or 1
+        return {"cmap": DIVERGING, "norm": colors.CenteredNorm(centre, reach)}
+    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    if not log or high <= 0 or high < 10 * low:
+        return {"cmap": SEQUENTIAL, "norm": colors.Normalize(low, high)}
+    floor = max(values[values > 0].min(), high / 1e5)
+    if low >= floor:
+        return {"cmap": SEQUENTIAL, "norm": colors.LogNorm(low, high)}
+    linear_below = 10 ** np.ceil(np.log10(floor))
+    return {"cmap": SEQUENTIAL, "norm": colors.SymLogNorm(linear_below, vmin=low, vmax=high)}
+
+
+def _polygons(axes: "Axes", geometry: Geometries, **style: Any) -> Any:
+    from matplotlib.collections import PathCollection
+    from matplotlib.path import Path
+
+    shapely = geos()
+    # A hole is left unfilled only if it runs against its shell.
+    parts, owner = shapely.get_parts(shapely.orient_polygons(geometry), return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    codes = np.where(np.diff(ring, prepend=-1), Path.MOVETO, Path.LINETO).astype(Path.code_type)
+    ends = np.searchsorted(owner[part[ring]], np.arange(len(geometry) + 1))
+    paths = [Path(points[a:b], codes[a:b]) for a, b in pairwise(ends)]
+    drawn = PathCollection(paths, rasterized=len(points) > MOST_VERTICES, **style)
+    return axes.add_collection(drawn, autolim=False)
