@@ -1,4 +1,5 @@
 from offstat.analyse.completion import complete as complete
+from offstat.analyse.density.estimation import density as density
 from offstat.analyse.figures import gini as gini
 from offstat.analyse.figures import mean as mean
 from offstat.analyse.figures import poverty_rate as poverty_rate
@@ -26,6 +27,7 @@ from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
 from offstat.protect.calibrating import calibrate as calibrate
+from offstat.protect.coordinates import round_coordinates as round_coordinates
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights
 from offstat.protect.frequencies import key_frequencies as key_frequencies

@@ -17,6 +17,7 @@ COMMANDS = {
     "gini": ("analyse.figures", "Estimate the Gini coefficient."),
     "regress": ("analyse.regression", "Fit a linear or logistic regression to a release."),
     "complete": ("analyse.completion", "Draw completed copies of a release, for R or Stata."),
+    "density": ("analyse.density.estimation", "Map a density from rounded points or area counts."),
     "assess_risk": ("protect.risk.assess", "Estimate the re-identification risk."),
     "key_frequencies": ("protect.frequencies", "Count each record's matches; add l-diversity."),
     "special_uniques": ("protect.suda", "Score records that stand out on few keys (SUDA)."),
@@ -24,6 +25,7 @@ COMMANDS = {
     "suppress": ("protect.suppression.suppress", "Blank key values to reach k-anonymity."),
     "pram": ("protect.randomising", "Randomise a category by a published matrix."),
     "round_amounts": ("protect.masking", "Round amounts to a base or to significant digits."),
+    "round_coordinates": ("protect.coordinates", "Round locations to a grid; blank sparse cells."),
     "add_noise": ("protect.masking", "Multiply amounts by random factors."),
     "microaggregate": (
         "protect.microaggregation.microaggregate",

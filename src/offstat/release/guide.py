@@ -18,6 +18,7 @@ from offstat.release.steps import (
     Microaggregation,
     Noise,
     Pram,
+    RoundedCoordinates,
     StandIn,
     Step,
     StratumTails,
@@ -164,7 +165,9 @@ def _advice(contents: Contents) -> list[Part]:
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])
     by = [name for name in names if name not in (*design.names, *masked)][:2]
-    if masked:
+    if any(isinstance(step, RoundedCoordinates) for step in contents.mechanism):
+        command, call = "density FOLDER --out map", "density('FOLDER')"
+    elif masked:
         command, call = (
             f"mean FOLDER --column {shlex.quote(masked[0])}",
             f"mean('FOLDER', column={masked[0]!r})",

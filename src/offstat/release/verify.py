@@ -26,6 +26,7 @@ from offstat.release.steps import (
     OutputNoise,
     Pram,
     Recoding,
+    RoundedCoordinates,
     Rounding,
     StandIn,
     Step,
@@ -34,6 +35,7 @@ from offstat.release.steps import (
     Suppression,
     TailCodes,
 )
+from offstat.release.verify_coordinates import coordinate_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
 from offstat.release.verify_noise import noise_faults
@@ -60,7 +62,9 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
 
 
 def _household(step: Step) -> str:
-    return (isinstance(step, MaskStep | Microaggregation | StandIn) and step.household) or ""
+    if isinstance(step, MaskStep | Microaggregation | StandIn | RoundedCoordinates):
+        return step.household or ""
+    return ""
 
 
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
@@ -70,6 +74,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):
         yield from stand_in_faults(step, later, columns)
+    elif isinstance(step, RoundedCoordinates):
+        yield from coordinate_faults(step, later, columns)
     elif (home := _household(step)) in columns and home:
         for name in step.changes:
             if len(set(zip(columns[home], columns[name], strict=True))) > len(set(columns[home])):

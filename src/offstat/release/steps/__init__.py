@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
+from offstat.release.steps.coordinates import RoundedCoordinates
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
 from offstat.release.steps.errors import AddedError
@@ -36,6 +37,7 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | RoundedCoordinates
 )
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "PseudoDesign",
     "Recoding",
     "ReplicateWeights",
+    "RoundedCoordinates",
     "RoundedWeights",
     "Rounding",
     "StandIn",

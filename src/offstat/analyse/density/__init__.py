@@ -1,0 +1,1 @@
+"""Density maps from rounded coordinates, or from counts in polygons."""

@@ -1,0 +1,162 @@
+"""One group's fitted density, and how sure its counts and its height are.
+
+Real populations cluster within a zone, which no smooth surface shows. How much is learnt one level
+up: zones are merged in fours, the density is fitted again, and the shares that it gives them are
+compared with their counts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse, special
+
+from offstat.analyse.density.fitting import Fit, smoothed_em
+from offstat.analyse.density.ground import Overlay
+from offstat.analyse.density.smoothing import Smoother, at_least
+from offstat.analyse.density.zones import Counts, Zones, membership
+from offstat.core.arrays import Floats
+
+REPLICATES = 100
+UNDERSMOOTHING = 0.4
+"""Bands come from this multiple of the bandwidth matrix, which trades their bias for width."""
+WHOLE = 1e-6
+"""A piece that lacks less than this share of its zone is the whole zone."""
+MOST_COMPARED = 1500
+_CONCENTRATIONS, _SLOPES = np.geomspace(0.5, 2000, 25), np.linspace(0, 1, 6)
+_TYPICAL, _PRIOR_SD = 8, 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Counts by zone and their fit. With `parts`, counts are shared out as those of its parts."""
+
+    zones: Zones
+    counts: Counts
+    fit: Fit
+    parts: tuple["Surface", ...] = ()
+
+    @property
+    def total(self) -> float:
+        """The number of records, or their weight."""
+        return float(self.counts.total.sum())
+
+    @cached_property
+    def spread(self) -> Floats:
+        """Each pixel's count. Every zone keeps its total."""
+        if self.parts:
+            return self.parts[0].spread + self.parts[1].spread
+        return self.zones.shared_out(self.fit.surface, self.counts.total)
+
+    def pieces(self, overlay: Overlay) -> sparse.csr_array:
+        """The expected count in each target (row) from each zone (column)."""
+        if self.parts:
+            return self.parts[0].pieces(overlay) + self.parts[1].pieces(overlay)
+        rates = self.zones.rates(self.fit.surface, self.counts.total)
+        return (overlay(self.fit.surface) * rates).tocsr()
+
+    def totals(self, overlay: Overlay, upper_tail: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each target's count, with its standard deviation and bounds.
+
+        Whole zones are certain. Each piece of another is beta-binomial, and their sum is taken to
+        be a beta variable with the same two moments and the same range.
+        """
+        pieces = self.pieces(overlay).tocoo()
+        (target, zone), size = (x[pieces.data > 0] for x in pieces.coords), pieces.shape[0]
+        total = self.counts.total[zone]
+        share = np.minimum(pieces.data[pieces.data > 0] / total, 1)
+        is_cut = share < 1 - WHOLE
+        unevenness = self.unevenness[zone] if is_cut.any() else 0.0
+        sure, room, mean, variance, own = (
+            np.bincount(target, values, size) + 0.0
+            for values in (
+                total * ~is_cut,
+                total * is_cut,
+                total * is_cut * share,
+                total**2 * is_cut * share * (1 - share) * unevenness,
+                self.counts.variance[zone] * share**2,
+            )
+        )
+        middle = np.where(variance > 0, mean / np.where(room > 0, room, 1), 0.5)
+        strength = np.maximum(mean * (room - mean) / np.where(variance > 0, variance, 1) - 1, 0.01)
+        lower, upper = (
+            room * special.betaincinv(strength * middle, strength * (1 - middle), tail)
+            for tail in (1 - upper_tail, upper_tail)
+        )
+        if np.allclose(self.counts.total, np.rint(self.counts.total), rtol=0):
+            lower, upper = np.floor(lower + 0.05), np.ceil(upper - 0.05)
+        # As in Wilson's interval, a sampled count reaches further up than down, even from 0.
+        normal = special.ndtri(upper_tail)
+        skew = normal**2 / 2 * min(self._typical_weight, self.counts.variance.sum() / self.total)
+        reach = normal**2 * own + skew**2
+        below, above = (np.maximum(x, 0) ** 2 + reach for x in (mean - lower, upper - mean))
+        estimate = sure + mean
+        lower = np.maximum(estimate + skew - np.sqrt(below), 0)
+        return estimate, np.sqrt(variance + own), lower, estimate + skew + np.sqrt(above)
+
+    @cached_property
+    def unevenness(self) -> Floats:
+        """By zone: a piece's share of the count has variance p (1 - p) times this."""
+        clustering = self._clustering()
+        return clustering + (1 - clustering) / self.counts.sizes
+
+    @cached_property
+    def sharper(self) -> Fit:
+        """The fit that bands are drawn around."""
+        narrow = at_least(UNDERSMOOTHING * self.fit.bandwidth, self.zones.least)
+        return smoothed_em(self.zones, self.counts, narrow)
+
+    def replicates(self, rng: Generator) -> Iterator[Floats]:
+        """Surfaces from other samples, whose records lie otherwise within their zones."""
+        zones, counts, (surface, bandwidth) = self.zones, self.counts, self.sharper
+        smoother, held = Smoother(bandwidth, surface.shape, zones.mask), counts.total > 0
+        cover, total = zones.cover[np.flatnonzero(held)], counts.total[held]
+        zone = np.repeat(np.arange(total.size), np.diff(cover.indptr))
+        shares = cover.data * surface.ravel()[cover.indices]
+        shares /= np.bincount(zone, shares)[zone]
+        shapes = shares / self.unevenness[held][zone]
+        sizes = total**2 / np.maximum(counts.square, counts.variance)[held]
+        for _ in range(REPLICATES):
+            drawn = rng.standard_gamma(shapes) + 1e-300 * shares
+            drawn *= (rng.gamma(sizes, total / sizes) / np.bincount(zone, drawn))[zone]
+            spread = np.bincount(cover.indices, drawn, surface.size) + 0.0
+            found = smoother.corrected(spread.reshape(surface.shape) + 1e-12 * self.spread)
+            yield found * (self.total / (found * (1 if zones.mask is None else zones.mask)).sum())
+
+    @property
+    def _typical_weight(self) -> float:
+        return float(self.counts.square.sum() / self.total)
+
+    def _clustering(self) -> Floats:
+        """1 / (1 + concentration), where the concentration is a power of the zone's density."""
+        zones, counts, parent = self.zones, self.counts, self.zones.parent.copy()
+        parent[parent < 0] = parent.max() + 1 + np.arange(np.count_nonzero(parent < 0))
+        groups = membership(parent, parent.max() + 1)
+        merged = replace(zones, cover=groups @ zones.cover, side=2 * zones.side)
+        above = counts.summed(groups)
+        mass = zones.cover @ smoothed_em(merged, above).surface.ravel()
+        expected = mass / np.maximum(groups @ mass, 1e-300)[parent]
+        used = np.flatnonzero((above.sizes[parent] > 1) & (mass > 0) & (expected < 1 - WHOLE))
+        used = used[np.argsort(expected[used])][:: 1 + used.size // MOST_COMPARED]
+        group, p = parent[used], np.maximum(expected[used], WHOLE)
+        trials = above.sizes[group]
+        seen = trials * counts.total[used] / above.total[group]
+        crowding, own = _crowding(merged, above)[group], _crowding(zones, counts)
+        centre, ends = (
+            (crowding.mean(), (crowding.min(), crowding.max())) if used.size else (0, (0, 0))
+        )
+        alpha = _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (crowding - centre))
+        a, b = alpha * p, alpha * (1 - p)
+        fit = (special.betaln(a + seen, b + trials - seen) - special.betaln(a, b)).sum(axis=2)
+        fit -= np.log(_CONCENTRATIONS / _TYPICAL)[:, None] ** 2 / (2 * _PRIOR_SD**2)
+        levels = np.linspace(*ends, 20)
+        alpha = _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (levels - centre))
+        return np.interp(own, levels, np.tensordot(special.softmax(fit), 1 / (1 + alpha)))
+
+
+def _crowding(zones: Zones, counts: Counts) -> Floats:
+    """The logarithm of each zone's density."""
+    areas = np.maximum(zones.cover.sum(axis=1), 1e-300)
+    return np.asarray(np.log(np.maximum(counts.total, 1e-300)) - np.log(areas))

@@ -1,0 +1,198 @@
+"""Density maps against known truths: errors of the estimates, and coverage of their intervals.
+
+Usage: python validation/density.py SHARED [STUDY ...], where a study is a function below.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import shapely
+from common import shared_folder, show
+from scipy import stats
+
+import offstat
+
+MEANS = np.array([[0, 0], [5, 3], [-4, 1]])
+SCENARIOS = {
+    "A": [(1, 0, 1)],
+    "B": [(2, 0, 2), (1, 0, 1), (1, 0, 3)],
+    "C": [(4, 3, 4), (3, 0.5, 1), (5, 4, 6)],
+}
+PAPER = {"A": (0.239, 0.242, 0.568), "B": (0.170, 0.183, 0.256), "C": (0.121, 0.131, 0.152)}
+STEPS = (0.75, 1.5, 2.25)
+LATTICE = np.stack(np.meshgrid(*[np.arange(-14, 14, 0.14)] * 2), axis=-1).reshape(-1, 2)
+
+
+def covariances(scenario):
+    return np.array([[[a, b], [b, c]] for a, b, c in SCENARIOS[scenario]], float)
+
+
+def sample(scenario, seed, size=500):
+    rng, roots = np.random.default_rng(seed), np.linalg.cholesky(covariances(scenario))
+    part = rng.integers(len(roots), size=size)
+    points = MEANS[part] + np.einsum("nij,nj->ni", roots[part], rng.standard_normal((size, 2)))
+    return pd.DataFrame(points, columns=["x", "y"]).assign(first=part == 0)
+
+
+def components(scenario, points):
+    parts = zip(MEANS, covariances(scenario), strict=False)
+    return np.array([stats.multivariate_normal(*part).pdf(points) for part in parts])
+
+
+def rounded(points, step, **options):
+    cells = points.assign(**(np.round(points[["x", "y"]] / step) * step))
+    return offstat.density(cells, x="x", y="y", rounding=step, **options)
+
+
+def spatial(name):
+    return shared_folder() / "data" / "spatial" / name
+
+
+def squares(points, side):
+    """Squares over the points, with edges at multiples of `side`, and each one's true count."""
+    low, high = points.min(axis=0) // side, points.max(axis=0) // side
+    edges = [np.arange(a, b + 2) * side for a, b in zip(low, high, strict=True)]
+    corners = np.stack(np.meshgrid(edges[0][:-1], edges[1][:-1], indexing="ij"), -1).reshape(-1, 2)
+    return corners, np.histogram2d(*points.T, edges)[0].ravel()
+
+
+def boxes(corners, side):
+    table = offstat.Table.of(pd.DataFrame(index=range(len(corners))))
+    return offstat.Shapes(table, shapely.box(*corners.T, *(corners + side).T))
+
+
+def relative_error(found, true):
+    return np.sqrt(np.sum((found - true) ** 2) / np.sum(true**2))
+
+
+def square_error(pdf, points, side=500):
+    """The error of the counts that a density gives to squares, from 5 by 5 points in each."""
+    corners, true = squares(points, side)
+    offsets = np.stack(np.meshgrid(*[(np.arange(5) + 0.5) / 5] * 2), -1).reshape(-1, 2) * side
+    heights = np.mean([pdf(corners + offset) for offset in offsets], axis=0)
+    return relative_error(heights * side**2 * len(points), true)
+
+
+def scenarios(seeds=100, method="em"):
+    rows = []
+    for name in SCENARIOS:
+        true = components(name, LATTICE).mean(axis=0)
+
+        def error(fit, true=true):
+            return 5 * 0.14 * np.linalg.norm(fit.pdf(LATTICE) - true)
+
+        for step, paper in zip(STEPS, PAPER[name], strict=True):
+            fits = (
+                rounded(sample(name, seed), step, method=method, seed=seed)
+                for seed in range(1, seeds + 1)
+            )
+            mean = np.mean([error(fit) for fit in fits])
+            million = error(rounded(sample(name, 1, 10**6), step, method=method, seed=1))
+            rows.append({"": name, "r": step, "error": mean, "paper": paper, "million": million})
+    show(f"5 x RMISE with {method}, over {seeds} seeds", rows)
+
+
+def stochastic():
+    scenarios(20, "sem")
+
+
+def lucas():
+    houses, rows = pd.read_csv(spatial("lucas_houses.csv.gz")), []
+    points, zones = houses[["x", "y"]].to_numpy(), spatial("lucas_zones.geojson")
+    corners, true = squares(points, 500)
+    release = offstat.round_coordinates(houses, x="x", y="y", grid=2000)
+    for name, fit in {
+        "2,000 m": rounded(houses, 2000),
+        "2,000 m, with old": rounded(houses, 2000, subgroup="old"),
+        "2,000 m, sem": rounded(houses, 2000, method="sem", seed=1),
+        "2,000 m, released": offstat.density(release),
+        "2,000 m, with a boundary": rounded(houses, 2000, boundary=zones),
+        "zones": offstat.density(zones, count="count"),
+        "zones, with old": offstat.density(zones, count="count", subgroup="old"),
+        "zones, sem": offstat.density(zones, count="count", method="sem", seed=1),
+    }.items():
+        counts = fit.totals(boxes(corners, 500))["estimate"].fillna(0)
+        row = {"input": name, "density": square_error(fit.pdf, points)}
+        row |= {
+            "counts": relative_error(counts, true),
+            "mass": fit.grid.eval("density * area").sum(),
+        }
+        if "old" in name:
+            row["Brier x 10"] = 10 * np.mean((fit.share(points) - houses["old"]) ** 2)
+        else:
+            raster, spots = fit.ground.zones.raster, fit.patches(fit.extent.of(None, 50e6))
+            row["in 50 km2"] = np.mean(spots.of_pixel[raster.places(points)] >= 0)
+        rows.append(row)
+    show("Lucas County: the error over 500 m squares", rows)
+
+
+def covered(totals, true):
+    """Among the areas whose count is in doubt; and the same for their fuller quarter."""
+    totals = totals.assign(true=np.asarray(true)).query("sd > 0 and estimate > 0.5")
+    hit = totals.eval("lower - 1e-6 <= true <= upper + 1e-6")
+    z = totals.eval("(estimate - true) / sd")
+    is_full = totals["estimate"] > totals["estimate"].quantile(0.75)
+    return {"areas": len(hit), "cover": hit.mean(), "fullest": hit[is_full].mean(), "z": z.std()}
+
+
+def intervals():
+    houses, rows = pd.read_csv(spatial("lucas_houses.csv.gz")), []
+    points = houses[["x", "y"]].to_numpy()
+    fits = {f"houses, {step} m": rounded(houses, step) for step in (1000, 2000, 4000)}
+    fits["zones"] = offstat.density(spatial("lucas_zones.geojson"), count="count")
+    release = offstat.round_coordinates(houses, x="x", y="y", grid=300)
+    fits["release, 300 m"] = offstat.density(release)
+    for name, fit in fits.items():
+        for side in (500, 1000, 3300):
+            corners, true = squares(points, side)
+            totals = fit.totals(boxes(corners, side))
+            rows.append({"from": name, "to": f"{side} m", **covered(totals, true)})
+    counties = offstat.read_shapes(spatial("us_counties.geojson")).to_geopandas()
+    targets = counties.dissolve("target_id", aggfunc={"pop": "sum", "count": "sum"})
+    sources = counties.dissolve("source_id", aggfunc={"pop": "sum", "count": "sum"})
+    for count in ("pop", "count"):
+        fit = offstat.density(sources, count=count)
+        for name, layer in {"counties": counties, "400 areas": targets}.items():
+            totals = fit.totals(layer)
+            error = relative_error(totals["estimate"], layer[count])
+            row = {"from": f"1,000 US areas, {count}", "to": name, "error": error}
+            rows.append(row | covered(totals, layer[count]))
+    for step in STEPS:
+        totals, truths = [], []
+        for seed in range(10):
+            points = sample("B", seed, 2000)
+            corners, true = squares(points[["x", "y"]].to_numpy(), 1.1)
+            totals.append(rounded(points, step).totals(boxes(corners, 1.1)))
+            truths.append(true)
+        found = covered(pd.concat(totals), np.concatenate(truths))
+        rows.append({"from": f"B, r = {step}", "to": "1.1", **found})
+    show("95% intervals of totals", rows)
+
+
+def bands(seeds=10):
+    rows = []
+    for name, size in ("A", 500), ("B", 500), ("C", 500), ("B", 50_000):
+        for step in STEPS:
+            hits = []
+            for seed in range(seeds):
+                subgroup = "first" if name == "C" else None
+                found = rounded(
+                    sample(name, seed, size), step, subgroup=subgroup, seed=seed
+                ).bands()
+                parts = components(name, found[["x", "y"]].to_numpy())
+                found = found.assign(true=parts.mean(axis=0), part=parts[0] / parts.sum(axis=0))
+                found = found[found["true"] > 0.1 * found["true"].max()]
+                hit = {"cover": found.eval("lower <= true <= upper").mean()}
+                hit["width"] = found.eval("(upper - lower) / true").median()
+                if subgroup:
+                    hit["shares"] = found.eval("share_lower <= part <= share_upper").mean()
+                hits.append(hit)
+            rows.append({"": name, "n": size, "r": step, **pd.DataFrame(hits).mean()})
+    show("95% bands, where the density is over a tenth of its peak", rows)
+
+
+if __name__ == "__main__":
+    shared_folder()
+    for study in sys.argv[2:] or ["scenarios", "stochastic", "lucas", "intervals", "bands"]:
+        globals()[study]()
