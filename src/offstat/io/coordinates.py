@@ -47,7 +47,7 @@ def system_of(points: Floats, x: str, y: str, crs: str | None) -> tuple[str | No
         raise InputError("crs must have a code, such as EPSG:27700. Else give crs='planar'.")
     else:
         code, in_degrees = ":".join(authority), system.is_geographic
-    if in_degrees and (beyond := (np.abs(points) > (360, 90)).any(axis=1)).any():
+    if in_degrees and (beyond := np.logical_or(*(np.abs(points) > (360, 90)).T)).any():
         raise InputError(
             f"Columns {x!r} and {y!r} are labelled as degrees, but are not longitudes and "
             f"latitudes in {which_rows(beyond)}. Correct them, or state their true coordinate "

@@ -69,6 +69,12 @@ def round_coordinates(
                 f"Column {changed.pop()!r} went through {earlier.kind} already. Round the "
                 "original coordinates, once."
             )
+        if isinstance(earlier, RoundedCoordinates) and k > 1:
+            raise InputError(
+                f"The release has the cells of {earlier.x!r} and {earlier.y!r} already, and two "
+                "cells together can point to one home. Publish one pair; or give k=1, and then "
+                "suppress with all four columns as keys."
+            )
     table, points = release.table, read_points(release.table, x, y)
     crs, in_degrees = system_of(points, x, y, crs)
     sides = require_cell("grid", grid, points, in_degrees)
@@ -123,7 +129,7 @@ def round_coordinates(
 
 
 def _too_few(cells: Ints, holder: Ints, k: int) -> Flags:
-    """The records to blank. A lone blank would mark the lone house, so blanks need k holders too."""
+    """The records to blank. One blank would mark the lone house, so blanks need k holders too."""
     cell = _numbered(*cells.T)
     holders = _holders(cell, holder)
     is_small = holders < k
@@ -151,7 +157,7 @@ def _pools(cells: Ints, holder: Ints, is_hidden: Flags, least: int) -> tuple[Poo
 def _numbered(first: Ints, second: Ints) -> Ints:
     """Number the distinct pairs in their own order, which says nothing of the rows'."""
     a, b = (pd.factorize(part, sort=True)[0] for part in (first, second))
-    return pd.factorize(a * (b.max() + 1) + b, sort=True)[0].astype(np.int64)
+    return np.asarray(pd.factorize(a * (b.max() + 1) + b, sort=True)[0], np.int64)
 
 
 def _holders(group: Ints, holder: Ints) -> Ints:

@@ -13,6 +13,7 @@ from offstat.io.codebook import Blank
 from offstat.io.table import Table
 from offstat.release import leaks, weights
 from offstat.release.design import Clustering, measure_clustering
+from offstat.release.differencing import require_cells_uncut
 from offstat.release.identities import find_identities
 from offstat.release.known import household_sizes, structure_of
 from offstat.release.leaks import LeakError
@@ -41,6 +42,7 @@ def tested(
         coded = {s.column for s in release.mechanism if isinstance(s, TailCodes | StratumTails)}
         tails = {h.column: h.where for h in release.hidden if h.column in coded}
         found = find_identities(*_true_and_shown(release, others), tails, homes)
+        require_cells_uncut(release, untested)
     for name in untested if release.hidden else ():
         found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
     if homes is not None and structure.household is None and untested:

@@ -42,15 +42,15 @@ class Grid(NamedTuple):
 
     @classmethod
     def of_rounded(cls, points: Floats, sides: Floats, anchor: Anchor, *, is_stated: bool) -> Self:
-        """Unless a release states the grid, it may be shifted, and is checked against the points."""
+        """A grid that no release states may be shifted, and is checked against the points."""
         is_known = ~np.isnan(points[:, 0])
         start = np.zeros(2) if is_stated else points[is_known.argmax()]
         steps = (points - start) / sides
         cells = np.rint(steps)
-        if (is_off := np.abs(steps - cells) > OFF_GRID).any():
+        if (is_off := np.maximum(*np.abs(steps - cells).T) > OFF_GRID).any():
             raise InputError(
                 "The coordinates are not a whole number of cells from the first row's, in "
-                f"{which_rows(is_off.any(axis=1))}. Check rounding, and that they are still in the "
+                f"{which_rows(is_off)}. Check rounding, and that they are still in the "
                 "system they were rounded in. For exact coordinates, give rounding=0."
             )
         found = np.where(is_known[:, None], np.nan_to_num(cells).astype(np.int64), NOWHERE)
@@ -100,9 +100,8 @@ def from_cells(
         parent = np.append(parent, np.full(shares.size, -1))
         spread = sparse.block_diag([sparse.eye_array(size), shares[:, None]], format="csr")
     counts = [x.summed(spread) for x in records.rows(rows).by_zone(zone[rows], size + 1)]
-    for place, part in enumerate(counts):
-        if is_hidden.any() and (place > 0 or records.weight is not None):
-            part.variance[size:] += part.square[size:] * (1 - shares)  # who is in which pool
+    for part in counts if records.weight is not None else counts[1:]:
+        part.shuffled[size:] = part.square[size:]  # a pool counts its records, but names none
     raster = frame.raster(grid)
     cell = np.arange(size).reshape(frame.shape).repeat(frame.split, 0).repeat(frame.split, 1)
     cover, land, mask = members @ membership(cell.ravel(), size), None, None
@@ -142,9 +141,7 @@ class _Frame(NamedTuple):
         ends = np.vstack([ends, squares[:, 1:3] << level, (squares[:, 1:3] + 1 << level) - 1])
         low, high, one = ends.min(axis=0), ends.max(axis=0), np.ones(2)
         sizes = np.abs(records.counts[shown]) + 1e-9
-        sizes *= 1 if records.weight is None else records.weight[shown]
-        squared = sizes if records.weight is None else sizes * records.weight[shown]
-        room = np.ceil(margin(cells + 0.0, Counts(sizes, squared, sizes), one)).astype(np.int64)
+        room = np.ceil(margin(cells.astype(np.float64), sizes, sizes.sum(), one)).astype(np.int64)
         low, high = low - room, high + room
         side = pixel_side(high - low + 1.0, one, pixels)
         merge = max(math.floor(math.log2(side * 1.5)), 0) if side > 1 else 0

@@ -116,10 +116,15 @@ def density(
     release = as_input(release, columns=[area, subgroup], allows=_OF_LEVELS)
     table = as_input(release, columns=[weight, cluster], allows=_OF_DESIGNS).table
     edge = None if boundary is None else as_shapes(boundary)
-    setting = Setting(Records.of(table, count, subgroup, level, weight, cluster), edge, pixels)
+    records = Records.of(table, count, subgroup, level, weight, cluster)
+    if release.design.clustering is not None:
+        records = records._replace(effect=release.design.clustering.size)
+    setting = Setting(records, edge, pixels)
     layers = [edge, None if target is None else as_shapes(target)]
     announce("Fitting the density")
     if step is not None:
+        if rounding is not None and set(np.ravel(rounding).tolist()) == set(step.grid):
+            rounding = None
         _refuse("A release states its grid", rounding=rounding, anchor=anchor, crs=crs, area=area)
         source = sources.of_release(table, step, setting)
     elif layer is not None and geos().area(layer.geometry[0]) > 0:
@@ -153,7 +158,7 @@ def density(
         target=layers[1],
         names=names,
         source=f"{total} {'weighted ' * (weight is not None)}records {source.where}",
-        notes=(*source.notes, *_noise_note(setting.records)),
+        notes=(*source.notes, *_noise_note(records)),
         subgroup_name=subgroup if level is None else f"{subgroup} {level}",
         seed=int(rng.integers(2**62)),
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.analyse.density.smoothing import Smoother, at_least, plug_in
-from offstat.analyse.density.zones import INFLATION, Counts, Zones
+from offstat.analyse.density.zones import INFLATION, Counts, Zones, sums
 from offstat.core.arrays import Floats, Ints
 from offstat.core.errors import ConvergenceError
 
@@ -60,7 +60,7 @@ def stochastic_em(
         chances = cover.data * surface.ravel()[cover.indices]
         chances *= zones.rates(surface, np.ones(sizes.size))[zone]
         drawn = multinomials(sizes, chances, cover.indptr.astype(np.int64), rng)
-        spread = np.bincount(cover.indices, drawn * each, surface.size).reshape(shape) + 0.0
+        spread = sums(cover.indices, drawn * each, surface.size).reshape(shape)
         used = plug_in(spread, counts.records) if bandwidth is None else bandwidth
         surface = Smoother(used, shape, zones.mask).plain(spread)
         if sweep >= BURN_IN:

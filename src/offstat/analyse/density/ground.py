@@ -13,6 +13,7 @@ from offstat.analyse.density.raster import Raster
 from offstat.analyse.density.zones import Zones, membership
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.errors import InputError
+from offstat.core.interrupts import interruptibly
 from offstat.io.shapes import Geometries, Shapes, geos, repaired
 
 Overlay: TypeAlias = Callable[[Floats], sparse.csr_array]
@@ -20,8 +21,6 @@ Overlay: TypeAlias = Callable[[Floats], sparse.csr_array]
 
 SPECK = 1e-6
 """A polygon with less than this part of a pixel's area is placed as a point."""
-BATCH = 500
-"""Shapes in one call of the geometry library, which takes no Ctrl-C."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,13 +106,13 @@ def covering(raster: Raster, geometry: Geometries) -> sparse.csr_array:
 def intersections(first: Geometries, second: Geometries) -> tuple[Ints, Ints, Geometries]:
     """The pairs of polygons that have some area in common, and that area."""
     shapely = geos()
-    a, b = shapely.STRtree(second).query(first, predicate="intersects")
-    batches = np.array_split(np.arange(a.size), 1 + a.size // BATCH)
-    pieces = np.concatenate([shapely.intersection(first[a[i]], second[b[i]]) for i in batches])
+    a, b = shapely.STRtree(second).query(first)
+    pieces = interruptibly(lambda: shapely.intersection(first[a], second[b]))
     is_real = shapely.area(pieces) > 0
     return a[is_real], b[is_real], repaired(pieces[is_real])
 
 
 def inhabited_land(boundary: Shapes, plane: Plane) -> Geometries:
     """A boundary as polygons that do not overlap."""
-    return np.asarray(geos().get_parts(geos().union_all(plane.placed(boundary).geometry)))
+    geometry = plane.placed(boundary).geometry
+    return np.asarray(geos().get_parts(interruptibly(lambda: geos().union_all(geometry))))

@@ -39,10 +39,12 @@ class Extent(NamedTuple):
         """The pixels above the level at which they come to that much."""
         is_land, height = ground.inhabited > 0, surface / ground.pixel_areas
         sizes = (ground.inhabited * (ground.pixel_areas if self.area else surface))[is_land]
-        order = np.argsort(-height[is_land])
-        running = np.cumsum(sizes[order])
-        last = np.searchsorted(running, self.area or (self.mass or 1) * running[-1])
-        return np.asarray(is_land & (height >= height[is_land][order[min(last, order.size - 1)]]))
+        wanted, heights = self.area or (self.mass or 1) * sizes.sum(), height[is_land]
+        if sizes[is_high := heights > heights.mean()].sum() >= wanted:  # fewer to sort
+            heights, sizes = heights[is_high], sizes[is_high]
+        order = np.argsort(-heights)
+        last = min(int(np.searchsorted(np.cumsum(sizes[order]), wanted)), order.size - 1)
+        return np.asarray(is_land & (height >= heights[order[last]]))
 
 
 class Patches(NamedTuple):
@@ -64,7 +66,7 @@ class Patches(NamedTuple):
         return cls(of_pixel, held[np.unique(of_pixel[held], return_index=True)[1]])
 
     def described(self, ground: Ground, services: Floats | None) -> pd.DataFrame:
-        """Each one's peak and area; the services in it, and the way from its peak to the nearest."""
+        """Each one's peak and area, the services in it, and its peak's distance from one."""
         raster, size = ground.zones.raster, self.peaks.size
         peaks = raster.centres(self.peaks)
         x, y = ground.plane.outward(peaks).T

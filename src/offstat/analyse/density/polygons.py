@@ -10,6 +10,7 @@ from offstat.analyse.density.zones import Counts, Zones, margin, pixel_side
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError
+from offstat.core.interrupts import interruptibly
 from offstat.io.neighbours import dissolved
 from offstat.io.projections import on_one_plane
 from offstat.io.shapes import Geometries, Shapes, geos
@@ -17,6 +18,8 @@ from offstat.io.shapes import Geometries, Shapes, geos
 SLIVER = 0.01
 """The share of a zone that may lie in another, as on a map that was simplified."""
 IN_A_GROUP = 5
+CAUTION = 2
+"""Borders are drawn through empty land, so polygons are more uneven within than among them."""
 
 
 def from_polygons(
@@ -25,7 +28,7 @@ def from_polygons(
     """Lay polygons on a raster. Nobody lives outside them, nor outside the `boundary`."""
     shapely, (flat,) = geos(), on_one_plane(shapes)
     plane, land = Plane(flat.crs, shapes.crs), flat.geometry
-    _require_disjoint(land)
+    interruptibly(lambda: _require_disjoint(flat.geometry))
     if boundary is not None:
         zone, _, pieces = intersections(land, inhabited_land(boundary, plane))
         if not zone.size:
@@ -42,13 +45,14 @@ def from_polygons(
     side, (low, high) = np.full(2, np.exp(typical / 2)), shapely.total_bounds(land).reshape(2, 2)
     pixel = side * pixel_side(high - low, side, pixels)
     # With a boundary nothing lies in the margin, so the two sides can share one.
-    extent = high - low + 1.5 * margin(centres, counts, side)
+    extent = high - low + 1.5 * margin(centres, counts.total, counts.records, side)
     nx, ny = (fft.next_fast_len(int(n) + 4, real=True) for n in extent / pixel)
     raster = Raster((low + high - pixel * (nx, ny)) / 2, pixel, (nx, ny))
     cover, parent = covering(raster, land), np.full(len(shapes), -1)
     parent[kept] = _groups(centres[kept])
     mask = cover.sum(axis=0).reshape(raster.shape)
-    return Ground(Zones(raster, cover, mask, side / pixel, parent), plane, land, are_polygons=True)
+    zones = Zones(raster, cover, mask, side / pixel, parent, CAUTION)
+    return Ground(zones, plane, land, are_polygons=True)
 
 
 def _require_disjoint(geometry: Geometries) -> None:

@@ -31,7 +31,8 @@ class Raster:
 
     def centres(self, places: Ints) -> Floats:
         """The middles of the pixels with these flat numbers."""
-        return self.origin + (np.column_stack(np.divmod(places, self.shape[1])) + 0.5) * self.pixel
+        steps = np.column_stack(np.divmod(places, self.shape[1]))
+        return np.asarray(self.origin + (steps + 0.5) * self.pixel)
 
     def places(self, points: Floats) -> Ints:
         """The flat number of each point's pixel, or -1 outside."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from offstat.analyse.density.zones import Counts
+from offstat.analyse.density.zones import Counts, sums
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError
@@ -20,6 +20,8 @@ class Records(NamedTuple):
     members: Floats | None
     weight: Floats | None
     cluster: Ints | None
+    effect: float = 1
+    """The design effect of clusters that a release does not show."""
 
     @classmethod
     def of(
@@ -46,7 +48,7 @@ class Records(NamedTuple):
 
     def rows(self, places: Ints) -> Self:
         """Only these."""
-        return type(self)(self.counts[places], *(x if x is None else x[places] for x in self[1:]))
+        return self._make(x[places] if isinstance(x, np.ndarray) else x for x in self)
 
     @property
     def parts(self) -> list[Floats]:
@@ -65,19 +67,19 @@ class Records(NamedTuple):
 
     def _summed(self, counts: Floats, zone: Ints, size: int) -> Counts:
         weight = 1.0 if self.weight is None else self.weight
-        total = np.bincount(zone, counts * weight, size) + 0.0
+        total = sums(zone, counts * weight, size)
         if self.cluster is None:
-            square = np.bincount(zone, np.abs(counts) * weight**2, size) + 0.0
+            square = sums(zone, np.abs(counts) * weight**2 * self.effect, size)
         else:
             unit, keys = pd.factorize(self.cluster * size + zone)
-            square = np.bincount(keys % size, np.bincount(unit, counts * weight) ** 2, size) + 0.0
+            square = sums(keys % size, sums(unit, counts * weight, keys.size) ** 2, size)
         variance = square * max(1 - counts.sum() / total.sum(), 0) * (self.weight is not None)
         if (total < 0).any():
             # Laplace noise has no memory: what it overshoots zero by is like the noise itself.
             variance += (np.bincount(zone, minlength=size) > 0) * np.mean(total[total < 0] ** 2)
             raw, total = total, without_negatives(total)
             square *= total / np.where(raw > 0, raw, 1)
-        return Counts(total, square, variance)
+        return Counts(total, square, variance, np.zeros(size))
 
 
 def without_negatives(counts: Floats) -> Floats:

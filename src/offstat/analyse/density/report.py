@@ -16,8 +16,8 @@ from offstat.results.page import Chart, Page, Part, Points, Section
 if TYPE_CHECKING:
     from offstat.analyse.density.result import Density
 
-FAINT = 0.02
-"""Shares are not drawn where the density is under this part of the average record's."""
+EMPTY, FAINT = 0.001, 0.02
+"""Parts of the average record's density, under which a map is white, and one of shares is."""
 MOST_OUTLINES = 500
 
 _COUNTS = (
@@ -30,7 +30,7 @@ def finding(fit: "Density") -> str:
     """What the hotspots hold, and what the services miss."""
     focus, (unit, name) = fit.focus, _unit(fit)
     spots = focus.hotspots()
-    whose = f"those with {fit.subgroup_name}" if fit.surface.parts else "them"
+    whose = f"the subgroup ({fit.subgroup_name})" if fit.surface.parts else "them"
     text = (
         f"From {fit.source}: about {percent(spots['estimate'].sum() / focus.surface.total)} of "
         f"{whose} are in {counted(len(spots), 'hotspot')} of "
@@ -38,7 +38,9 @@ def finding(fit: "Density") -> str:
     )
     if "services" in spots:
         lacking = int((spots["services"] == 0).sum())
-        text += f" There is no service in {lacking}." if lacking else " Each has a service."
+        text += (
+            f" Services are missing from {lacking} of them." if lacking else " Each has a service."
+        )
     return " ".join([text, *fit.notes])
 
 
@@ -109,7 +111,7 @@ def _hotspots(fit: "Density") -> list[Part]:
         caption += " Dots are services."
         spots["nearest_service"] *= metres / 1000 if metres else 1
     chances = focus.bands()["p_hotspot"]
-    chart = _image(focus, chances, "Probability", caption, has_outlines=True, has_services=True)
+    chart = _image(fit, chances, "Probability", caption, has_outlines=True, has_services=True)
     return [text, chart, spots]
 
 
@@ -164,8 +166,12 @@ def _image(
     ground, raster = fit.ground, fit.ground.zones.raster
     picture = np.full(raster.size, np.nan)
     picture[values.index] = values
-    shown = fit.surface.spread if ground.land is None else ground.inhabited
-    places = np.argwhere(shown > 1e-4 * shown.max())
+    is_shown = ground.inhabited > 0
+    if ground.land is None:
+        surface = fit.surface.fit.surface
+        is_shown = surface > EMPTY * np.average(surface, weights=surface)
+    picture[~is_shown.ravel()] = np.nan
+    places = np.argwhere(is_shown)
     low, high = places.min(axis=0), places.max(axis=0) + 1
     scale = ground.plane.lengths((raster.origin + raster.corner)[1:] / 2)[0]
     (left, bottom), (right, top) = (raster.origin + np.array([low, high]) * raster.pixel) * scale

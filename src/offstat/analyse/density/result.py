@@ -28,9 +28,11 @@ from offstat.results.page import Page
 from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result
 
+PRIOR_RECORDS = 0.02
+
 
 class Spread(NamedTuple):
-    """Over the replicates, by pixel: the surface's sd, its root's, and how often it is a hotspot."""
+    """By pixel, over the replicates: the sd of the surface and its root; how often it is hot."""
 
     sd: Floats
     of_root: Floats
@@ -206,7 +208,10 @@ class Density(Result):
     @cached_property
     def _shares(self) -> Floats:
         own, rest = self.subgroup.surface.fit.surface, self._rest.surface.fit.surface
-        return own / (own + rest)
+        # Far from everyone, the ratio of two kernels' tails means nothing: use the overall share.
+        prior = PRIOR_RECORDS * self.surface.one_record
+        overall = self.subgroup.surface.total / self.surface.total
+        return (own + prior * overall) / (own + rest + prior)
 
     @cached_property
     def _land(self) -> Ints:
@@ -222,7 +227,7 @@ class Density(Result):
             second += found**2 / REPLICATES
             hot += self.extent.densest(self.ground, found)
         sd, of_root = (np.sqrt(np.maximum(x, 0)) for x in (second - first**2, first - root**2))
-        return Spread(sd, of_root, hot / REPLICATES)
+        return Spread(sd, np.maximum(of_root, self.surface.least_root_sd), hot / REPLICATES)
 
     def _heights(self, surface: Floats) -> Floats:
         return surface / (self.surface.total * self.ground.pixel_areas)

@@ -13,12 +13,14 @@ _DETERMINANT = np.array([[0, 0, 0.5], [0, -1, 0], [0.5, 0, 0]])
 
 
 class Smoother:
-    """One bandwidth's kernel. `mask` is the inhabited part of each pixel, if there is a boundary."""
+    """One bandwidth's kernel. With a boundary, `mask` is each pixel's inhabited part."""
 
     def __init__(self, bandwidth: Floats, shape: tuple[int, int], mask: Floats | None) -> None:
         # Sampled in space: the Gaussian's own transform would ring where it is narrow.
         x, y = (fft.fftfreq(size, 1 / size) for size in shape)
-        kernel = np.exp(-np.minimum(_form(np.linalg.inv(bandwidth), x[:, None], y) / 2, 80))
+        (xx, xy), (_, yy) = np.linalg.inv(bandwidth)
+        form = xx * x[:, None] ** 2 + 2 * xy * np.outer(x, y) + yy * y**2
+        kernel = np.exp(-np.minimum(form / 2, 80))
         self.shape, self.transform = shape, fft.rfft2(kernel / kernel.sum()).real
         self.inside = 1.0 if mask is None else self._convolved(mask)
 
@@ -35,7 +37,8 @@ class Smoother:
         spectrum = fft.rfft2(values)
         spectrum *= self.transform
         found: Floats = fft.irfft2(spectrum, self.shape, overwrite_x=True)
-        return np.maximum(found, FLOOR * found.max(), out=found)
+        np.maximum(found, FLOOR * found.max(), out=found)
+        return found
 
 
 def plug_in(counts: Floats, records: float) -> Floats:
@@ -79,8 +82,4 @@ def _covariance(shares: Floats) -> Floats:
     margins = shares.sum(axis=1), shares.sum(axis=0)
     x, y = (np.arange(m.size) - np.arange(m.size) @ m for m in margins)
     both = x @ shares @ y
-    return np.array([[x**2 @ margins[0], both], [both, y**2 @ margins[1]]]) + np.eye(2) / 12
-
-
-def _form(matrix: Floats, x: Floats, y: Floats) -> Floats:
-    return np.asarray(matrix[0, 0] * x * x + 2 * matrix[0, 1] * x * y + matrix[1, 1] * y * y)
+    return np.array([[x**2 @ margins[0] + 1 / 12, both], [both, y**2 @ margins[1] + 1 / 12]])

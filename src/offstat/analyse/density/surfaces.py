@@ -16,12 +16,14 @@ from scipy import sparse, special
 from offstat.analyse.density.fitting import Fit, smoothed_em
 from offstat.analyse.density.ground import Overlay
 from offstat.analyse.density.smoothing import Smoother, at_least
-from offstat.analyse.density.zones import Counts, Zones, membership
+from offstat.analyse.density.zones import Counts, Zones, membership, sums
 from offstat.core.arrays import Floats
 
 REPLICATES = 100
 UNDERSMOOTHING = 0.4
 """Bands come from this multiple of the bandwidth matrix, which trades their bias for width."""
+TWICING = 11 / 6
+"""The correction for bias multiplies a Gaussian kernel estimate's variance by this."""
 WHOLE = 1e-6
 """A piece that lacks less than this share of its zone is the whole zone."""
 MOST_COMPARED = 1500
@@ -69,16 +71,20 @@ class Surface:
         share = np.minimum(pieces.data[pieces.data > 0] / total, 1)
         is_cut = share < 1 - WHOLE
         unevenness = self.unevenness[zone] if is_cut.any() else 0.0
-        sure, room, mean, variance, own = (
-            np.bincount(target, values, size) + 0.0
+        sure, room, mean, variance, own, dealt = (
+            sums(target, values, size)
             for values in (
                 total * ~is_cut,
                 total * is_cut,
                 total * is_cut * share,
                 total**2 * is_cut * share * (1 - share) * unevenness,
-                self.counts.variance[zone] * share**2,
+                (self.counts.variance + self.counts.shuffled)[zone] * share**2,
+                self.counts.shuffled[zone] * share,
             )
         )
+        if shuffled := self.counts.shuffled.sum():
+            own -= dealt**2 / shuffled  # what one pool has more, another has less
+            own[own < WHOLE * shuffled] = 0
         middle = np.where(variance > 0, mean / np.where(room > 0, room, 1), 0.5)
         strength = np.maximum(mean * (room - mean) / np.where(variance > 0, variance, 1) - 1, 0.01)
         lower, upper = (
@@ -121,9 +127,21 @@ class Surface:
         for _ in range(REPLICATES):
             drawn = rng.standard_gamma(shapes) + 1e-300 * shares
             drawn *= (rng.gamma(sizes, total / sizes) / np.bincount(zone, drawn))[zone]
-            spread = np.bincount(cover.indices, drawn, surface.size) + 0.0
+            spread = sums(cover.indices, drawn, surface.size)
             found = smoother.corrected(spread.reshape(surface.shape) + 1e-12 * self.spread)
             yield found * (self.total / (found * (1 if zones.mask is None else zones.mask)).sum())
+
+    @property
+    def one_record(self) -> float:
+        """What a typical record adds to the surface at its own place."""
+        pixels = 2 * np.pi * np.sqrt(np.linalg.det(self.fit.bandwidth))
+        return self._typical_weight / max(float(pixels), 1)
+
+    @property
+    def least_root_sd(self) -> float:
+        """Sampling gives the root of a surface this sd everywhere, also where nobody was seen."""
+        pixels = 4 * np.pi * np.sqrt(np.linalg.det(self.sharper.bandwidth)) / TWICING
+        return float(np.sqrt(self._typical_weight / max(float(pixels), 1)) / 2)
 
     @property
     def _typical_weight(self) -> float:
@@ -144,16 +162,15 @@ class Surface:
         trials = above.sizes[group]
         seen = trials * counts.total[used] / above.total[group]
         crowding, own = _crowding(merged, above)[group], _crowding(zones, counts)
-        centre, ends = (
-            (crowding.mean(), (crowding.min(), crowding.max())) if used.size else (0, (0, 0))
-        )
+        known = crowding if used.size else np.zeros(1)
+        centre, levels = known.mean(), np.linspace(known.min(), known.max(), 20)
         alpha = _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (crowding - centre))
         a, b = alpha * p, alpha * (1 - p)
         fit = (special.betaln(a + seen, b + trials - seen) - special.betaln(a, b)).sum(axis=2)
         fit -= np.log(_CONCENTRATIONS / _TYPICAL)[:, None] ** 2 / (2 * _PRIOR_SD**2)
-        levels = np.linspace(*ends, 20)
         alpha = _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (levels - centre))
-        return np.interp(own, levels, np.tensordot(special.softmax(fit), 1 / (1 + alpha)))
+        clustering = np.tensordot(special.softmax(fit), 1 / (1 + alpha / zones.caution))
+        return np.asarray(np.interp(own, levels, clustering))
 
 
 def _crowding(zones: Zones, counts: Counts) -> Floats:

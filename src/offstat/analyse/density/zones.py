@@ -19,11 +19,15 @@ INFLATION = 1.5
 
 
 class Counts(NamedTuple):
-    """By zone: the total, the sum of its records' squares, and the variance of its own error."""
+    """By zone: the total, the sum of its records' squares, and the variance of its own error.
+
+    `shuffled` is that sum for records that may as well be in any other zone that has some.
+    """
 
     total: Floats
     square: Floats
     variance: Floats
+    shuffled: Floats
 
     @property
     def records(self) -> float:
@@ -54,6 +58,8 @@ class Zones:
         A typical zone's width and height, in pixels.
     parent
         Puts the zones in groups of about four neighbours; -1 for those that are unlike the rest.
+    caution
+        How many times as uneven a zone is taken to be within as its group is.
     """
 
     raster: Raster
@@ -61,11 +67,12 @@ class Zones:
     mask: Floats | None
     side: Floats
     parent: Ints
+    caution: float = 1
 
     @property
     def least(self) -> Floats:
         """The narrowest kernel. With less, the correction for bias diverges within zones."""
-        return np.maximum(self.side / np.sqrt(24), 0.5)
+        return np.asarray(np.maximum(self.side / np.sqrt(24), 0.5))
 
     def rates(self, surface: Floats, totals: Floats) -> Floats:
         """What the surface must be multiplied by in each zone to give its total."""
@@ -74,8 +81,8 @@ class Zones:
 
     def shared_out(self, surface: Floats, totals: Floats) -> Floats:
         """Each pixel's count, when each zone's is spread in proportion to the surface."""
-        factors: Floats = self.rates(surface, totals) @ self.cover
-        return surface * factors.reshape(surface.shape)
+        factors = self.rates(surface, totals) @ self.cover
+        return np.asarray(surface * factors.reshape(surface.shape))
 
 
 def membership(group: Ints, count: int) -> sparse.csr_array:
@@ -85,11 +92,17 @@ def membership(group: Ints, count: int) -> sparse.csr_array:
     return sparse.csr_array(entries, shape=(count, group.size))
 
 
-def margin(centres: Floats, counts: Counts, side: Floats) -> Floats:
+def sums(group: Ints, values: Floats, count: int) -> Floats:
+    """The values added up by group."""
+    return np.asarray(np.bincount(group, values, count), np.float64)
+
+
+def margin(centres: Floats, totals: Floats, records: float, side: Floats) -> Floats:
     """Room around the zones for the widest likely kernel, which the FFT would else wrap around."""
-    mean = np.average(centres, axis=0, weights=counts.total)
-    variance = np.average((centres - mean) ** 2, axis=0, weights=counts.total) + side**2 / 12
-    return 3 * np.sqrt(np.maximum(INFLATION * variance / np.cbrt(counts.records), side**2 / 12))
+    mean = np.average(centres, axis=0, weights=totals)
+    variance = np.average((centres - mean) ** 2, axis=0, weights=totals) + side**2 / 12
+    widest = INFLATION * variance / np.cbrt(records)
+    return np.asarray(3 * np.sqrt(np.maximum(widest, side**2 / 12)))
 
 
 def pixel_side(extent: Floats, side: Floats, pixels: int | None) -> float:
