@@ -103,6 +103,10 @@ def lucas():
     corners, true = squares(points, 500)
     release = offstat.round_coordinates(houses, x="x", y="y", grid=2000)
     for name, fit in {
+        "500 m": rounded(houses, 500),
+        "500 m, released": offstat.density(
+            offstat.round_coordinates(houses, x="x", y="y", grid=500)
+        ),
         "2,000 m": rounded(houses, 2000),
         "2,000 m, with old": rounded(houses, 2000, subgroup="old"),
         "2,000 m, sem": rounded(houses, 2000, method="sem", seed=1),
@@ -167,6 +171,15 @@ def intervals():
             truths.append(true)
         found = covered(pd.concat(totals), np.concatenate(truths))
         rows.append({"from": f"B, r = {step}", "to": "1.1", **found})
+    rng = np.random.default_rng(1)
+    for name, towns in {
+        "round": rng.normal(0, 5, (2000, 2)),
+        "square": rng.uniform(0, 24, (2000, 2)),
+    }.items():
+        points = towns.repeat(30, axis=0) + rng.normal(0, 0.03, (60_000, 2))
+        corners, true = squares(points, 0.5)
+        totals = rounded(pd.DataFrame(points, columns=["x", "y"]), 1).totals(boxes(corners, 0.5))
+        rows.append({"from": f"tight clusters, {name}", "to": "0.5", **covered(totals, true)})
     show("95% intervals of totals", rows)
 
 

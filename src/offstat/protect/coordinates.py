@@ -140,7 +140,7 @@ def _too_few(cells: Ints, holder: Ints, k: int) -> Flags:
 
 def _pools(cells: Ints, holder: Ints, is_hidden: Flags, least: int) -> tuple[Pool, ...]:
     """Count the hidden records in ever larger squares, each as soon as it has `least` holders."""
-    span, pools = np.ptp(cells[~is_hidden], axis=0).max() + 1, list[Pool]()
+    span, pools = max(map(np.ptp, cells.T)) + 1, list[Pool]()
     cells, holder = cells[is_hidden], holder[is_hidden]
     for level in range(1, min(int(span).bit_length() - 1, MOST_LEVELS + 1)):
         if not holder.size:

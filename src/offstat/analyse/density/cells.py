@@ -89,15 +89,11 @@ def from_cells(
     size = frame.shape[0] * frame.shape[1]
     zone = np.full(is_shown.size, size)
     zone[shown] = frame.numbers(grid.cells[shown])
-    i, j = np.divmod(np.arange(size), frame.shape[1])
-    parent = (i + frame.first[0]) // 2 * size + (j + frame.first[1]) // 2
-    parent = np.unique(parent, return_inverse=True)[1]
     members = sparse.eye_array(size, format="csr")
     spread = sparse.eye_array(size, size + 1, format="csr")
     if is_hidden.any():
         pooled, shares = frame.pooled(squares, zone[shown], int(is_hidden.sum()))
         members = sparse.vstack([members, pooled], format="csr")
-        parent = np.append(parent, np.full(shares.size, -1))
         spread = sparse.block_diag([sparse.eye_array(size), shares[:, None]], format="csr")
     counts = [x.summed(spread) for x in records.rows(rows).by_zone(zone[rows], size + 1)]
     for part in counts if records.weight is not None else counts[1:]:
@@ -119,7 +115,9 @@ def from_cells(
                 f"Records are in cells wholly outside the boundary, in {which_rows(lost)}. "
                 "Widen the boundary, or drop the rows."
             )
-    zones = Zones(raster, cover, mask, np.full(2, float(frame.split)), parent)
+    groups = (np.append(frame.squares(side), [-1] * (cover.shape[0] - size)) for side in (2, 4))
+    parent, grandparent = (group.astype(np.int64) for group in groups)
+    zones = Zones(raster, cover, mask, np.full(2, float(frame.split)), parent, grandparent)
     return Ground(zones, plane, land, are_polygons=False), counts
 
 
@@ -160,6 +158,11 @@ class _Frame(NamedTuple):
     def numbers(self, cells: Ints) -> Ints:
         i, j = ((cells >> self.merge) - self.first).T
         return np.asarray(i * self.shape[1] + j)
+
+    def squares(self, side: int) -> Ints:
+        """Each zone's square of so many zones a side."""
+        i, j = (np.arange(n) + a % side for n, a in zip(self.shape, self.first, strict=True))
+        return np.add.outer(i // side * (j[-1] // side + 1), j // side).ravel()
 
     def raster(self, grid: Grid) -> Raster:
         sides, shape = grid.sides * 2**self.merge, np.multiply(self.shape, self.split).tolist()

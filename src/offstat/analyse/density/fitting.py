@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from offstat.analyse.density.smoothing import Smoother, at_least, plug_in
+from offstat.analyse.density.smoothing import Smoother, at_least, clustered_plug_in, plug_in
 from offstat.analyse.density.zones import INFLATION, Counts, Zones, sums
 from offstat.core.arrays import Floats, Ints
 from offstat.core.errors import ConvergenceError
@@ -33,7 +33,7 @@ def smoothed_em(zones: Zones, counts: Counts, bandwidth: Floats | None = None) -
         if sweep in tunings:
             used = bandwidth
             if used is None:
-                used = at_least(INFLATION * plug_in(spread, counts.records), zones.least)
+                used = at_least(INFLATION * clustered_plug_in(spread, counts.records), zones.least)
             smoother = Smoother(used, shape, zones.mask)
         surface = smoother.corrected(spread)
         before, spread = spread, zones.shared_out(surface, counts.total)

@@ -1,6 +1,7 @@
 """Zones from polygons."""
 
 import numpy as np
+import pandas as pd
 from scipy import fft
 
 from offstat.analyse.density.ground import Ground, apart, covering, inhabited_land, intersections
@@ -48,10 +49,10 @@ def from_polygons(
     extent = high - low + 1.5 * margin(centres, counts.total, counts.records, side)
     nx, ny = (fft.next_fast_len(int(n) + 4, real=True) for n in extent / pixel)
     raster = Raster((low + high - pixel * (nx, ny)) / 2, pixel, (nx, ny))
-    cover, parent = covering(raster, land), np.full(len(shapes), -1)
-    parent[kept] = _groups(centres[kept])
+    cover, groups = covering(raster, land), np.full((2, len(shapes)), -1)
+    groups[:, kept] = _groups(centres[kept])
     mask = cover.sum(axis=0).reshape(raster.shape)
-    zones = Zones(raster, cover, mask, side / pixel, parent, CAUTION)
+    zones = Zones(raster, cover, mask, side / pixel, groups[0], groups[1], CAUTION)
     return Ground(zones, plane, land, are_polygons=True)
 
 
@@ -72,13 +73,12 @@ def _require_disjoint(geometry: Geometries) -> None:
 
 
 def _groups(centres: Floats) -> Ints:
-    """Halve the zones across their longer side, until each group is a few neighbours."""
-    group, todo = np.zeros(len(centres), np.int64), [np.arange(len(centres))]
-    while todo:
-        members = todo.pop()
-        if members.size <= IN_A_GROUP:
-            group[members] = members[0]
-        else:
-            along = centres[members, np.ptp(centres[members], axis=0).argmax()]
-            todo += np.array_split(members[np.argsort(along, kind="stable")], 2)
-    return np.unique(group, return_inverse=True)[1]
+    """Halve the zones, and then each half, across its longer side. Give two late stages."""
+    stages, size = [np.zeros(len(centres), np.int64)] * 3, len(centres)
+    while size > IN_A_GROUP:
+        by_group = pd.DataFrame(centres).groupby(group := stages[-1])
+        spans = (by_group.transform("max") - by_group.transform("min")).to_numpy()
+        along = pd.Series(np.where(spans[:, 0] > spans[:, 1], *centres.T)).groupby(group)
+        stages.append(2 * group + (along.rank("first", pct=True).to_numpy() > 0.5))
+        size -= size // 2
+    return np.array([stages[-1], stages[-3]])

@@ -29,6 +29,7 @@ from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result
 
 PRIOR_RECORDS = 0.02
+NIL, DIGITS = 1e-6, 5
 
 
 class Spread(NamedTuple):
@@ -175,7 +176,7 @@ class Density(Result):
         return self.focus.hotspots() if self.target is None else report.named_targets(self)
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
-        frames = {"grid": self.bands(), "hotspots": self.hotspots()}
+        frames = {"grid": _compact(self.bands()), "hotspots": self.hotspots()}
         if self.surface.parts:
             frames |= {f"subgroup_{name}": x for name, x in self.subgroup.frames().items()}
         if self.target is not None:
@@ -247,3 +248,11 @@ class Density(Result):
         totals = estimates(index, *self.surface.totals(overlay, tails(level)[1]))
         totals.loc[overlay(np.ones_like(self.surface.spread)).sum(axis=1) == 0] = np.nan
         return totals
+
+
+def _compact(bands: pd.DataFrame) -> pd.DataFrame:
+    """For a file: without the pixels that hold nothing, or the digits that mean nothing."""
+    bands = bands[(bands["count"] > 0) | (bands["density"] > NIL * bands["density"].max())]
+    values = bands.iloc[:, 3:]
+    scale = 10.0 ** (DIGITS - 1 - np.floor(np.log10(values.clip(lower=1e-200))))
+    return pd.concat([bands.iloc[:, :3], (values * scale).round() / scale], axis=1)

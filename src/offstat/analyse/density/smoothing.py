@@ -9,6 +9,7 @@ from offstat.core.arrays import Floats
 
 FLOOR = 1e-12
 """Of a convolution's maximum. Below it, the transform gives only rounding error."""
+MANY_STAGES, NARROWER = 10, 1.4
 _DETERMINANT = np.array([[0, 0, 0.5], [0, -1, 0], [0.5, 0, 0]])
 
 
@@ -41,21 +42,24 @@ class Smoother:
         return found
 
 
-def plug_in(counts: Floats, records: float) -> Floats:
-    """Wand and Jones's bandwidth matrix, with two stages of one pilot on sphered data."""
+def plug_in(counts: Floats, records: float, stages: int = 2) -> Floats:
+    """Wand and Jones's bandwidth matrix, with one pilot a stage on sphered data."""
     shares, (nx, ny) = counts / counts.sum(), counts.shape
     root = np.linalg.cholesky(_covariance(shares))
     power = np.abs(fft.rfft2(shares)) ** 2 * np.linalg.det(root) / counts.size
     power[:, 1 : (ny + 1) // 2] *= 2  # for the frequencies that the real transform leaves out
     tx, ty = 2 * np.pi * fft.fftfreq(nx)[:, None], 2 * np.pi * fft.rfftfreq(ny)
     u, v = root[0, 0] * tx + root[1, 0] * ty, root[1, 1] * ty
-    length, roughness = u * u + v * v, 6 / np.pi
-    for order in (3, 2):
+    length, roughness = u * u + v * v, math.factorial(stages + 2) / (4 * np.pi)
+    powers = length ** (stages + 2)
+    length[0, 0] = 1  # its power stays 0
+    for order in range(stages + 1, 1, -1):
         pilot = (2**order * math.factorial(order) / np.pi / records / roughness) ** (
             1 / (order + 2)
         )
         damped = power * np.exp(-np.minimum(pilot * length / 2, 80))
-        roughness = np.sum(damped * length * length * (length if order == 3 else 1))
+        powers /= length
+        roughness = np.vdot(damped, powers)
     moments = []
     for power_of_u in range(5):
         moments.append(damped.sum(axis=0) @ v ** (4 - power_of_u))
@@ -68,6 +72,16 @@ def plug_in(counts: Floats, records: float) -> Floats:
     best *= np.sign(best[0]) / np.sqrt(best @ _DETERMINANT @ best)
     xx, xy, yy = best / np.cbrt(2 * np.pi * records * (best @ bias @ best))
     return np.asarray(root @ np.array([[xx, xy], [xy, yy]]) @ root.T)
+
+
+def clustered_plug_in(counts: Floats, records: float) -> Floats:
+    """The same, unless more stages call for a far narrower kernel.
+
+    The first stage assumes one normal hump, which two stages do not shake off on a map of many
+    towns. More stages do, but are noisier.
+    """
+    usual, finer = (plug_in(counts, records, stages) for stages in (2, MANY_STAGES))
+    return finer if np.linalg.det(finer) * NARROWER**4 < np.linalg.det(usual) else usual
 
 
 def at_least(bandwidth: Floats, least: Floats) -> Floats:

@@ -1,22 +1,18 @@
-"""One group's fitted density, and how sure its counts and its height are.
-
-Real populations cluster within a zone, which no smooth surface shows. How much is learnt one level
-up: zones are merged in fours, the density is fitted again, and the shares that it gives them are
-compared with their counts.
-"""
+"""One group's fitted density, and how sure its counts and its height are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse, special
 
+from offstat.analyse.density.clustering import clustering
 from offstat.analyse.density.fitting import Fit, smoothed_em
 from offstat.analyse.density.ground import Overlay
 from offstat.analyse.density.smoothing import Smoother, at_least
-from offstat.analyse.density.zones import Counts, Zones, membership, sums
+from offstat.analyse.density.zones import Counts, Zones, sums
 from offstat.core.arrays import Floats
 
 REPLICATES = 100
@@ -26,9 +22,6 @@ TWICING = 11 / 6
 """The correction for bias multiplies a Gaussian kernel estimate's variance by this."""
 WHOLE = 1e-6
 """A piece that lacks less than this share of its zone is the whole zone."""
-MOST_COMPARED = 1500
-_CONCENTRATIONS, _SLOPES = np.geomspace(0.5, 2000, 25), np.linspace(0, 1, 6)
-_TYPICAL, _PRIOR_SD = 8, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +98,8 @@ class Surface:
     @cached_property
     def unevenness(self) -> Floats:
         """By zone: a piece's share of the count has variance p (1 - p) times this."""
-        clustering = self._clustering()
-        return clustering + (1 - clustering) / self.counts.sizes
+        within = clustering(self.zones, self.counts)
+        return within + (1 - within) / self.counts.sizes
 
     @cached_property
     def sharper(self) -> Fit:
@@ -146,34 +139,3 @@ class Surface:
     @property
     def _typical_weight(self) -> float:
         return float(self.counts.square.sum() / self.total)
-
-    def _clustering(self) -> Floats:
-        """1 / (1 + concentration), where the concentration is a power of the zone's density."""
-        zones, counts, parent = self.zones, self.counts, self.zones.parent.copy()
-        parent[parent < 0] = parent.max() + 1 + np.arange(np.count_nonzero(parent < 0))
-        groups = membership(parent, parent.max() + 1)
-        merged = replace(zones, cover=groups @ zones.cover, side=2 * zones.side)
-        above = counts.summed(groups)
-        mass = zones.cover @ smoothed_em(merged, above).surface.ravel()
-        expected = mass / np.maximum(groups @ mass, 1e-300)[parent]
-        used = np.flatnonzero((above.sizes[parent] > 1) & (mass > 0) & (expected < 1 - WHOLE))
-        used = used[np.argsort(expected[used])][:: 1 + used.size // MOST_COMPARED]
-        group, p = parent[used], np.maximum(expected[used], WHOLE)
-        trials = above.sizes[group]
-        seen = trials * counts.total[used] / above.total[group]
-        crowding, own = _crowding(merged, above)[group], _crowding(zones, counts)
-        known = crowding if used.size else np.zeros(1)
-        centre, levels = known.mean(), np.linspace(known.min(), known.max(), 20)
-        alpha = _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (crowding - centre))
-        a, b = alpha * p, alpha * (1 - p)
-        fit = (special.betaln(a + seen, b + trials - seen) - special.betaln(a, b)).sum(axis=2)
-        fit -= np.log(_CONCENTRATIONS / _TYPICAL)[:, None] ** 2 / (2 * _PRIOR_SD**2)
-        alpha = _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (levels - centre))
-        clustering = np.tensordot(special.softmax(fit), 1 / (1 + alpha / zones.caution))
-        return np.asarray(np.interp(own, levels, clustering))
-
-
-def _crowding(zones: Zones, counts: Counts) -> Floats:
-    """The logarithm of each zone's density."""
-    areas = np.maximum(zones.cover.sum(axis=1), 1e-300)
-    return np.asarray(np.log(np.maximum(counts.total, 1e-300)) - np.log(areas))

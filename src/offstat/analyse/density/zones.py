@@ -56,10 +56,10 @@ class Zones:
         The inhabited part of each pixel, if there is a boundary.
     side
         A typical zone's width and height, in pixels.
-    parent
-        Puts the zones in groups of about four neighbours; -1 for those that are unlike the rest.
+    parent, grandparent
+        Groups of about 4 neighbours, and of 16; -1 for zones that are unlike the rest.
     caution
-        How many times as uneven a zone is taken to be within as its group is.
+        At least how many times as uneven a zone is taken to be within as its group is.
     """
 
     raster: Raster
@@ -67,6 +67,7 @@ class Zones:
     mask: Floats | None
     side: Floats
     parent: Ints
+    grandparent: Ints
     caution: float = 1
 
     @property
