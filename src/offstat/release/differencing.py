@@ -37,7 +37,7 @@ def require_cells_uncut(release: "Release", names: Sequence[str]) -> None:
             column = table.categories(name)
             rows = np.flatnonzero(column.has_value & x.has_value)
             distinct = find_cells(side_by_side([*cell, column.codes, *holders])[rows]).codes
-            small = np.count_nonzero(find_cells(distinct[:, :3]).size < step.k)
+            small = int(np.sum(find_cells(distinct[:, :3]).size < step.k))
             if small and _marks_areas(points[rows], column.codes[rows]):
                 raise UnsafeError(
                     f"Column {name!r} marks out areas, which cut the cells of {step.x} and "

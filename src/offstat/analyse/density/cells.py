@@ -162,7 +162,7 @@ class _Frame(NamedTuple):
     def squares(self, side: int) -> Ints:
         """Each zone's square of so many zones a side."""
         i, j = (np.arange(n) + a % side for n, a in zip(self.shape, self.first, strict=True))
-        return np.add.outer(i // side * (j[-1] // side + 1), j // side).ravel()
+        return np.ravel(i[:, None] // side * (j[-1] // side + 1) + j // side)
 
     def raster(self, grid: Grid) -> Raster:
         sides, shape = grid.sides * 2**self.merge, np.multiply(self.shape, self.split).tolist()

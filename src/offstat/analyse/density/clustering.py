@@ -63,7 +63,8 @@ class _Merging(NamedTuple):
         known = crowding if used.size else np.zeros(1)
 
         def concentrations(at: Floats) -> Floats:
-            return _CONCENTRATIONS[:, None, None] * np.exp(_SLOPES[:, None] * (at - known.mean()))
+            factors = np.exp(np.outer(_SLOPES, at - known.mean()))
+            return np.asarray(_CONCENTRATIONS[:, None, None] * factors)
 
         a, b = concentrations(crowding) * p, concentrations(crowding) * (1 - p)
         fit = (special.betaln(a + seen, b + trials - seen) - special.betaln(a, b)).sum(axis=2)

@@ -72,8 +72,10 @@ def density(
         Whether a coordinate is its cell's "centre", as by default, or its lower left "corner".
     count
         The number of records that each row stands for. Polygons need it.
-    area, shapes
-        For a table without coordinates: its column of areas' codes, and the map of those areas.
+    area
+        For a table without coordinates: its column of areas' codes.
+    shapes
+        The map of those areas.
     crs
         The data's coordinate system, such as EPSG:27700, where they state none.
     boundary
@@ -88,8 +90,10 @@ def density(
         Points to set against the hotspots: a layer, or a table with the columns `x` and `y`.
     target
         Other polygons, whose totals the report gives.
-    weight, cluster
-        The survey weight, and groups such as households that were sampled together.
+    weight
+        The survey weight.
+    cluster
+        A column of groups, such as households, whose records were sampled together.
     method
         "em" corrects the smoothing's bias and draws nothing. "sem" is the paper's stochastic EM.
     pixels
@@ -103,11 +107,11 @@ def density(
         size = require_number("pixels", pixels, least=LEAST_PIXELS, most=MOST_PIXELS)
         pixels = require_whole("pixels", size)
     extent, rng = Extent.of(mass, None), generator(seed)
-    layer = as_shapes(data, None, crs=crs) if holds_shapes(data) and x is None else None
-    if holds_shapes(data) and layer is None:
-        data = as_shapes(data, None).table
-    assert layer is not None or not isinstance(data, Shapes)
-    release = as_input(data if layer is None else layer.table, columns=[], allows=[])  # type: ignore[arg-type]
+    layer = None
+    if isinstance(data, Shapes) or holds_shapes(data):
+        read = as_shapes(data, None, crs=crs if x is None else None)
+        data, layer = read.table, read if x is None else None
+    release = as_input(data, columns=[], allows=[])
     step = _rounding_step(release, x, y)
     x, y = (x, y) if step is None else (step.x, step.y)
     weight, cluster = weight or release.design.weight, cluster or release.design.cluster

@@ -13,7 +13,7 @@ from offstat.core.errors import ConvergenceError
 TUNED_AT = (0, 3, 6)
 SETTLED = 1e-3
 """The share of the records that may still move in a sweep."""
-MOST_SWEEPS = 500
+MOST_SWEEPS = 2000
 BURN_IN, KEPT = 5, 20
 
 

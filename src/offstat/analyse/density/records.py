@@ -1,6 +1,6 @@
 """From the rows of a table to counts by zone: of everyone, or of a subgroup and the rest."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,8 @@ class Records(NamedTuple):
 
     def rows(self, places: Ints) -> Self:
         """Only these."""
-        return self._make(x[places] if isinstance(x, np.ndarray) else x for x in self)
+        kept: list[Any] = [x[places] if isinstance(x, np.ndarray) else x for x in self]
+        return type(self)(*kept)
 
     @property
     def parts(self) -> list[Floats]:

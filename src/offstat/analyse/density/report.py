@@ -1,6 +1,7 @@
 """The words and maps of a density's report."""
 
 import math
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 EMPTY, FAINT = 0.001, 0.02
 """Parts of the average record's density, under which a map is white, and one of shares is."""
 MOST_OUTLINES = 500
+SKEWED = 100
+"""Counts whose peak is so many times their mean get a logarithmic scale."""
 
 _COUNTS = (
     "Whole cells or polygons keep their counts. The interval for a part of one allows for as much "
@@ -42,6 +45,14 @@ def finding(fit: "Density") -> str:
             f" Services are missing from {lacking} of them." if lacking else " Each has a service."
         )
     return " ".join([text, *fit.notes])
+
+
+def located(spots: pd.DataFrame) -> pd.DataFrame:
+    """With small coordinates spelt out: the usual three digits would not place a point."""
+    if spots[["x", "y"]].abs().to_numpy().max() > 1000:
+        return spots
+    spelt = spots[["x", "y"]].map(lambda value: Decimal(f"{value:.7g}"))
+    return spots.assign(x=spelt["x"], y=spelt["y"])
 
 
 def named_targets(fit: "Density") -> pd.DataFrame:
@@ -104,15 +115,13 @@ def _hotspots(fit: "Density") -> list[Part]:
     )
     caption = "How often each place is in a hotspot, over maps that the data also allow."
     spots["area"] /= unit
-    for axis in "xy":  # three digits would not place a point in degrees
-        spots[axis] = [f"{value:.7g}" for value in spots[axis]]
     if fit.services is not None:
         text += f" Distances are in {'km' if metres else 'the units of the coordinates'}."
         caption += " Dots are services."
         spots["nearest_service"] *= metres / 1000 if metres else 1
     chances = focus.bands()["p_hotspot"]
     chart = _image(fit, chances, "Probability", caption, has_outlines=True, has_services=True)
-    return [text, chart, spots]
+    return [text, chart, located(spots)]
 
 
 def _targets(fit: "Density", target: Shapes) -> list[Part]:
@@ -184,6 +193,7 @@ def _image(
         (left, right, bottom, top),
         label,
         caption,
+        log=label.startswith("Count") and values.max() > SKEWED * np.nanmean(picture),
         outlines=outlines,
         points=fit.services * scale if has_services and fit.services is not None else None,
     )

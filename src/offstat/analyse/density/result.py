@@ -29,7 +29,7 @@ from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result
 
 PRIOR_RECORDS = 0.02
-NIL, DIGITS = 1e-6, 5
+NIL, DIGITS = 1e-5, 5
 
 
 class Spread(NamedTuple):
@@ -173,7 +173,9 @@ class Density(Result):
         return report.finding(self)
 
     def overview(self) -> pd.DataFrame:
-        return self.focus.hotspots() if self.target is None else report.named_targets(self)
+        if self.target is not None:
+            return report.named_targets(self)
+        return report.located(self.focus.hotspots())
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         frames = {"grid": _compact(self.bands()), "hotspots": self.hotspots()}
@@ -252,7 +254,8 @@ class Density(Result):
 
 def _compact(bands: pd.DataFrame) -> pd.DataFrame:
     """For a file: without the pixels that hold nothing, or the digits that mean nothing."""
-    bands = bands[(bands["count"] > 0) | (bands["density"] > NIL * bands["density"].max())]
-    values = bands.iloc[:, 3:]
+    sizes = bands[["count", "density"]]
+    bands = bands[(sizes > NIL * sizes.mean()).any(axis=1)].round({"x": 9, "y": 9})
+    values = bands.iloc[:, 2:]
     scale = 10.0 ** (DIGITS - 1 - np.floor(np.log10(values.clip(lower=1e-200))))
-    return pd.concat([bands.iloc[:, :3], (values * scale).round() / scale], axis=1)
+    return bands.assign(**(values * scale).round() / scale)
