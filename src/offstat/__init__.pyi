@@ -37,6 +37,8 @@ from offstat.protect.recoding import recode as recode
 from offstat.protect.risk.assess import assess_risk as assess_risk
 from offstat.protect.suda import special_uniques as special_uniques
 from offstat.protect.suppression.suppress import suppress as suppress
+from offstat.release.privacy import Gaussian as Gaussian
+from offstat.release.privacy import Laplace as Laplace
 from offstat.release.release import Release as Release
 from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior

@@ -51,6 +51,8 @@ OTHERS = {
     "Variable": "io.codebook",
     "Blank": "io.codebook",
     "Release": "release.release",
+    "Laplace": "release.privacy",
+    "Gaussian": "release.privacy",
     "Result": "results.result",
     "Posterior": "results.posterior",
     "Sampling": "core.chains",
