@@ -106,6 +106,8 @@ def as_command(name: str) -> Callable[..., None]:
             if protects:  # what is printed is then what would be saved
                 names = {p.name: spelt.get(p.name, p.name) for p in saving}
                 unused = values.keys() - {*_WRITING, *arguments} | {"household"} & values.keys()
+                if "household" in arguments and arguments["household"] not in answer.data:
+                    unused.remove("household")  # a table of counts has no records to group
                 answer = answer.cleared_for_public(
                     **{k: values[x] for k, x in names.items() if x in unused}
                 )

@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from offstat.core.errors import InputError
+from offstat.release.privacy import Gaussian, Laplace, Noise
 
 
 class Option(NamedTuple):
@@ -23,6 +24,8 @@ def option_for(name: str, annotation: Any) -> Option:
     kinds = [kind for kind in alternatives(annotation) if kind is not NoneType]
     if any(get_origin(kind) is os.PathLike for kind in kinds):
         return Option(Path)
+    if Laplace in kinds:
+        return Option(str, _noise, "Write as laplace:SCALE or gaussian:SD.")
     if len(kinds) == 1 and (kinds[0] in (bool, int, float, str) or get_origin(kinds[0]) is Literal):
         return Option(kinds[0])
     if str in kinds:
@@ -67,6 +70,13 @@ def _number(name: str, text: str) -> float:
         return float(text)
     except ValueError:
         raise InputError(f"{name} must be a number.") from None
+
+
+def _noise(text: str) -> Noise:
+    law, _, size = text.casefold().partition(":")
+    if law not in ("laplace", "gaussian") or not size:
+        raise InputError("noise must be written like laplace:48 or gaussian:68.")
+    return (Laplace if law == "laplace" else Gaussian)(_number("The size of the noise", size))
 
 
 def _toml(name: str, text: str) -> object:

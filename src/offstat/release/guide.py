@@ -10,6 +10,7 @@ import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
+from offstat.release import counts_guide
 from offstat.release.known import structure_of
 from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
@@ -17,6 +18,7 @@ from offstat.release.steps import (
     Derived,
     Microaggregation,
     Noise,
+    NoisyCounts,
     Pram,
     StandIn,
     Step,
@@ -49,6 +51,8 @@ def column_summary(contents: Contents) -> pd.DataFrame:
 def headline(contents: Contents) -> str:
     """The release in a sentence."""
     steps = [step for step in contents.mechanism if not isinstance(step, StandIn)]
+    if steps and isinstance(steps[-1], NoisyCounts):
+        return counts_guide.headline(steps[-1])
     changed = dict.fromkeys(name for step in steps for name in step.changes)
     size = f"{counted(len(contents.table), 'record')} and "
     size += counted(contents.table.frame.shape[1], "column")
@@ -73,6 +77,8 @@ def described(mechanism: Sequence[Step]) -> list[str]:
 def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool = False) -> Page:
     """The page that goes out with a release."""
     mechanism, summary = contents.mechanism, column_summary(contents)
+    if mechanism and isinstance(mechanism[-1], NoisyCounts):
+        return counts_guide.guide(mechanism[-1], contents.table, confidential=confidential)
     biased = any(
         isinstance(step, Suppression | Pram | Microaggregation | Noise | AddedError)
         and step.changes

@@ -63,6 +63,14 @@ class Gaussian:
 Noise: TypeAlias = Laplace | Gaussian
 
 
+def margin(noise: Noise) -> int:
+    """The least whole distance within which 95% of the discrete noise falls."""
+    # For very large noise, a coarser lattice changes the answer by under 0.02%.
+    errors = np.arange(0, 14 * noise.sd + 2, math.ceil(noise.sd / 7000), dtype=np.float64)
+    within = np.cumsum(np.exp(noise.log_density(errors)) * np.where(errors > 0, 2, 1))
+    return int(errors[np.searchsorted(within, 0.95 * within[-1])])
+
+
 def add_privacy_noise(
     counts: Ints,
     *,

@@ -23,6 +23,7 @@ from offstat.release.steps import (
     MeanWeights,
     Microaggregation,
     Noise,
+    NoisyCounts,
     OutputNoise,
     Pram,
     Recoding,
@@ -34,6 +35,7 @@ from offstat.release.steps import (
     Suppression,
     TailCodes,
 )
+from offstat.release.verify_counts import count_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
 from offstat.release.verify_noise import noise_faults
@@ -52,7 +54,10 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
     )
     columns = {name: text.pop(name).tolist() for name in needed}
     for place, step in enumerate(mechanism):
-        for fault in _faults(step, mechanism[place + 1 :], columns):
+        faults = _faults(step, mechanism[place + 1 :], columns)
+        if isinstance(step, NoisyCounts):
+            faults = count_faults(step, names, len(mechanism), columns)
+        for fault in faults:
             raise UnsafeError(
                 f"Nothing was written, because the data do not match their mechanism: {fault}. "
                 "Protect the original data again, and do not edit the release."

@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
+from offstat.release.steps.counts import NoisyCounts
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
 from offstat.release.steps.errors import AddedError
@@ -36,6 +37,7 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | NoisyCounts
 )
 
 __all__ = [
@@ -52,6 +54,7 @@ __all__ = [
     "MeanWeights",
     "Microaggregation",
     "Noise",
+    "NoisyCounts",
     "OutputNoise",
     "Pram",
     "PseudoDesign",
