@@ -6,6 +6,7 @@ from offstat.analyse.figures import quantile as quantile
 from offstat.analyse.figures import ratio as ratio
 from offstat.analyse.figures import total as total
 from offstat.analyse.regression import regress as regress
+from offstat.analyse.support.change import change_support as change_support
 from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.combine.linkage.deduplicate import deduplicate as deduplicate
 from offstat.combine.linkage.link import link_records as link_records
@@ -26,6 +27,7 @@ from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
 from offstat.protect.calibrating import calibrate as calibrate
+from offstat.protect.counting import noisy_counts as noisy_counts
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights
 from offstat.protect.frequencies import key_frequencies as key_frequencies

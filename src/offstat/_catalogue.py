@@ -34,6 +34,8 @@ COMMANDS = {
     "replicate_weights": ("protect.designing", "Replace strata and clusters by replicates."),
     "drop_households": ("protect.households", "Leave out very large households, and reweight."),
     "swap_households": ("protect.households", "Swap households with rare rosters between areas."),
+    "noisy_counts": ("protect.counting", "Count records in declared cells, with privacy noise."),
+    "change_support": ("analyse.support.change", "Sharpen noisy counts; move them to other areas."),
     "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),

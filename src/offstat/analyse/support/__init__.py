@@ -1,0 +1,1 @@
+"""Change of support: from counts on one set of areas, noisy or not, to counts on another."""
