@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.random import Generator
 
+from offstat.analyse.support.series import log_gammas, to_exponentials
 from offstat.core.arrays import Floats, Ints, for_kernel
 from offstat.core.errors import InputError
 from offstat.core.kernel import inlined, kernel
@@ -57,7 +58,7 @@ class Bins(NamedTuple):
 @kernel
 def log_likelihoods(starts: Ints, table: Floats, means: Floats, excesses: Floats) -> Floats:
     """For each row of `means` and of `excesses`, the log chance of all the published counts."""
-    totals, terms = np.zeros(len(means)), np.empty(2 * len(table))
+    totals, terms = np.zeros(len(means)), np.empty(4 * len(table) + 4)
     for area in range(starts.size - 1):
         bins = table[starts[area] : starts[area + 1]]
         for row in range(len(means)):
@@ -77,7 +78,7 @@ def draw_truths(
     rng: Generator,
 ) -> Ints:
     """For each row of `means` and of `excesses`, a draw of every true count."""
-    truths, terms = np.empty(means.shape, np.int64), np.empty(2 * len(table))
+    truths, terms = np.empty(means.shape, np.int64), np.empty(4 * len(table) + 4)
     for area in range(counts.size):
         bins, count = table[starts[area] : starts[area + 1]], counts[area]
         held = (math.nan, math.nan)
@@ -85,8 +86,8 @@ def draw_truths(
             if (means[row, area], excesses[row, area]) != held:
                 held = (means[row, area], excesses[row, area])
                 _accumulate(bins, held[0], held[1], terms)
-            place, wanted = 0, rng.random() * terms[2 * len(bins) - 1]
-            while terms[2 * place + 1] < wanted:
+            place, wanted = 0, rng.random() * terms[len(bins) - 1]
+            while terms[place] < wanted:
                 place += 1
             first, width = bins[place, FIRST], bins[place, WIDTH]
             least = _fall(count, min(max(count, first), first + width - 1), unit, power)
@@ -99,22 +100,27 @@ def draw_truths(
 
 @kernel
 def _accumulate(bins: Floats, mean: float, excess: float, terms: Floats) -> float:
-    """Return the log chance of one count. `terms` get the running sums, two to a bin."""
+    """Return the log chance of one count. `terms` start with its running sum by bin."""
+    count, spreads = len(bins), (excess, excess * WIDE_FACTOR)
+    sizes, shifted = (mean / spreads[0], mean / spreads[1]), terms[2 * count + 2 : 4 * count + 4]
+    for place in range(count):
+        shifted[2 * place] = bins[place, MEAN] + sizes[0]
+        shifted[2 * place + 1] = bins[place, MEAN] + sizes[1]
+    shifted[-2], shifted[-1] = sizes
+    log_gammas(shifted, terms)
     top = -math.inf
-    for part in range(2):
-        spread = excess * WIDE_FACTOR if part else excess
-        size, growth = mean / spread, math.log1p(spread)
-        base = math.log(WIDE_SHARE if part else 1 - WIDE_SHARE) - _log_gamma(size) - size * growth
-        slope = math.log(spread) - growth
-        for place in range(len(bins)):
-            truth = bins[place, MEAN]
-            term = base + slope * truth + _log_gamma(truth + size) + bins[place, WEIGHT]
-            terms[2 * place + part] = term
-            top = max(top, term)
+    for part, share in enumerate((1 - WIDE_SHARE, WIDE_SHARE)):
+        growth = math.log1p(spreads[part])
+        base = math.log(share) - terms[2 * count + part] - sizes[part] * growth
+        slope, own = math.log(spreads[part]) - growth, terms[part : 2 * count : 2]
+        for place in range(count):
+            own[place] += base + slope * bins[place, MEAN] + bins[place, WEIGHT]
+            if own[place] > top:
+                top = own[place]
+    to_exponentials(terms[: 2 * count], top)
     total = 0.0
-    for place in range(2 * len(bins)):
-        if terms[place] > top - 20:
-            total += math.exp(terms[place] - top)
+    for place in range(count):
+        total += terms[2 * place] + terms[2 * place + 1]
         terms[place] = total
     return top + math.log(total)
 
@@ -144,7 +150,7 @@ def _fill(
                 chance, moment = chance + own, moment + own * offset
             mean = first + moment / chance
             table[row, FIRST], table[row, WIDTH], table[row, MEAN] = first, width, mean
-            table[row, WEIGHT] = math.log(chance * width / points) - least - _log_gamma(mean + 1)
+            table[row, WEIGHT] = math.log(chance * width / points) - least - math.lgamma(mean + 1)
             row, first = row + 1, first + width
         starts[area + 1] = row
 
@@ -153,14 +159,3 @@ def _fill(
 def _fall(count: float, truth: float, unit: float, power: int) -> float:
     distance = abs(count - truth) / unit
     return distance * distance if power == 2 else distance
-
-
-@inlined
-def _log_gamma(x: float) -> float:
-    """Stirling's series, good to 4e-8 and several times as fast as math.lgamma."""
-    shift = 0.0
-    if x < 4:
-        shift, x = math.log(x * (x + 1) * (x + 2) * (x + 3)), x + 4
-    inverse = 1 / x
-    series = inverse * (1 / 12 - inverse * inverse * (1 / 360 - inverse * inverse * (1 / 1260)))
-    return (x - 0.5) * math.log(x) - x + 0.9189385332046728 + series - shift

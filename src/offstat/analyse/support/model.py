@@ -64,7 +64,7 @@ class Model:
         weights, draws = self.scales.size, 500 if len(self.design) <= FEW_AREAS else 250
         start = np.array([-math.log(weights)] * weights + [-1, 1])
         proposal, mode = fit_proposal(
-            self.log_density, start, rng, powers=(0, 0.5, 1), df=7, draws=300
+            self.log_density, start, rng, powers=(0.5, 1), df=10, draws=300
         )
 
         def finished(kept: Draws) -> Answer:
