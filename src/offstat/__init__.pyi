@@ -1,3 +1,4 @@
+from offstat.analyse.areas.estimating import area_estimates as area_estimates
 from offstat.analyse.completion import complete as complete
 from offstat.analyse.figures import gini as gini
 from offstat.analyse.figures import mean as mean
@@ -25,6 +26,7 @@ from offstat.io.shapes import Shapes as Shapes
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
+from offstat.protect.areas.aggregate import aggregate_areas as aggregate_areas
 from offstat.protect.calibrating import calibrate as calibrate
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights

@@ -29,6 +29,8 @@ COMMANDS = {
         "protect.microaggregation.microaggregate",
         "Replace numbers by group means.",
     ),
+    "aggregate_areas": ("protect.areas.aggregate", "Merge areas until their totals are safe."),
+    "area_estimates": ("analyse.areas.estimating", "Estimate from the totals of merged areas."),
     "calibrate": ("protect.calibrating", "Rake the weight to known totals."),
     "pseudo_design": ("protect.designing", "Replace strata and clusters by mixed ones."),
     "replicate_weights": ("protect.designing", "Replace strata and clusters by replicates."),

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from offstat.analyse.areas.estimating import merged_figure
 from offstat.analyse.domains import Domains
 from offstat.analyse.estimates import Estimates, opened, run
 from offstat.analyse.statistics import Figure
@@ -14,7 +15,8 @@ from offstat.analyse.tabulation import read_classes
 from offstat.core.chains import Sampling
 from offstat.core.errors import listing
 from offstat.core.parallel import Pool
-from offstat.release.inputs import DataLike
+from offstat.release.areas import merging_of
+from offstat.release.inputs import DataLike, as_input
 
 Function = TypeVar("Function", bound=Callable[..., Estimates])
 
@@ -71,6 +73,10 @@ def figure(
     domains = Domains(read_classes(by, cuts, None, least=0))
     columns = [column, options.get("denominator"), *domains.classes]
     is_linear = statistic in ("mean", "total", "ratio")
+    data = as_input(data, columns=[], allows=[])
+    if is_linear and merging_of(data.mechanism):
+        request = Figure(statistic, column, domains, options.get("denominator"))
+        return merged_figure(data, request, [weight, strata, cluster, *(replicates or ())])
     release = opened(
         data, columns, weight, strata, cluster, replicates, replicate_scale, is_linear=is_linear
     )

@@ -20,7 +20,7 @@ from rich.text import Text
 from offstat.core.errors import OffstatWarning
 from offstat.core.progress import LOGGER
 from offstat.io.folders import CONFIDENTIAL, DRAFT, PUBLIC
-from offstat.release import guide
+from offstat.release import areas, guide
 from offstat.release.release import Release
 from offstat.results.display import number, printable, shown
 from offstat.results.labels import labelled
@@ -79,6 +79,8 @@ def show(
         if answer.measures:
             lines.append("; ".join(f"{name}: {number(x)}" for name, x in answer.measures.items()))
         table = guide.column_summary(answer.contents)
+        if (merging := areas.merging_of(answer.mechanism)) is not None:
+            table = areas.totals_table(merging, answer.contents)
         mechanism = msgspec.to_builtins(answer.mechanism)
         content = {
             "finding": lines[0],

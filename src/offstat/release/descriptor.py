@@ -67,9 +67,9 @@ class Resource(msgspec.Struct, kw_only=True):
 
 
 class Export(msgspec.Struct, omit_defaults=True):
-    """The data again in another format, with the names and codes that it had to change."""
+    """A map, or the data in another format, with the names and codes that it had to change."""
 
-    path: Literal["data.xlsx", "data.sav", "data.dta", "data.parquet"]
+    path: Literal["data.xlsx", "data.sav", "data.dta", "data.parquet", "areas.csv", "areas.gpkg"]
     hash: str
     names: dict[str, str] = {}
     codes: dict[str, dict[str, str]] = {}

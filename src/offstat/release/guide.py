@@ -10,6 +10,7 @@ import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
+from offstat.release import areas
 from offstat.release.known import structure_of
 from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
@@ -48,6 +49,8 @@ def column_summary(contents: Contents) -> pd.DataFrame:
 
 def headline(contents: Contents) -> str:
     """The release in a sentence."""
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        return areas.headline(merging)
     steps = [step for step in contents.mechanism if not isinstance(step, StandIn)]
     changed = dict.fromkeys(name for step in steps for name in step.changes)
     size = f"{counted(len(contents.table), 'record')} and "
@@ -72,6 +75,8 @@ def described(mechanism: Sequence[Step]) -> list[str]:
 
 def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool = False) -> Page:
     """The page that goes out with a release."""
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        return areas.guide(merging, contents, confidential)
     mechanism, summary = contents.mechanism, column_summary(contents)
     biased = any(
         isinstance(step, Suppression | Pram | Microaggregation | Noise | AddedError)

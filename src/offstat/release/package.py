@@ -19,9 +19,11 @@ from offstat.io.codebook import COMMON_BLANKS, DECLARED_BLANKS, Variable
 from offstat.io.folders import holds_release
 from offstat.io.limits import require_size
 from offstat.io.numerals import LARGEST
+from offstat.io.shapes import Shapes
 from offstat.io.table import Table
 from offstat.io.texts import TextColumn
 from offstat.io.writing import FORMATS, write_columns
+from offstat.release import areas
 from offstat.release.descriptor import (
     DESCRIPTOR,
     FORMAT,
@@ -49,6 +51,7 @@ class Contents(NamedTuple):
     table: Table
     mechanism: tuple[AnyStep, ...]
     design: Design
+    shapes: Shapes | Path | None = None
 
 
 def write_package(folder: Path, contents: Contents, order: Ints, formats: Sequence[str]) -> None:
@@ -61,6 +64,9 @@ def write_package(folder: Path, contents: Contents, order: Ints, formats: Sequen
         changes = write_columns(path, columns, codebook, order)
         export = {"path": path.name, "hash": checksum(path), **changes._asdict()}
         exports.append(msgspec.convert(export, Export))
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        for path in areas.write_map(folder, merging, contents):
+            exports.append(msgspec.convert({"path": path.name, "hash": checksum(path)}, Export))
     schema = Schema(
         [_field(name, column, codebook[name]) for name, column in columns.items()],
         [Code(blank.value, blank.label) for blank in COMMON_BLANKS],
@@ -151,7 +157,8 @@ def read_package(folder: Path) -> Contents:
         for name, x in fields.items()
     }
     table = replace(table, codebook=codebook, origins=((folder / DATA).resolve(),))
-    return Contents(table, descriptor.mechanism, descriptor.design)
+    shapes = next((folder.resolve() / x.path for x in present if x.path == areas.LAYER), None)
+    return Contents(table, descriptor.mechanism, descriptor.design, shapes)
 
 
 def _field(name: str, column: Categories, variable: Variable) -> Field:

@@ -16,9 +16,11 @@ from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.categories import Categories
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
+from offstat.io.shapes import Shapes
 from offstat.io.table import Table
 from offstat.io.writing import require_formats
 from offstat.release import clearing, guide, package, scatter, screening, weights
+from offstat.release.areas import merging_of
 from offstat.release.arranging import arranged
 from offstat.release.design import Design
 from offstat.release.known import structure_of
@@ -44,7 +46,7 @@ class Release:
     design
         The weight, strata and clustering that estimates use.
     measures
-        The loss and the affinity of the latest microaggregation. They are not published.
+        How well the latest microaggregation or merging of areas did. They are not published.
     """
 
     table: Table
@@ -68,6 +70,8 @@ class Release:
     """By the input's rows: the pseudo-stratum and the place in it that each was dealt, or -1."""
     telling: Mapping[str, set[str]] = field(default_factory=dict)
     """By key, the levels that another column gives away, which no blank could hide."""
+    shapes: Shapes | Path | None = None
+    """The polygons of merged areas, or the file that holds them."""
 
     @property
     def input_rows(self) -> Ints:
@@ -83,6 +87,13 @@ class Release:
     def tables(self) -> dict[str, pd.DataFrame]:
         """The mechanism's figures by title, such as PRAM matrices and counts."""
         return {title: frame for step in self.mechanism for title, frame in step.tables().items()}
+
+    @property
+    def areas(self) -> pd.DataFrame:
+        """After `aggregate_areas`: each `area` and its `merged_area`, which is NA if withheld."""
+        if (step := merging_of(self.mechanism)) is None:
+            raise AttributeError("Only a release of merged areas has areas.")
+        return step.areas
 
     @property
     def named(self) -> list[str]:
@@ -262,7 +273,7 @@ class Release:
     def contents(self) -> package.Contents:
         """The named columns, in the input's order, with the mechanism and the design."""
         names = self.data.columns[self.data.columns.isin(self.named)]
-        return package.Contents(self.table.select(names), self.mechanism, self.design)
+        return package.Contents(self.table.select(names), self.mechanism, self.design, self.shapes)
 
     def __repr__(self) -> str:
         return f"<Release: {guide.headline(self.contents)}>"
@@ -280,5 +291,5 @@ def load_release(folder: PathLike) -> Release:
         The folder that holds `datapackage.json`.
     """
     path = Path(folder)
-    table, mechanism, design = package.read_package(package.package_of(path) or path)
-    return Release(table, mechanism, design, cleared=tuple(table.frame.columns))
+    table, mechanism, design, shapes = package.read_package(package.package_of(path) or path)
+    return Release(table, mechanism, design, cleared=tuple(table.frame.columns), shapes=shapes)

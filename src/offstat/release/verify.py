@@ -21,6 +21,7 @@ from offstat.release.steps import (
     Groups,
     MaskStep,
     MeanWeights,
+    MergedAreas,
     Microaggregation,
     Noise,
     OutputNoise,
@@ -34,6 +35,7 @@ from offstat.release.steps import (
     Suppression,
     TailCodes,
 )
+from offstat.release.verify_areas import area_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
 from offstat.release.verify_noise import noise_faults
@@ -66,6 +68,8 @@ def _household(step: Step) -> str:
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
     if isinstance(step, Structure):
         yield from structure_faults(step, columns)
+    elif isinstance(step, MergedAreas):
+        yield from area_faults(step, columns)
     elif isinstance(step, Calibration):
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):

@@ -1,6 +1,6 @@
 """Which areas border on which, as arrays that kernels can take."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,8 +45,21 @@ class Graph(NamedTuple):
 
     def components(self) -> Ints:
         """For each area, the number from 0 of the connected part that it lies in."""
-        from scipy.sparse import csgraph, csr_array
+        from scipy.sparse.csgraph import connected_components
+
+        return np.asarray(connected_components(self._matrix(), directed=False)[1], np.int64)
+
+    def walk(self) -> Ints:
+        """Every area in depth-first order, so that each follows a neighbour where it can."""
+        from scipy.sparse.csgraph import depth_first_order
+
+        # One more area, which leads to all the others, reaches every connected part.
+        starts = np.append(self.starts, self.adjacent.size + self.size)
+        hub = Graph(starts, np.append(self.adjacent, np.arange(self.size)))
+        return np.asarray(depth_first_order(hub._matrix(), self.size)[0][1:], np.int64)
+
+    def _matrix(self) -> Any:
+        from scipy.sparse import csr_array
 
         entries = (np.ones(self.adjacent.size), self.adjacent, self.starts)
-        matrix = csr_array(entries, shape=(self.size, self.size))
-        return np.asarray(csgraph.connected_components(matrix, directed=False)[1], np.int64)
+        return csr_array(entries, shape=(self.size, self.size))

@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from offstat.release.steps.areas import MergedAreas
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
 from offstat.release.steps.derived import Derived
@@ -36,6 +37,7 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | MergedAreas
 )
 
 __all__ = [
@@ -50,6 +52,7 @@ __all__ = [
     "Groups",
     "MaskStep",
     "MeanWeights",
+    "MergedAreas",
     "Microaggregation",
     "Noise",
     "OutputNoise",

@@ -1,0 +1,1 @@
+"""Estimates from the totals of merged areas."""

@@ -1,0 +1,1 @@
+"""Merging neighbouring areas until their totals may be published."""
