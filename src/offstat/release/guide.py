@@ -10,7 +10,7 @@ import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
-from offstat.release import counts_guide
+from offstat.release import areas, counts_guide
 from offstat.release.known import structure_of
 from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
@@ -50,6 +50,8 @@ def column_summary(contents: Contents) -> pd.DataFrame:
 
 def headline(contents: Contents) -> str:
     """The release in a sentence."""
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        return areas.headline(merging)
     steps = [step for step in contents.mechanism if not isinstance(step, StandIn)]
     if steps and isinstance(steps[-1], NoisyCounts):
         return counts_guide.headline(steps[-1])
@@ -76,6 +78,8 @@ def described(mechanism: Sequence[Step]) -> list[str]:
 
 def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool = False) -> Page:
     """The page that goes out with a release."""
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        return areas.guide(merging, contents, confidential)
     mechanism, summary = contents.mechanism, column_summary(contents)
     if mechanism and isinstance(mechanism[-1], NoisyCounts):
         return counts_guide.guide(mechanism[-1], contents.table, confidential=confidential)

@@ -21,6 +21,7 @@ from offstat.release.steps import (
     Groups,
     MaskStep,
     MeanWeights,
+    MergedAreas,
     Microaggregation,
     Noise,
     NoisyCounts,
@@ -35,6 +36,7 @@ from offstat.release.steps import (
     Suppression,
     TailCodes,
 )
+from offstat.release.verify_areas import area_faults
 from offstat.release.verify_counts import count_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
@@ -71,6 +73,8 @@ def _household(step: Step) -> str:
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
     if isinstance(step, Structure):
         yield from structure_faults(step, columns)
+    elif isinstance(step, MergedAreas):
+        yield from area_faults(step, columns)
     elif isinstance(step, Calibration):
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):

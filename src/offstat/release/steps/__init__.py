@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from offstat.release.steps.areas import MergedAreas
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
 from offstat.release.steps.counts import NoisyCounts
@@ -38,6 +39,7 @@ AnyStep: TypeAlias = (
     | Swap
     | OutputNoise
     | NoisyCounts
+    | MergedAreas
 )
 
 __all__ = [
@@ -52,6 +54,7 @@ __all__ = [
     "Groups",
     "MaskStep",
     "MeanWeights",
+    "MergedAreas",
     "Microaggregation",
     "Noise",
     "NoisyCounts",
