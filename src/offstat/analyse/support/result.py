@@ -1,6 +1,5 @@
 """What `change_support` returns, and its report."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -162,12 +161,14 @@ class MovedCounts(Result):
 
 
 def _named(table: pd.DataFrame, shapes: Shapes) -> pd.DataFrame:
-    """The table with the layer's first column of distinct codes, or a grid's centres, in front."""
+    """The table by the layer's codes, a grid's centres, or else the rows' numbers."""
     frame = shapes.table.frame.drop(columns=list(table), errors="ignore")
-    distinct = (x for x in frame if frame[x].dtype.kind != "f" and frame[x].is_unique)
-    names = ["x", "y"] if list(frame) == ["x", "y"] else list(itertools.islice(distinct, 1))
-    if frame.index.name is not None:
+    if frame.index.name is not None and frame.index.name not in table:
         return table
-    if not names:
-        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
-    return table.set_index([frame[name].set_axis(table.index) for name in names])
+    if list(frame) == ["x", "y"]:
+        return table.set_axis(pd.MultiIndex.from_frame(frame))
+    for name, column in frame.items():
+        is_code = column.dtype.kind == "O" or str(name).casefold().endswith(("id", "code"))
+        if is_code and column.is_unique:
+            return table.set_axis(pd.Index(column))
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))

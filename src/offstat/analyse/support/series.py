@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from offstat.core.arrays import Floats
-from offstat.core.kernel import kernel
+from offstat.core.kernel import inlined, kernel
 
 _HALF_LOG_TAU, _LOG_2 = math.log(math.tau) / 2, math.log(2)
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -21,8 +21,11 @@ def log_gammas(values: Floats, out: Floats) -> None:
     for i in range(values.size):
         out[i] = _stirling(values[i])
     for i in range(values.size):
-        if (x := values[i]) < 4:
-            out[i] = _stirling(x + 4) - math.log(x * (x + 1) * (x + 2) * (x + 3))
+        x, product = values[i], 1.0
+        if x < 4:
+            while x < 4:  # a plain formula would be vectorised, and so worked out for every value
+                x, product = x + 1, product * x
+            out[i] = _stirling(x) - math.log(product)
 
 
 @kernel
@@ -35,17 +38,18 @@ def to_exponentials(values: Floats, top: float) -> None:
         values[i] = total**64
 
 
-@kernel
+@inlined
 def _stirling(x: float) -> float:
     # x is 2^power times a number between the roots of 1/2 and 2, whose log is 2 artanh(ratio).
     bits = np.float64(x).view(np.int64)
     power = (bits - _ROOT_HALF_BITS) >> 52
     near_one = np.int64(bits - (power << 52)).view(np.float64)
     ratio = (near_one - 1) / (near_one + 1)
-    even, odd, fourth = 1 / 17, 1 / 19, ratio**4
-    for order in range(13, 0, -4):
-        even, odd = 1 / order + even * fourth, 1 / (order + 2) + odd * fourth
-    log = np.int32(power) * _LOG_2 + 2 * ratio * (even + odd * ratio**2)
+    second = ratio * ratio
+    fourth = second * second
+    even = 1 + fourth * (1 / 5 + fourth * (1 / 9 + fourth * (1 / 13 + fourth * (1 / 17))))
+    odd = 1 / 3 + fourth * (1 / 7 + fourth * (1 / 11 + fourth * (1 / 15 + fourth * (1 / 19))))
+    log = np.int32(power) * _LOG_2 + 2 * ratio * (even + odd * second)
     inverse = 1 / x
-    series = inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 * (1 / 1260)))
+    series = inverse * (1 / 12 - inverse * inverse * (1 / 360 - inverse * inverse * (1 / 1260)))
     return float((x - 0.5) * log - x + _HALF_LOG_TAU + series)

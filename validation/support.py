@@ -1,0 +1,105 @@
+"""Errors and coverage of `change_support` on real counts, with simulated noise."""
+
+import json
+
+import geopandas
+import numpy as np
+import pandas as pd
+from common import shared_folder
+
+import offstat
+from offstat.analyse.support.paper import sample_paper
+from offstat.core.parallel import Pool
+
+TOTALS = ["count", "prev", "pop", "hom", "hom_prev"]
+
+
+def layers(folder):
+    """The 77 sources, the 40 targets, the counties, and their 1,000 and 400 zones."""
+    names = ("source", "target", "us_counties")
+    *small, counties = (geopandas.read_file(folder / f"{x}.geojson").to_crs(5070) for x in names)
+    counties = counties.set_geometry(counties.make_valid(method="structure"))
+    zones = [
+        counties[[by, *TOTALS, "geometry"]].dissolve(by, aggfunc="sum")
+        for by in ("source_id", "target_id")
+    ]
+    return *small, counties, *zones
+
+
+def with_noise(source, column, noise, seed):
+    rng = np.random.default_rng(seed)
+    if isinstance(noise, offstat.Laplace):
+        return source.assign(z=source[column] + rng.laplace(0, noise.scale, len(source)))
+    return source.assign(z=source[column] + np.round(rng.normal(0, noise.sd, len(source))))
+
+
+def papers_draws(folder, seed):
+    """The paper's model on the design, and with the priors, that JAGS was given."""
+    design = pd.read_csv(folder / "design.csv")
+    return sample_paper(
+        design["z"].to_numpy(),
+        design.filter(regex="^x").to_numpy(),
+        design.filter(regex="^b").to_numpy(),
+        offstat.Laplace(48),
+        prior_scale=1e6,
+        finish=lambda x: np.dstack(
+            [x["sources"], x["beta"], np.log(x["sd_eta"]), np.log(x["sd_xi"])]
+        ),
+        sampling=offstat.Sampling(),
+        rng=np.random.default_rng(seed),
+        pool=Pool(1),
+    )
+
+
+def row(name, source, target, column, noise, runs, **options):
+    scores = []
+    for seed in range(1, runs + 1):
+        noisy = with_noise(source, column, noise, seed)
+        fit = offstat.change_support(noisy, target, value="z", noise=noise, seed=seed, **options)
+        scores.append([])
+        for table, truth in ((fit.sources, source[column]), (fit.targets, target[column])):
+            covered = truth.between(table["lower"], table["upper"]).mean()
+            scores[-1] += [np.sqrt(np.mean((table["estimate"] - truth) ** 2)), covered]
+    first, held, second, also = np.mean(scores, axis=0)
+    last = f"{second:,.{int(second < 100)}f}" + f" ({also:.0%})" * (options.get("method") != "area")
+    print(f"| {name} | {first:.1f} ({held:.0%}) | {last} |", flush=True)
+
+
+def main():
+    folder = shared_folder() / "data" / "spatial"
+    source, target, counties, many, few = layers(folder)
+    small, both = (source, target, "count", offstat.Laplace(48), 20), ["prev", "pop"]
+    row("77 zones to 40, area weighting", *small, method="area")
+    row("The paper's model", *small, method="paper", covariates=both)
+    row("The default", *small, covariates=both)
+    row("With population alone", *small, covariates=["pop"])
+    row("With no covariate", *small)
+    centres = counties.set_geometry(counties.representative_point())
+    row("With both at the counties' centres, as `points`", *small, covariates=both, points=centres)
+    row(
+        "With both, and Gaussian noise of 68", *small[:3], offstat.Gaussian(68), 20, covariates=both
+    )
+    for label, column, scale, covariates in (
+        ("residents", "count", 48, both),
+        ("homicides", "hom", 10, ["hom_prev", "pop"]),
+    ):
+        for name, pair in (
+            ("3,085 counties to 400 zones", (counties, few)),
+            ("1,000 zones to 400", (many, few)),
+            ("400 zones to 3,085 counties", (few, counties)),
+        ):
+            case = (*pair, column, offstat.Laplace(scale), 3)
+            row(f"{name}, {label}: area weighting", *case, method="area")
+            row("The default", *case, covariates=covariates)
+
+    tobler = json.loads((folder / "expected_tobler.json").read_text())["estimate"]
+    ours = offstat.change_support(source, target, value="noisy", method="area").targets["estimate"]
+    print(f"Area weighting is within {np.abs(ours - tobler).max():.3f} of tobler's.")
+    jags = json.loads((folder / "expected_jags.json").read_text())
+    means, sds = ([*jags[f"Y_{x}"], *jags[x].values()] for x in ("mean", "sd"))
+    gap = np.abs(papers_draws(folder, 1).mean(axis=(0, 1)) - means) / sds
+    print(f"The paper's model: every mean is within {gap.max():.3f} sd of JAGS's.")
+
+
+if __name__ == "__main__":
+    main()
