@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -37,7 +38,7 @@ CASES = [
     ("The default, 3,085 counties to 400 zones", 2, 4, BOTH),
 ]
 LARGE = [
-    ("The default, 1,000 zones to a grid of 10 km", 3, None, {"grid": 10_000}),
+    ("The default, 1,000 zones to a grid of 20 km", 3, None, {"grid": 20_000}),
     ("The paper's model, 3,085 counties to 400 zones", 2, 4, {"method": "paper", **BOTH}),
 ]
 
@@ -100,7 +101,9 @@ def main():
     jobs = [(counting, 1_000_000, 5_000), (paper, folder, given.rscript)]
     jobs += [(moving, folder, given.tobler, *case) for case in CASES + LARGE * given.large]
     for job in jobs:
-        row = in_new_process(*job)
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["NUMBA_CACHE_DIR"] = cache
+            row = in_new_process(*job)
         times = f"{row['first s']:.2g} | {row['warm s']:.2g} | {row['peak MB']:,}"
         print(f"| {row['case']} | {times} | {row.get('peer', '')} |", flush=True)
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.analyse.support.likelihood import Bins
-from offstat.analyse.support.model import Model
+from offstat.analyse.support.model import LEAST_DRAWS, Model
 from offstat.analyse.support.paper import sample_paper
 from offstat.analyse.support.problem import Problem
 from offstat.analyse.support.result import MovedCounts
@@ -20,6 +20,8 @@ from offstat.release.privacy import margin
 from offstat.results.posterior import tails
 
 MOST_KNOTS = 300
+MOST_DRAWN = 20_000_000
+"""Past so many counts, chains that had to run on are thinned before the counts are drawn."""
 
 
 def by_area(problem: Problem) -> MovedCounts:
@@ -53,9 +55,14 @@ def by_counts(problem: Problem, sampling: Sampling, rng: Generator, pool: Pool) 
 
     def finish(parameters: Floats, splitting: Floats) -> MovedCounts:
         announce("Drawing the counts")
-        chains = zip(parameters, splitting, rng.spawn(len(parameters)), strict=True)
-        drawn = pool.map(_draw_counts, chains, shared=(model, splitter))
-        sources, targets, expected = map(np.stack, zip(*drawn, strict=True))
+        chains, length, _ = parameters.shape
+        if chains * length * (pieces.sources + pieces.targets) > MOST_DRAWN:
+            kept = np.linspace(0, length - 1, min(length, sampling.draws or LEAST_DRAWS), dtype=int)
+            parameters, splitting = parameters[:, kept], splitting[:, kept]
+        jobs = zip(parameters, rng.spawn(chains), strict=True)
+        sources = np.stack(pool.map(_draw_truths, jobs, shared=model))
+        split, expected = splitter.split(np.concatenate(sources), np.concatenate(splitting), rng)
+        targets = split.reshape(chains, -1, pieces.targets)
         names = [f"per unit of {name}" for name in known] + ["per source"]
         rates = (parameters[..., :-2] * model.scales).transpose(2, 0, 1)
         draws = {
@@ -69,7 +76,7 @@ def by_counts(problem: Problem, sampling: Sampling, rng: Generator, pool: Pool) 
         return problem.answer(
             "counts",
             _described(sources),
-            (expected.mean(axis=0), *_described(targets)[1:]),
+            (expected, *_described(targets)[1:]),
             draws=draws,
         )
 
@@ -137,12 +144,8 @@ def by_paper(
     )
 
 
-def _draw_counts(
-    shared: tuple[Model, Splitter], chain: tuple[Floats, Floats, Generator]
-) -> tuple[Ints, Ints, Floats]:
-    (model, splitter), (parameters, splitting, rng) = shared, chain
-    truths = model.truths(parameters, rng)
-    return truths, *splitter.split(truths, splitting, rng)
+def _draw_truths(model: Model, chain: tuple[Floats, Generator]) -> Ints:
+    return model.truths(*chain)
 
 
 def _described(draws: Floats) -> Floats:

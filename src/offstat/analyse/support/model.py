@@ -21,8 +21,8 @@ from offstat.stats.metropolis import fit_proposal, independence_steps
 from offstat.stats.proposals import Proposal
 
 BINS_A_CALL = 4_000_000
-FEW_AREAS = 300
-"""With more, each draw costs more and the posterior is nearer normal, so fewer are made."""
+FEW_AREAS, LEAST_DRAWS = 300, 250
+"""With few areas the posterior is further from normal, and chains start twice as long."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Model:
         self, finish: Callable[[Floats], Answer], sampling: Sampling, rng: Generator, pool: Pool
     ) -> Answer:
         """Draw the parameters, and hand them to `finish` as (chain, draw, parameter)."""
-        weights, draws = self.scales.size, 500 if len(self.design) <= FEW_AREAS else 250
+        weights, draws = self.scales.size, LEAST_DRAWS * (2 if len(self.design) <= FEW_AREAS else 1)
         start = np.array([-math.log(weights)] * weights + [-1, 1])
         proposal, mode = fit_proposal(
             self.log_density, start, rng, powers=(0.5, 1), df=10, draws=300

@@ -9,6 +9,7 @@ modes, with xi integrated out, and for eta's also with every coefficient.
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ def sample_paper(
         _Problem(columns, fixed.shape[1], prior_scale, scale, modes),
         start=(modes[:, 0, 0].copy(), np.full(counts.size, variance)),
         finish=finish,
-        sampling=sampling,
+        sampling=replace(sampling, draws=sampling.draws or (1000 if counts.size <= 300 else 250)),
         rng=rng,
         pool=pool,
         rows=["sources"],
