@@ -150,11 +150,8 @@ def _draw_truths(model: Model, chain: tuple[Floats, Generator]) -> Ints:
 
 def _described(draws: Floats) -> Floats:
     """The mean, standard deviation and 95% interval of each area, a few thousand at a time."""
-    pooled = draws.reshape(-1, draws.shape[2])
-    parts = np.split(pooled, range(2000, pooled.shape[1], 2000), axis=1)
-    return np.hstack(
-        [
-            [x.mean(axis=0), x.std(axis=0, ddof=1), *np.quantile(x, tails(0.95), axis=0)]
-            for x in parts
-        ]
-    )
+    pooled, columns = draws.reshape(-1, draws.shape[2]), []
+    for part in np.split(pooled, range(2000, pooled.shape[1], 2000), axis=1):
+        bounds = np.quantile(part, tails(0.95), axis=0, method="nearest")  # whole if the draws are
+        columns.append(np.vstack([part.mean(axis=0), part.std(axis=0, ddof=1), bounds]))
+    return np.hstack(columns)

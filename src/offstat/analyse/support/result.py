@@ -98,7 +98,7 @@ class MovedCounts(Result):
     def page(self) -> Page:
         frames = self.frames()
         return Page(
-            title=f"Counts of {self.given.value} in other areas",
+            title=f"Counts by area, from the column {self.given.value}",
             finding=self.finding(),
             sections=[
                 Section("Targets", [*self._maps(self.target, self.targets), frames["targets"]]),
@@ -110,7 +110,7 @@ class MovedCounts(Result):
         )
 
     def _maps(self, shapes: Shapes, table: pd.DataFrame) -> list[Part]:
-        shown = [("Estimate", table["estimate"], f"The estimated {self.given.value} in each area.")]
+        shown = [("Estimate", table["estimate"], "The estimated count in each area.")]
         if (table["sd"] > 0).any():
             shown += [("Standard deviation", table["sd"], "How uncertain each estimate is.")]
         missing = "Outside every source"
