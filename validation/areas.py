@@ -93,7 +93,8 @@ def coverage(name, neighbours, population, size, runs):
                 result = offstat.area_estimates(column=top, denominator=bottom, **options)
                 row[figure, way] = covers(result.summary().iloc[0], sums[top].sum() / over.sum())
                 if way == "design":
-                    by_area.append({figure: covers(result.areas, sums[top] / over).mean()})
+                    truths = (sums[top] / over).to_numpy()
+                    by_area.append({figure: covers(result.areas, truths).mean()})
         found.append(row)
     shares = pd.DataFrame(found).mean()
     each = pd.DataFrame(by_area).mean().add_suffix(" by area")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from offstat.core.arrays import Floats
 from offstat.core.errors import counted, listing
 from offstat.io import delimited
 from offstat.io.categories import Categories
@@ -22,7 +23,7 @@ from offstat.io.table import Table
 from offstat.release.steps import Step
 from offstat.release.steps.areas import MERGED_AREA, RECORDS, MergedAreas
 from offstat.results import maps
-from offstat.results.page import Code, Page, Part, Points, Section
+from offstat.results.page import Chart, Code, Page, Part, Points, Section
 
 if TYPE_CHECKING:
     from offstat.release.package import Contents
@@ -68,10 +69,9 @@ def headline(step: MergedAreas) -> str:
 def totals_table(step: MergedAreas, contents: "Contents") -> pd.DataFrame:
     """One row a merged area: its published figures and its areas."""
     totals = contents.table.frame.set_index(MERGED_AREA).sort_index()
-    members = pd.Series(
-        [listing(areas, MOST_LISTED) for areas in step.members], range(1, len(step.members) + 1)
-    )
-    return totals.join(members.rename("areas"), rsuffix=" in it")
+    members = {i: listing(areas, MOST_LISTED) for i, areas in enumerate(step.members, 1)}
+    totals.insert(totals.shape[1], "areas", totals.index.map(members), allow_duplicates=True)
+    return totals
 
 
 def guide(step: MergedAreas, contents: "Contents", confidential: bool) -> Page:
@@ -123,16 +123,17 @@ def _maps(step: MergedAreas, contents: "Contents") -> list[Part]:
     if contents.shapes is None or len(contents.mechanism) > 1:
         return []
     layer = joined(contents.shapes, contents.table.frame.set_index(MERGED_AREA))
-    parts: list[Part] = []
-    for name in step.columns[:MOST_MAPS]:
-        means = layer.table.amounts(name) / layer.table.amounts(step.weight or RECORDS)
-        caption = (
-            f"The mean of {name} in each merged area. It may rest on as few as {step.n} records: "
-            "area_estimates maps the uncertainty."
-        )
-        is_skewed = bool(np.nanmax(means) > 20 * np.nanmedian(means) > 0)
-        label = f"Mean of {name}"
-        parts.append(
-            maps.shaded(layer, means, label, caption, log=is_skewed, missing="Not published")
-        )
-    return parts
+    sizes = layer.table.amounts(step.weight or RECORDS)
+    shown = [
+        (layer.table.amounts(name) / sizes, f"Mean of {name}", f"The mean of {name}.")
+        for name in step.columns[:MOST_MAPS]
+    ]
+    caption = "The fewer records a merged area has, the less certain its figures are."
+    shown.append((layer.table.amounts(RECORDS), "Records", caption))
+    return [shaded(layer, *parts) for parts in shown]
+
+
+def shaded(layer: Shapes, values: Floats, label: str, caption: str) -> Chart:
+    """A map of merged areas, on which those withheld have NaN."""
+    is_skewed = bool(np.nanmax(values) > 20 * np.nanmedian(values) > 0)
+    return maps.shaded(layer, values, label, caption, log=is_skewed, missing="Not published")

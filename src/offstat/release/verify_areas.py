@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+from offstat.core.arrays import Floats, Ints
 from offstat.core.errors import UnsafeError
 from offstat.release.steps.areas import MERGED_AREA, RECORDS, Dominance, MergedAreas
 from offstat.release.verify_design import Columns
@@ -22,21 +23,21 @@ def verify_merging(
     limits: Dominance,
     published: pd.DataFrame,
     *,
-    areas: "pd.Series[str]",
-    respondents: "pd.Series[int] | None",
+    areas: "pd.Categorical[str]",
+    respondents: Ints | None,
     summed: pd.DataFrame,
-    tested: pd.DataFrame,
+    tested: Floats,
     borders: Iterable[tuple[str, str]],
 ) -> None:
     """Raise unless the map is sound, and each total is that of its records and meets the rule.
 
-    By record, `summed` has what each published column adds up, and `tested` what must not be
-    dominated.
+    By record, `summed` has what each published column adds up, and `tested` the sizes that must
+    not be dominated.
     """
     home = {area: i for i, members in enumerate(step.members, 1) for area in members}
-    merged = areas.map(home).astype(np.float64)
+    merged = np.array([home.get(area, 0) for area in areas.categories.tolist()])[areas.codes]
     faults = itertools.chain(
-        _map_faults(step, set(areas.unique()), borders),
+        _map_faults(step, areas.categories.tolist(), borders),
         _total_faults(published, summed, merged),
         _rule_faults(step.n, limits, tested, merged, respondents),
     )
@@ -53,10 +54,10 @@ def area_faults(step: MergedAreas, columns: Columns) -> Iterator[str]:
 
 
 def _map_faults(
-    step: MergedAreas, used: set[str], borders: Iterable[tuple[str, str]]
+    step: MergedAreas, areas: list[str], borders: Iterable[tuple[str, str]]
 ) -> Iterator[str]:
     listed = Counter(itertools.chain(step.withheld, *step.members))
-    if max(listed.values()) > 1 or not used <= listed.keys():
+    if listed != Counter(areas):
         yield "an area that is on the map twice or not at all"
     beside = defaultdict(set)
     for a, b in borders:
@@ -72,36 +73,35 @@ def _map_faults(
             yield "a merged area that is not connected"
 
 
-def _total_faults(
-    published: pd.DataFrame, summed: pd.DataFrame, merged: "pd.Series[float]"
-) -> Iterator[str]:
-    totals, sizes = summed.groupby(merged).sum(), summed.abs().groupby(merged).sum()
-    if totals.index.tolist() != published[MERGED_AREA].tolist():
+def _total_faults(published: pd.DataFrame, summed: pd.DataFrame, merged: Ints) -> Iterator[str]:
+    rows = published[MERGED_AREA].to_numpy()
+    if not np.array_equal(np.unique(merged[merged > 0]), rows):
         yield "a merged area with no records"
-    gaps = np.abs(totals.to_numpy() - published[summed.columns].to_numpy(np.float64))
-    if (gaps > _ROUNDING * sizes.to_numpy()).any():
-        yield "a total that is not the sum of its records"
+    for name, column in summed.items():
+        totals, sizes = np.zeros((2, rows.size + 1))
+        np.add.at(totals, merged, column.to_numpy(np.float64))
+        np.add.at(sizes, merged, np.abs(column.to_numpy(np.float64)))
+        if (np.abs(totals[rows] - published[name].to_numpy()) > _ROUNDING * sizes[rows]).any():
+            yield "a total that is not the sum of its records"
 
 
 def _rule_faults(
-    n: int,
-    limits: Dominance,
-    tested: pd.DataFrame,
-    merged: "pd.Series[float]",
-    respondents: "pd.Series[int] | None",
+    n: int, limits: Dominance, tested: Floats, merged: Ints, respondents: Ints | None
 ) -> Iterator[str]:
-    held = tested.abs().set_axis(pd.Index(merged))
     if respondents is not None:
-        held = tested.abs().groupby([merged, respondents]).sum().droplevel(1)
-    for _, column in held.items():
-        groups = column.sort_values(ascending=False).groupby(level=0)
-        first, second = (groups.nth(rank).sort_index() for rank in (0, 1))
-        whole = groups.sum() * (1 + _ROUNDING)
-        if ((column > 0).groupby(level=0).sum() < n).any():
+        held = pd.DataFrame(tested).groupby([merged, respondents]).sum()
+        tested, merged = held.to_numpy(), held.index.get_level_values(0).to_numpy()
+    order = np.argsort(merged)
+    starts = np.searchsorted(merged[order], np.arange(1, merged.max() + 1))
+    for amounts in np.split(tested[order], starts)[1:]:
+        ranked = np.sort(amounts, axis=0)
+        if len(ranked) < n or min(ranked[-n]) <= 0:
             yield f"a total with fewer than {n} respondents"
-        if (
-            (first > limits.p * whole)
-            | (first + second > limits.two_largest * whole)
-            | (whole - first - second < limits.margin * first)
-        ).any():
-            yield "a total that its largest respondents dominate"
+        wholes = (ranked.sum(axis=0) * (1 + _ROUNDING)).tolist()
+        for whole, second, first in zip(wholes, *ranked[-2:].tolist(), strict=True):
+            if (
+                first > limits.p * whole
+                or first + second > limits.two_largest * whole
+                or whole - first - second < limits.margin * first
+            ):
+                yield "a total that its largest respondents dominate"

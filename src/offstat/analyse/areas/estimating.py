@@ -147,4 +147,6 @@ def _notes(totals: Totals, found: Iterable[Estimate]) -> list[str]:
     if totals.step is None or totals.step.is_simple:
         drawn = f"{totals.population:,} units" if totals.population else "a far larger population"
         notes.append(f"The records are taken as a simple random sample from {drawn}.")
+    if totals.step is not None and totals.step.withheld:
+        notes.append("The records of areas that are not published are in no estimate.")
     return notes

@@ -75,6 +75,8 @@ def stopping_chances(shape: float, n: int, p: float, most: int, rng: Generator) 
         fails = (largest > p * totals) | (size < n)
         closed[size] = totals.size - np.count_nonzero(fails)
         totals, largest = totals[fails], largest[fails]
+        if not totals.size:
+            break
     return (closed + 0.5) / STOPPING_RUNS
 
 

@@ -11,8 +11,8 @@ from scipy import special
 from offstat.analyse.areas.totals import Estimate, Totals
 from offstat.core.errors import InputError, counted
 from offstat.io.shapes import Shapes, geos
-from offstat.release.areas import joined
-from offstat.results import charts, maps
+from offstat.release.areas import joined, shaded
+from offstat.results import charts
 from offstat.results.display import number
 from offstat.results.page import Page, Part, Points, Section
 from offstat.results.posterior import Posterior, estimates, tails
@@ -108,11 +108,8 @@ class AreaEstimates(Result):
             return [charts.intervals(list(map(str, shown.index)), shown, self.title, caption)]
         values, errors = (layer.table.amounts(name) for name in ("estimate", "sd"))
         return [
-            maps.shaded(layer, x, label, caption, missing="Not published")
-            for x, label, caption in (
-                (values, self.title, "The estimate in each merged area."),
-                (errors, "Standard error", "Its uncertainty."),
-            )
+            shaded(layer, values, self.title, "The estimate in each merged area."),
+            shaded(layer, errors, "Standard error", "Its uncertainty."),
         ]
 
 

@@ -125,7 +125,8 @@ def aggregate_areas(
     merged = geography.numbered(partition(problem, live, method, rng))
 
     withheld, *members = geography.members(merged)
-    population = population and round(population * kept.mean())
+    if population == kept.size:  # what is published of a census is still a census
+        population = int(kept.sum())
     # Sums over two different sets of areas would differ by the sums of an island.
     covariance, freedom = records.where(kept).spread(
         merged[places[kept]], population, is_wanted=earlier is None or bool(kept.all())
@@ -144,19 +145,19 @@ def aggregate_areas(
         members=tuple(members),
         withheld=withheld,
     )
-    summed = pd.DataFrame(records.weighted, columns=[weight or RECORDS, *names])
-    summed = summed.assign(**{RECORDS: 1})[list(step.changes[1:])]
-    totals = _totals(summed[kept], merged[places[kept]])
+    columns = np.column_stack([np.ones(places.size), records.weighted[:, weight is None :]])
+    summed = pd.DataFrame(columns, columns=step.changes[1:])
+    totals = _totals(step.changes[1:], columns[kept], merged[places[kept]])
     announce("Checking the merged areas")
     codes = found.areas.to_numpy()
     verify_merging(
         step,
         limits,
         totals,
-        areas=pd.Series(pd.Categorical.from_codes(places, found.areas)),
-        respondents=None if records.respondent is None else pd.Series(records.respondent),
+        areas=pd.Categorical.from_codes(places, found.areas),
+        respondents=records.respondent,
         summed=summed,
-        tested=pd.DataFrame(tested),
+        tested=tested,
         borders=codes[geography.pairs].tolist(),
     )
     alone = problem.passing_alone()
@@ -197,14 +198,13 @@ def _digest(amounts: Floats) -> str:
     return hashlib.sha256((np.sort(amounts, axis=None) + 0.0).astype("<f8").tobytes()).hexdigest()
 
 
-def _totals(summed: pd.DataFrame, merged: Ints) -> pd.DataFrame:
+def _totals(names: Sequence[str], columns: Floats, merged: Ints) -> pd.DataFrame:
     """Whole numbers stay whole. Others lose the last digits, which depend on the rows' order."""
     size = merged.max() + 1
     totals = {MERGED_AREA: np.arange(1, size + 1)}
-    for name, sums in zip(
-        summed, sums_by(merged, summed.to_numpy(np.float64), size).T, strict=True
-    ):
-        is_whole = (sums % 1 == 0).all() and np.abs(sums).max() < 1e15
-        rounded = np.array([float(f"{x:.12g}") for x in sums.tolist()])
-        totals[str(name)] = sums.astype(np.int64) if is_whole else rounded
+    for name, sums in zip(names, sums_by(merged, columns, size).T, strict=True):
+        if (sums % 1 == 0).all() and np.abs(sums).max() < 1e15:
+            totals[name] = sums.astype(np.int64)
+        else:
+            totals[name] = np.array([float(f"{x:.12g}") for x in sums.tolist()])
     return pd.DataFrame(totals)

@@ -72,7 +72,7 @@ class MergedAreas(Step, frozen=True, kw_only=True, tag="merged_areas"):
             f"had at least {self.n} respondents"
         )
         if (limits := self.dominance) is None:
-            text += " and met the office's rule on large ones, which is not published."
+            text += ". Any limit on the largest respondents' shares is not published."
         else:
             clauses = {
                 f"the largest holds at most {100 * limits.p:g}%": limits.p < 1,
