@@ -89,7 +89,7 @@ def test_the_rules_at_their_edges():
     assert on_line([5, 5, 1], [1, 1, 1], margin=0.2) == [1, 2]
     assert on_line([5, 5, 1], [1, 1, 1], margin=0.21) == [1, 1]
     assert on_line([-9, 3, 1], [3, 3, 3], [3, 3, 3], absolute=True) == [1, 1, 2]
-    assert on_line([1, 1, 1], [9], [1, 1, 1], [1, 1, 1]) == [1, 1, 1, 2]
+    assert on_line([1, 1, 1], [9], [1, 1, 1]) == [1, 1, 1]
 
 
 def test_the_linear_algorithm_closes_each_aggregate_as_soon_as_it_passes():
@@ -162,6 +162,14 @@ def test_a_sum_of_squares_that_few_respondents_make_up_is_not_published():
     assert matrix[2, 2] == pytest.approx(200 * data["y"].var())
     small = np.array(aggregate_areas(data[3:15], **given).mechanism[0].covariance, float)
     assert np.isnan(small[1:]).all()
+
+
+def test_nor_is_one_that_follows_from_the_sums_of_a_whole_and_its_parts():
+    data = farms(1, 200).assign(rest=np.append([90, 80, 70], np.ones(197)))
+    data["all"] = data["x"] + data["y"] + data["rest"]
+    release = aggregate_areas(data, area="area", value=["all", "x", "y"], neighbours=squares(1))
+    shown = ~np.isnan(np.array(release.mechanism[0].covariance, float))
+    assert shown[1:, 1:].tolist() == np.eye(3, dtype=bool).tolist()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from offstat.core.arrays import Flags, Floats, Ints
-from offstat.protect.areas.rules import sums_by
+from offstat.protect.areas.rules import remainders_of, sums_by
 from offstat.stats.design import Sample
 from offstat.stats.variance import Scores, Variance
 
@@ -43,10 +43,15 @@ def safe_entries(amounts: Floats, groupings: Sequence[Ints], respondent: Ints | 
     size = amounts.shape[1]
     is_safe = np.ones((size, size), np.bool_)
     respondents = len(amounts) if respondent is None else np.unique(respondent).size
+    columns = np.column_stack([amounts, *remainders_of(amounts)])
     for group in groupings:
         counts = np.bincount(group)
         is_safe &= respondents - np.count_nonzero(counts) >= LEAST_UNKNOWNS * size
-        deviations = amounts - sums_by(group, amounts, counts.size)[group] / counts[group, None]
+        deviations = columns - sums_by(group, columns, counts.size)[group] / counts[group, None]
+        if not is_safe.any():
+            break
+        if not all(_is_spread(np.square(x), respondent) for x in deviations.T[size:]):
+            is_safe &= np.eye(size, dtype=np.bool_)  # the products would give a remainder's squares
         for i, j in itertools.combinations_with_replacement(range(size), 2):
             x, y = deviations[:, i], deviations[:, j]
             terms = [x * y, amounts[:, i] * amounts[:, j], *[np.square(x - y)] * (i != j)]
