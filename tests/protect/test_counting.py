@@ -132,7 +132,7 @@ def test_methods_for_records_refuse_cells(records):
     with pytest.raises(offstat.InputError, match="cells, not records"):
         offstat.tabulate(count(records), by=["sex"])
     with pytest.raises(offstat.InputError, match="cells, not records"):
-        offstat.mean(count(records), column="count")
+        offstat.total(count(records))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from offstat.core.errors import InputError, unknown
 from offstat.io.files import TableLike, read_table
 from offstat.release.package import package_of
 from offstat.release.release import Release, load_release
-from offstat.release.steps import Step
+from offstat.release.steps import NoisyCounts, Step
 
 DataLike: TypeAlias = TableLike | Release
 
@@ -33,6 +33,8 @@ def as_input(
     kinds = tuple(allows)
     for step in release.mechanism:
         changed = [name for name in names if name in step.changes]
+        if isinstance(step, NoisyCounts):  # its rows cannot even be counted as records
+            changed = changed or [step.column]
         if changed and not isinstance(step, kinds):
             raise InputError(
                 f"Column {changed[0]!r} went through {step.kind}, which this method cannot allow "
