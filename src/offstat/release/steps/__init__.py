@@ -16,6 +16,7 @@ from offstat.release.steps.output_noise import OutputNoise
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
 from offstat.release.steps.suppression import Suppression
+from offstat.release.steps.synthesis import Synthesis
 from offstat.release.steps.weights import MeanWeights, RoundedWeights
 
 AnyStep: TypeAlias = (
@@ -23,6 +24,7 @@ AnyStep: TypeAlias = (
     | Groups
     | TailCodes
     | Suppression
+    | Synthesis
     | Pram
     | Microaggregation
     | MeanWeights
@@ -71,6 +73,7 @@ __all__ = [
     "Structure",
     "Suppression",
     "Swap",
+    "Synthesis",
     "TailCodes",
     "Transition",
 ]
