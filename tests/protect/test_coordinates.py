@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +140,35 @@ def test_the_stored_release_gives_its_density():
     grid = offstat.density(stored, pixels=48).grid
     assert grid["count"].sum() == pytest.approx(300)
     assert np.average(grid[["x", "y"]], 0, grid["count"]) == pytest.approx([4e5, 3e5], abs=200)
+
+
+def test_a_weight_that_follows_districts_cuts_no_cell(homes, tmp_path):
+    homes = homes.eval("w = 20 + 9 * (x + y > 130)").eval("other = 10 + beds")
+    aligned = rounded(homes.query("abs(x) < 1000 and abs(y) < 1000"), anchor="corner")
+    with pytest.raises(UnsafeError, match="'w' marks out areas"):
+        aligned.save(tmp_path / "a", weight="w")
+    rounded(homes, weight="w").save(tmp_path / "a")
+    saved = offstat.load_release(tmp_path / "a").data
+    assert saved.groupby(["x", "y"], dropna=False)["w"].nunique().max() == 1
+    assert saved["w"].sum() == pytest.approx(homes["w"].sum())
+    assert rounded(homes, weight="other").data["other"].equals(homes["other"])
+
+
+def test_a_layer_of_points_loses_its_geometry(homes, tmp_path):
+    points = geopandas.points_from_xy(homes["x"], homes["y"], crs=27700)
+    offstat.write_shapes(
+        geopandas.GeoDataFrame(homes["beds"], geometry=points), tmp_path / "a.gpkg"
+    )
+    release = offstat.round_coordinates(tmp_path / "a.gpkg", grid=500)
+    expected = rounded(homes, crs="EPSG:27700")
+    assert release.mechanism == expected.mechanism
+    assert release.data[["x", "y"]].equals(expected.data[["x", "y"]])
+    assert "geometry" not in rounded(geopandas.GeoDataFrame(homes, geometry=points)).data
+
+
+def test_points_around_the_date_line_are_refused():
+    fiji = pd.DataFrame({"lon": [179.9, -179.9], "lat": -17})
+    with pytest.raises(InputError, match="Add 360"):
+        offstat.round_coordinates(fiji, x="lon", y="lat", grid=0.1, k=1)
+    found = offstat.round_coordinates(fiji.eval("lon = lon % 360"), x="lon", y="lat", grid=1, k=1)
+    assert found.data["lon"].tolist() == [180, 180]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from numbers import Real
 
 import numpy as np
 
@@ -53,12 +52,21 @@ def system_of(points: Floats, x: str, y: str, crs: str | None) -> tuple[str | No
             f"latitudes in {which_rows(beyond)}. Correct them, or state their true coordinate "
             "system, as in crs='EPSG:27700' or crs='planar'."
         )
+    if in_degrees and _straddles_date_line(points[~np.isnan(points[:, 0]), 0]):
+        raise InputError(
+            f"The points lie on both sides of longitude 180, which would cut the map in two. Add "
+            f"360 to the negative values of {x!r}, or project the points."
+        )
     return code, in_degrees
+
+
+def _straddles_date_line(longitudes: Floats) -> bool:
+    return bool(longitudes.min() < -179 < 179 < longitudes.max() and np.abs(longitudes).min() > 90)
 
 
 def require_cell(name: str, size: float | Sequence[float], points: Floats, degrees: bool) -> Floats:
     """A cell's width and height, from one number or two."""
-    given = [size] if isinstance(size, Real) else require_list(name, size)
+    given = [size] if np.isscalar(size) else require_list(name, size)
     sides = np.array([require_number(name, side, least=1e-12, most=1e12) for side in given])
     if sides.size not in (1, 2):
         raise InputError(f"{name} must be one number, or two: the width and the height.")

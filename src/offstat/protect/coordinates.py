@@ -6,16 +6,21 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Flags, Ints
+from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_whole
 from offstat.core.errors import InputError, advise
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.coordinates import read_points, require_cell, system_of
+from offstat.io.layers import as_shapes, holds_shapes
+from offstat.io.shapes import Shapes
+from offstat.io.table import Table
+from offstat.release.differencing import marks_areas
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.leaks import Hidden
 from offstat.release.release import Release
-from offstat.release.steps import LEAST_HOLDERS, RoundedCoordinates, Step
+from offstat.release.steps import LEAST_HOLDERS, MeanWeights, RoundedCoordinates, Step
 from offstat.release.steps.coordinates import Anchor, Pool
 from offstat.release.steps.recoding import tidy
 from offstat.results.display import percent
@@ -25,10 +30,10 @@ MOST_LEVELS = 20
 
 
 def round_coordinates(
-    data: DataLike,
+    data: DataLike | Shapes,
     *,
-    x: str,
-    y: str,
+    x: str = "x",
+    y: str = "y",
     grid: float | Sequence[float],
     k: int = 3,
     anchor: Anchor = "centre",
@@ -41,9 +46,10 @@ def round_coordinates(
     Parameters
     ----------
     data
-        The records, or a release to protect further.
+        The records, a layer of points, or a release to protect further.
     x, y
-        The columns of coordinates. For degrees, x is the longitude.
+        The columns of coordinates. For degrees, x is the longitude. A layer that lacks them gets
+        them from its points.
     grid
         A cell's side in the coordinates' units, or its width and height.
     k
@@ -55,10 +61,13 @@ def round_coordinates(
     crs
         The coordinate system, such as EPSG:27700, which the release then states.
     weight
-        The survey weight, which the release then carries.
+        The survey weight, which the release then carries. One that follows districts is averaged
+        within each cell.
     """
     require_choice("anchor", anchor, get_args(Anchor))
     k = require_whole("k", k)
+    if isinstance(data, Shapes) or holds_shapes(data):
+        data, crs = _without_geometry(data, x, y, crs)
     release = as_input(data, columns=[x, y, household, weight], allows=[Step])
     release = release.with_design(weight=weight)
     if clash := {x, y} & {household, *release.design.names}:
@@ -125,7 +134,33 @@ def round_coordinates(
             Hidden(name, "recoding", true, true.has_value & ~is_hidden, cell, peers=(x, y)),
             Hidden(name, "suppression", rounded, is_hidden, peers=(x, y)),
         ]
-    return release.then(step, table, *hidden)
+    release = release.then(step, table, *hidden)
+    return release if k == 1 else _with_safe_weight(release, step, points)
+
+
+def _with_safe_weight(release: Release, step: RoundedCoordinates, points: Floats) -> Release:
+    """A weight that follows districts would show where in its cell a home is, so average it."""
+    table, weight = release.table, release.design.weight
+    if weight is None or any(weight in earlier.names for earlier in release.mechanism):
+        return release
+    is_placed = ~np.isnan(points[:, 0])
+    if not marks_areas(points[is_placed], table.categories(weight).codes[is_placed]):
+        return release
+    cells = find_cells(side_by_side([table.categories(name).codes for name in step.changes]))
+    means = (cells.total(table.positives(weight)) / cells.size)[cells.of_record]
+    averaging = MeanWeights(
+        column=weight, keys=step.changes, hides=step.changes, everywhere=True, adjustment_only=False
+    )
+    return release.then(averaging, table.with_numbers(weight, means))
+
+
+def _without_geometry(data: object, x: str, y: str, crs: str | None) -> tuple[Table, str | None]:
+    """A layer's records and their coordinates' system. The exact points must not travel on."""
+    layer = as_shapes(data, "points", crs=crs)
+    if {x, y} & set(layer.table.frame.columns):  # they may be in another system than the points
+        return layer.table, crs
+    table = layer.with_columns(dict(zip((x, y), layer.coordinates().T, strict=True))).table
+    return table, crs if layer.crs is None else layer.crs.to_string()
 
 
 def _too_few(cells: Ints, holder: Ints, k: int) -> Flags:

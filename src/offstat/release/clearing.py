@@ -42,7 +42,7 @@ def tested(
         coded = {s.column for s in release.mechanism if isinstance(s, TailCodes | StratumTails)}
         tails = {h.column: h.where for h in release.hidden if h.column in coded}
         found = find_identities(*_true_and_shown(release, others), tails, homes)
-        require_cells_uncut(release, untested)
+        require_cells_uncut(release, {name: table.categories(name) for name in untested})
     for name in untested if release.hidden else ():
         found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
     if homes is not None and structure.household is None and untested:
@@ -65,6 +65,7 @@ def tested(
         if homes is not None and rounded is not None:
             values = rounded.positives(weight)
         clue = Categories.of(pd.Series(values)).blanked(averaged, Blank.SUPPRESSED)
+        require_cells_uncut(release, {weight: clue})
         found += leaks.weight_leaks(
             weight, clue, release.hidden, table, homes, household_sizes(table, structure)
         )

@@ -212,3 +212,14 @@ def test_points_need_no_geo_extra(cells, tmp_path):
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert pd.read_csv(tmp_path / "map" / "grid.csv")["count"].sum() == pytest.approx(4000, abs=0.1)
+
+
+def test_exact_points_that_pixels_cannot_show_are_pointed_out(homes, cells):
+    for points in cells, pd.concat([homes, homes[:1].assign(x=1e4, y=1e4)]):
+        with pytest.warns(offstat.OffstatWarning, match="more tightly than the pixels"):
+            fit(points, 0)
+
+
+def test_shares_are_not_silently_taken_for_records(cells):
+    with pytest.warns(offstat.OffstatWarning, match="shares or thousands"):
+        fit(cells.assign(share=1 / len(cells)), count="share")

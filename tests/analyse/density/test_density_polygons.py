@@ -123,3 +123,8 @@ def test_the_command_saves_maps_and_layers(tiles, layer, tmp_path, monkeypatch):
     spots = offstat.read_shapes("map/subgroup_hotspots.gpkg")
     assert shapely.area(spots.geometry) == pytest.approx(spots.table.frame["area"].to_numpy())
     assert spots.geometry[0].contains(shapely.Point(0, 0))
+
+
+def test_a_flat_map_is_one_hotspot(layer):
+    found = offstat.density(layer([shapely.Point(0, 0).buffer(5)], count=[300]), count="count")
+    assert found.hotspots()["estimate"].tolist() == pytest.approx([300])

@@ -17,7 +17,7 @@ from offstat.analyse.density.zones import Counts
 from offstat.core.arrays import Floats
 from offstat.core.checks import require_choice, require_number, require_whole
 from offstat.core.draws import generator
-from offstat.core.errors import InputError, listing
+from offstat.core.errors import InputError, advise, listing
 from offstat.core.progress import announce
 from offstat.io.files import TableLike
 from offstat.io.layers import ShapesLike, as_shapes, holds_shapes
@@ -153,10 +153,16 @@ def density(
     names, tables = (x or "x", y or "y"), [table, *(a.table for a in layers if a is not None)]
     sites = None if services is None else read_services(services, source.ground, names)
     total = number(float(source.counts[0].total.sum()))
+    surface = _fitted(source, method, rng)
+    if source.where == sources.EXACT and _is_pixel_bound(surface):
+        advise(
+            "The points cluster more tightly than the pixels can show. If they were rounded, give "
+            "their rounding. Else check them for strays, or raise pixels."
+        )
     return Density(
         origins=tuple(path for t in [*tables, *(sites or ())[1:]] for path in t.origins),
         ground=source.ground,
-        surface=_fitted(source, method, rng),
+        surface=surface,
         extent=extent,
         services=None if sites is None else sites[0],
         target=layers[1],
@@ -198,6 +204,12 @@ def _fitted(source: Source, method: Method, rng: np.random.Generator) -> Surface
 
     found = fit(whole, None)
     return Surface(zones, whole, found, tuple(Surface(zones, x, fit(x, found[1])) for x in parts))
+
+
+def _is_pixel_bound(surface: Surface) -> bool:
+    """Whether the kernel is the narrowest allowed, in every direction."""
+    widest = np.sqrt(np.linalg.eigvalsh(surface.fit.bandwidth).max())
+    return bool(widest < 1.01 * surface.zones.least.max())
 
 
 def _noise_note(records: Records) -> list[str]:

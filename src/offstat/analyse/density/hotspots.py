@@ -17,6 +17,8 @@ from offstat.io.shapes import Geometries, Shapes, geos
 from offstat.io.table import Table
 
 MASS = 0.25
+LEVEL = 1 - 1e-9
+"""Heights in this ratio differ only by rounding, so a flat area is one hotspot or none."""
 
 
 class Extent(NamedTuple):
@@ -44,7 +46,7 @@ class Extent(NamedTuple):
             heights, sizes = heights[is_high], sizes[is_high]
         order = np.argsort(-heights)
         last = min(int(np.searchsorted(np.cumsum(sizes[order]), wanted)), order.size - 1)
-        return np.asarray(is_land & (height >= heights[order[last]]))
+        return np.asarray(is_land & (height >= LEVEL * heights[order[last]]))
 
 
 class Patches(NamedTuple):

@@ -8,7 +8,7 @@ import pandas as pd
 from offstat.analyse.density.zones import Counts, sums
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import which_rows
-from offstat.core.errors import InputError
+from offstat.core.errors import InputError, advise
 from offstat.io.categories import spell
 from offstat.io.table import Table
 
@@ -39,6 +39,11 @@ class Records(NamedTuple):
         counts = np.ones(len(table)) if count is None else table.numbers(count)
         if not 0 < counts.sum() < 1e15:
             raise InputError(f"Column {count!r} must add up to a number of records above 0.")
+        if counts[counts > 0].mean() < 1:
+            advise(
+                f"The counts in {count!r} average under 1. If they are shares or thousands, multiply "
+                "them up: the number of records decides how sharp the map is."
+            )
         return cls(
             counts,
             None if subgroup is None else _members(table, subgroup, level, count, counts),

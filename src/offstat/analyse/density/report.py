@@ -36,7 +36,7 @@ def finding(fit: "Density") -> str:
     whose = f"the subgroup ({fit.subgroup_name})" if fit.surface.parts else "them"
     text = (
         f"From {fit.source}: about {percent(spots['estimate'].sum() / focus.surface.total)} of "
-        f"{whose} are in {counted(len(spots), 'hotspot')} of "
+        f"{whose} are in {counted(len(spots), 'hotspot')}, on "
         f"{number(spots['area'].sum() / unit)} {name}."
     )
     if "services" in spots:

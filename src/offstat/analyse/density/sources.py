@@ -23,6 +23,8 @@ from offstat.io.table import Table
 from offstat.release.steps import RoundedCoordinates
 from offstat.release.steps.coordinates import Anchor
 
+EXACT = "at exact points"
+
 
 class Source(NamedTuple):
     """The zones, their counts as `Records.by_zone` gives them, and words for the report."""
@@ -83,7 +85,7 @@ def of_points(
     if rounding is None:
         raise InputError("Give rounding: the side of the grid's cells, or 0 for exact coordinates.")
     if np.ravel(rounding).tolist() == [0]:
-        grid, where = Grid.of_exact(points, pixels), "at exact points"
+        grid, where = Grid.of_exact(points, pixels), EXACT
     else:
         sides = require_cell("rounding", rounding, points, plane.in_degrees)
         grid, where = Grid.of_rounded(points, sides, anchor, is_stated=False), _in_cells(sides)
