@@ -128,3 +128,18 @@ def test_the_command_saves_maps_and_layers(tiles, layer, tmp_path, monkeypatch):
 def test_a_flat_map_is_one_hotspot(layer):
     found = offstat.density(layer([shapely.Point(0, 0).buffer(5)], count=[300]), count="count")
     assert found.hotspots()["estimate"].tolist() == pytest.approx([300])
+
+
+def test_a_release_of_noisy_counts_gives_its_noise(layer):
+    areas = layer(shapely.box([0, 1], 0, [1, 2], 1), code=["a", "b"])
+    people = pd.DataFrame({"code": ["a", "b"] * 3000, "age": ["old", "young", "child"] * 2000})
+    levels = {"code": ["a", "b"], "age": ["old", "young", "child"]}
+    release = offstat.noisy_counts(people, by=["code", "age"], levels=levels, rho=0.02)
+    options = {"area": "code", "shapes": areas, "pixels": 32}
+    found = offstat.density(release, subgroup="age", level="old", **options)
+    sums = release.data.groupby("code", observed=True)["count"].sum()
+    assert found.totals(areas)["estimate"].tolist() == pytest.approx(sums.tolist())
+    assert found.totals(areas)["sd"].tolist() == pytest.approx([5 * 3**0.5] * 2)
+    assert found.subgroup.totals(areas)["sd"].tolist() == pytest.approx([5, 5])
+    with pytest.raises(offstat.InputError, match="give area and shapes"):
+        offstat.density(release)

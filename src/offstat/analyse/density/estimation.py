@@ -63,7 +63,8 @@ def density(
     Parameters
     ----------
     data
-        Records with rounded coordinates, a release of them, or polygons with a count.
+        Records with rounded coordinates, a release of them, polygons with a count, or a
+        release of noisy counts.
     x, y
         The columns of coordinates. A release knows its own.
     rounding
@@ -111,7 +112,15 @@ def density(
     if isinstance(data, Shapes) or holds_shapes(data):
         read = as_shapes(data, None, crs=crs if x is None else None)
         data, layer = read.table, read if x is None else None
-    release = as_input(data, columns=[], allows=[])
+    release = as_input(data, columns=[], allows=[steps.NoisyCounts])
+    noisy = next((s for s in release.mechanism if isinstance(s, steps.NoisyCounts)), None)
+    if noisy is not None:
+        if area is None or count not in (None, noisy.column) or (subgroup and level is None):
+            raise InputError(
+                "For noisy counts give area and shapes, and for a subgroup also its level."
+            )
+        _refuse("These are noisy counts", weight=weight, cluster=cluster)
+        release, count = Release(release.table), noisy.column
     step = _rounding_step(release, x, y)
     x, y = (x, y) if step is None else (step.x, step.y)
     weight, cluster = weight or release.design.weight, cluster or release.design.cluster
@@ -123,6 +132,8 @@ def density(
     records = Records.of(table, count, subgroup, level, weight, cluster)
     if release.design.clustering is not None:
         records = records._replace(effect=release.design.clustering.size)
+    if noisy is not None:
+        records = records.with_noise(noisy.noise.sd**2, table, subgroup, level)
     setting = Setting(records, edge, pixels)
     layers = [edge, None if target is None else as_shapes(target)]
     announce("Fitting the density")

@@ -22,6 +22,8 @@ class Records(NamedTuple):
     cluster: Ints | None
     effect: float = 1
     """The design effect of clusters that a release does not show."""
+    noise: Floats | None = None
+    """By row: the variance of any stated noise in each of the `parts`."""
 
     @classmethod
     def of(
@@ -41,8 +43,8 @@ class Records(NamedTuple):
             raise InputError(f"Column {count!r} must add up to a number of records above 0.")
         if counts[counts > 0].mean() < 1:
             advise(
-                f"The counts in {count!r} average under 1. If they are shares or thousands, multiply "
-                "them up: the number of records decides how sharp the map is."
+                f"The counts in {count!r} average under 1. If they are shares or thousands, "
+                "multiply them up: the number of records decides how sharp the map is."
             )
         return cls(
             counts,
@@ -50,6 +52,16 @@ class Records(NamedTuple):
             None if weight is None else table.positives(weight),
             None if cluster is None else table.groups(cluster).codes.astype(np.int64),
         )
+
+    def with_noise(
+        self, variance: float, table: Table, subgroup: str | None, level: str | None
+    ) -> Self:
+        """For cells of a table, each of which is wholly in the subgroup or outside it."""
+        flags = np.ones(len(table))
+        if subgroup is None:
+            return self._replace(noise=variance * flags[:, None])
+        flags = _members(table, subgroup, level, None, flags)
+        return self._replace(noise=variance * np.column_stack([flags, 1 - flags]))
 
     def rows(self, places: Ints) -> Self:
         """Only these."""
@@ -63,15 +75,16 @@ class Records(NamedTuple):
 
     def by_zone(self, zone: Ints, size: int) -> list[Counts]:
         """Those of everyone; then, if there is a subgroup, its own and the rest's."""
-        parts = [self._summed(part, zone, size) for part in self.parts]
+        noises = [None] * len(self.parts) if self.noise is None else list(self.noise.T)
+        parts = [self._summed(*x, zone, size) for x in zip(self.parts, noises, strict=True)]
         if len(parts) == 1:
             return parts
-        whole = self._summed(self.counts, zone, size)
-        if min(part.min() for part in self.parts) < 0:
+        whole = self._summed(self.counts, None, zone, size)
+        if self.noise is not None or min(part.min() for part in self.parts) < 0:
             whole = Counts(*(a + b for a, b in zip(*parts, strict=True)))
         return [whole, *parts]
 
-    def _summed(self, counts: Floats, zone: Ints, size: int) -> Counts:
+    def _summed(self, counts: Floats, noise: Floats | None, zone: Ints, size: int) -> Counts:
         weight = 1.0 if self.weight is None else self.weight
         total = sums(zone, counts * weight, size)
         if self.cluster is None:
@@ -80,9 +93,12 @@ class Records(NamedTuple):
             unit, keys = pd.factorize(self.cluster * size + zone)
             square = sums(keys % size, sums(unit, counts * weight, keys.size) ** 2, size)
         variance = square * max(1 - counts.sum() / total.sum(), 0) * (self.weight is not None)
-        if (total < 0).any():
+        if noise is not None:
+            variance += sums(zone, noise, size)
+        elif (total < 0).any():
             # Laplace noise has no memory: what it overshoots zero by is like the noise itself.
             variance += (np.bincount(zone, minlength=size) > 0) * np.mean(total[total < 0] ** 2)
+        if (total < 0).any():
             raw, total = total, without_negatives(total)
             square *= total / np.where(raw > 0, raw, 1)
         return Counts(total, square, variance, np.zeros(size))
