@@ -116,6 +116,11 @@ def test_a_part_does_not_expose_the_rest_of_its_whole():
 
     assert count(["all", "part"]) == count("flag") == 1
     assert count(["all", "part"], remainders=False) == count("flag", remainders=False) == 2
+    whole = aggregate_areas(data, area="area", value="all", neighbours=line(2))
+    assert (len(whole.data), count("part"), count("part", earlier=whole)) == (2, 2, 1)
+    del data["all"]
+    with pytest.raises(InputError, match=r"earlier release's columns.*'all'"):
+        count("part", earlier=whole)
 
 
 def test_a_large_weight_counts_as_dominance():

@@ -20,6 +20,7 @@ from offstat.protect.areas.geography import Geography
 from offstat.protect.areas.partition import Method, Problem, partition
 from offstat.protect.areas.records import Records
 from offstat.protect.areas.rules import Holdings, Rule, sums_by
+from offstat.release.areas import merging_of
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.release.steps.areas import MERGED_AREA, RECORDS, Dominance, MergedAreas
@@ -110,7 +111,10 @@ def aggregate_areas(
             raise InputError("Give population or weight, not both: the weights say its size.")
     records = Records.of(source, names, respondent, cluster, absolute=absolute)
     found, places = as_neighbours(neighbours, source.table, area)
-    geography, tested = Geography.of(found, links, earlier), records.tested(remainders)
+    before = None if earlier is None else _merging_in(earlier)
+    geography = Geography.of(found, links, before)
+    beside = _published_before(before, source.table, names) if before and remainders else []
+    tested = records.tested(remainders, beside)
 
     announce("Merging areas")
     unit, graph = geography.units[places], geography.graph
@@ -120,7 +124,7 @@ def aggregate_areas(
     hopeless = problem.hopeless()
     kept = ~np.append(hopeless, True)[unit]
     _require_publishable(geography, hopeless, places[~kept], withhold or bool(kept[known].all()))
-    key = Secret.of(_digest(tested[kept]) if secret is None else secret)
+    key = Secret.of(_digest(tested[kept], places[kept]) if secret is None else secret)
     rng, live = np.random.default_rng(key.seed("merging areas")), np.flatnonzero(~hopeless)
     merged = geography.numbered(partition(problem, live, method, rng))
 
@@ -193,9 +197,28 @@ def _require_publishable(geography: Geography, hopeless: Flags, lost: Ints, with
         advise(f"Nothing is published of {named}. A grand total from elsewhere would reveal it.")
 
 
-def _digest(amounts: Floats) -> str:
-    """A key that only those who hold every value can work out, whatever the rows' order."""
-    return hashlib.sha256((np.sort(amounts, axis=None) + 0.0).astype("<f8").tobytes()).hexdigest()
+def _merging_in(earlier: Release | PathLike) -> MergedAreas:
+    if (step := merging_of(as_input(earlier, columns=[], allows=[]).mechanism)) is None:
+        raise InputError("earlier must be a release of merged areas, or its folder.")
+    return step
+
+
+def _published_before(step: MergedAreas, table: Table, names: Sequence[str]) -> list[Floats]:
+    """The earlier release's other columns, which a reader can subtract from the new ones."""
+    others = [name for name in step.columns if name not in names]
+    try:
+        return [table.numbers(table.find(name)) for name in others]
+    except InputError as error:
+        raise InputError(f"The data need the earlier release's columns too. {error}") from None
+
+
+def _digest(amounts: Floats, places: Ints) -> str:
+    """A key that only the holder of the records can work out, whatever their order.
+
+    The values alone would not do: the totals give away a column of noughts and ones.
+    """
+    rows = pd.util.hash_pandas_object(pd.DataFrame(amounts + 0.0).set_index(places))
+    return hashlib.sha256(np.sort(rows.to_numpy()).astype("<u8").tobytes()).hexdigest()
 
 
 def _totals(names: Sequence[str], columns: Floats, merged: Ints) -> pd.DataFrame:

@@ -11,14 +11,10 @@ from offstat.core.arrays import Ints
 from offstat.core.checks import require_list
 from offstat.core.errors import InputError, unknown
 from offstat.io.categories import spell
-from offstat.io.files import PathLike
 from offstat.io.neighbours import Neighbours, dissolved
 from offstat.io.shapes import Shapes
 from offstat.io.table import Table
-from offstat.release.areas import merging_of
-from offstat.release.inputs import as_input
-from offstat.release.release import Release
-from offstat.release.steps.areas import MERGED_AREA
+from offstat.release.steps.areas import MERGED_AREA, MergedAreas
 from offstat.stats.graphs import Graph
 
 
@@ -32,7 +28,7 @@ class Geography(NamedTuple):
 
     @classmethod
     def of(
-        cls, found: Neighbours, links: Sequence[Sequence[str]], earlier: Release | PathLike | None
+        cls, found: Neighbours, links: Sequence[Sequence[str]], earlier: MergedAreas | None
     ) -> Self:
         """Check the arguments."""
         pairs = [np.column_stack(found.graph.pairs()), _linked(found.areas, links)]
@@ -84,11 +80,8 @@ def _linked(areas: "pd.Index[str]", links: Sequence[Sequence[str]]) -> Ints:
     return np.array([[areas.get_loc(code) for code in pair] for pair in pairs], int).reshape(-1, 2)
 
 
-def _earlier_units(areas: "pd.Index[str]", earlier: Release | PathLike) -> Ints:
-    step = merging_of(as_input(earlier, columns=[], allows=[]).mechanism)
-    if step is None:
-        raise InputError("earlier must be a release of merged areas, or its folder.")
-    before = step.areas
+def _earlier_units(areas: "pd.Index[str]", earlier: MergedAreas) -> Ints:
+    before = earlier.areas
     if before["area"].tolist() != areas.tolist():
         raise InputError("The earlier release has other areas than this map. Give the same map.")
     return pd.factorize(before[MERGED_AREA], sort=True)[0].astype(np.int64)

@@ -65,9 +65,12 @@ class Records(NamedTuple):
         counted = np.column_stack([np.ones(len(self.values)), self.values])
         return counted if self.weights is None else counted * self.weights[:, None]
 
-    def tested(self, remainders: bool) -> Floats:
-        """The amounts that nobody may dominate: as reported, and as they enter the totals."""
-        more = remainders_of(self.values) if remainders else []
+    def tested(self, remainders: bool, beside: Sequence[Floats]) -> Floats:
+        """The amounts that nobody may dominate: as reported, and as they enter the totals.
+
+        `beside` are other columns whose totals a reader has already.
+        """
+        more = remainders_of(np.column_stack([self.values, *beside])) if remainders else []
         amounts: Floats = np.abs(np.column_stack([self.values, *more]))
         if self.weights is None:
             return amounts
