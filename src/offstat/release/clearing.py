@@ -44,7 +44,7 @@ def tested(
         found = find_identities(*_true_and_shown(release, others), tails, homes)
         require_cells_uncut(release, {name: table.categories(name) for name in untested})
     for name in untested if release.hidden else ():
-        found += leaks.find_leaks(name, _as_clue(release, name), release.hidden, homes)
+        found += leaks.find_leaks(name, as_clue(release, name), release.hidden, homes)
     if homes is not None and structure.household is None and untested:
         _require_households_hidden(release, others, homes)
     rounded = None
@@ -99,7 +99,7 @@ def _require_households_hidden(release: "Release", names: Sequence[str], homes: 
         )
 
 
-def _as_clue(release: "Release", name: str) -> Categories:
+def as_clue(release: "Release", name: str) -> Categories:
     """What a column shows that could tell a hidden value.
 
     Where it does not apply is known to the suppression, which hides each record among others that
