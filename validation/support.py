@@ -60,9 +60,13 @@ def row(name, source, target, column, noise, runs, **options):
         for table, truth in ((fit.sources, source[column]), (fit.targets, target[column])):
             covered = truth.between(table["lower"], table["upper"]).mean()
             scores[-1] += [np.sqrt(np.mean((table["estimate"] - truth) ** 2)), covered]
-    first, held, second, also = np.mean(scores, axis=0)
+        lower, upper = fit.summary().loc["total", ["lower", "upper"]]
+        scores[-1].append(lower <= source[column].sum() <= upper)
+    first, held, second, also, total = np.mean(scores, axis=0)
     last = f"{second:,.{int(second < 100)}f}" + f" ({also:.0%})" * (options.get("method") != "area")
-    print(f"| {name} | {first:.1f} ({held:.0%}) | {last} |", flush=True)
+    print(
+        f"| {name} | {first:.1f} ({held:.0%}) | {last} | {total * runs:.0f} of {runs} |", flush=True
+    )
 
 
 def main():

@@ -17,8 +17,9 @@ from offstat.analyse.support.likelihood import Bins, draw_truths, log_likelihood
 from offstat.core.arrays import Floats, Ints
 from offstat.core.chains import Answer, Block, Draws, Sampling, run_chains
 from offstat.core.parallel import Pool, checkpoint
-from offstat.stats.metropolis import fit_proposal, independence_steps
+from offstat.stats.metropolis import find_mode, independence_steps
 from offstat.stats.proposals import Proposal
+from offstat.stats.ridges import Site, fit_along_ridges, on_ridge
 
 BINS_A_CALL = 4_000_000
 FEW_AREAS, LEAST_DRAWS = 300, 250
@@ -62,10 +63,17 @@ class Model:
     ) -> Answer:
         """Draw the parameters, and hand them to `finish` as (chain, draw, parameter)."""
         weights, draws = self.scales.size, LEAST_DRAWS * (2 if len(self.design) <= FEW_AREAS else 1)
-        start = np.array([-math.log(weights)] * weights + [-1, 1])
-        proposal, mode = fit_proposal(
-            self.log_density, start, rng, powers=(0.5, 1), df=10, draws=300
+        mode, covariance = find_mode(
+            self.log_density, np.array([-math.log(weights)] * weights + [-1, 1])
         )
+        # Either phi or sigma alone may explain the spread, which leaves the other to its prior.
+        rates, (low_sigma, low_phi) = mode[:-2], np.minimum(mode[-2:] - 1, (-1, 1))
+        sites = [
+            Site(mode, covariance),
+            on_ridge(self.log_density, np.append(rates, [low_sigma, mode[-1] + 2]), weights),
+            on_ridge(self.log_density, np.append(rates, [mode[-2] + 2, low_phi]), weights + 1),
+        ]
+        proposal = fit_along_ridges(self.log_density, sites, rng, draws)
 
         def finished(kept: Draws) -> Answer:
             return finish(np.exp(kept["the model"]))
