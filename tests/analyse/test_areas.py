@@ -152,3 +152,12 @@ def test_a_stored_release_still_gives_its_figures():
     result = area_estimates(folder, column="y", denominator="x")
     assert result.summary().iloc[0, :2].tolist() == pytest.approx([0.2007, 0.0397], abs=1e-4)
     assert len(result.layers()["areas"]) == len(result.areas) + 1
+
+
+def test_a_share_in_a_merged_area_has_a_binomial_interval():
+    data = pd.DataFrame({"area": np.repeat([0, 1], 100), "has": np.arange(200) % 100 < 50})
+    data.loc[150:194, "has"] = True
+    pairs = pd.DataFrame({"a": [0], "b": [1]})
+    release = offstat.aggregate_areas(data, area="area", value="has", neighbours=pairs)
+    found = offstat.area_estimates(release, column="has").areas[["lower", "upper"]]
+    assert found.to_numpy().ravel() == pytest.approx([0.403, 0.597, 0.894, 0.981], abs=0.002)

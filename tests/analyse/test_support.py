@@ -118,6 +118,23 @@ def test_a_new_town_and_very_negative_counts_are_believed_as_far_as_they_can_be(
     assert 0 <= estimates[1] < 5
 
 
+def test_one_town_in_an_empty_country_converges():
+    # A large relative error and large clumps explain this equally well.
+    noise = np.round(np.random.default_rng(1).laplace(0, NOISE.scale, 36))
+    source = SOURCE.assign(noisy=noise + 5000 * (SOURCE.index == 7))
+    moved = fit(source, None, sampling=offstat.Sampling(cap=4))
+    assert moved.sources["estimate"].to_numpy() == pytest.approx(source["noisy"] - noise, abs=30)
+
+
+def test_covariates_that_are_nearly_alike_converge():
+    rng, (x, y) = np.random.default_rng(1), np.indices((15, 15)).reshape(2, -1)
+    people = rng.lognormal(7, 1, x.size)
+    alike = {name: people * rng.normal(1, 0.01, x.size) for name in ("adults", "homes", "voters")}
+    source = layer(shapely.box(x, y, x + 1, y + 1), noisy=rng.poisson(people), **alike)
+    moved = fit(source, None, noise=None, covariates=list(alike), sampling=offstat.Sampling(cap=8))
+    assert moved.summary()["estimate"].filter(like="per unit").sum() == pytest.approx(1, abs=0.01)
+
+
 def test_points_place_people_in_a_grid(result):
     points = BLOCKS.set_geometry(BLOCKS.centroid)
     options = {"target": None, "grid": 1000}
@@ -154,7 +171,7 @@ def test_a_release_brings_its_noise(tmp_path):
 def test_the_command_saves_tables_layers_and_maps(tmp_path, monkeypatch, capsys, result):
     monkeypatch.chdir(tmp_path)
     SOURCE.to_file("source.gpkg")
-    TARGET.assign(name=[f"<b>{x}" for x in TARGET.index]).to_file("target.gpkg")
+    TARGET.assign(name=[f"<b>{x}" for x in TARGET.index], SD=1).to_file("target.gpkg")
     words = "change-support source.gpkg target.gpkg --value noisy --covariates before --seed 1"
     assert main([*words.split(), "--noise", "laplace:12", "--out", "out", "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["targets"]

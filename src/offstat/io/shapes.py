@@ -49,9 +49,14 @@ class Shapes:
         return np.asarray(geos().get_coordinates(self.geometry))
 
     def with_columns(self, columns: pd.DataFrame | Mapping[str, Any]) -> Self:
-        """A copy with more attributes, matched by position. They replace those of the same name."""
+        """A copy with more attributes, matched by position. They replace those of the same name.
+
+        Files ignore letter case, so an attribute SD beside a new sd becomes SD_given.
+        """
         added = {str(name): pd.Series(values).array for name, values in columns.items()}
-        table = Table.of(self.table.frame.assign(**added))
+        frame, taken = self.table.frame, {name.casefold() for name in added}
+        alike = [x for x in frame.columns if x not in added and str(x).casefold() in taken]
+        table = Table.of(frame.rename(columns={x: f"{x}_given" for x in alike}).assign(**added))
         return replace(self, table=replace(table, origins=self.table.origins))
 
     def to_geopandas(self) -> Any:

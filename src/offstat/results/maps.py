@@ -129,7 +129,7 @@ def _colours(values: Floats, centre: float | None, log: bool) -> dict[str, Any]:
         reach = np.abs(values - centre).max(initial=0) or 1
         return {"cmap": DIVERGING, "norm": colors.CenteredNorm(centre, reach)}
     low, high = (values.min(), values.max()) if values.size else (0, 0)
-    if not log or high <= 0 or high < 10 * low:
+    if not log or high <= 0 or high < 100 * low:  # the key needs two powers of ten
         return {"cmap": SEQUENTIAL, "norm": colors.Normalize(low, high)}
     floor = max(values[values > 0].min(), high / 1e5)
     if low >= floor:

@@ -61,9 +61,15 @@ class AreaEstimates(Result):
         counts = self.totals.counts
         values = y / np.where(x == 0, np.nan, x)
         errors = sd * np.sqrt(counts.sum() / counts)
-        if (
-            sd > 0 and (values > 0).all()
-        ):  # in proportion to the level, and skewed as gamma sums are
+        step = self.totals.step
+        if sd > 0 and step and self.column in step.indicators and self.denominator is None:
+            # Jeffreys' interval, for the number of records that a share with this error implies.
+            sizes = overall * (1 - overall) / np.square(errors)
+            errors = np.sqrt(values * (1 - values) / sizes)
+            halves = sizes * values + 0.5, sizes * (1 - values) + 0.5
+            lower, upper = (special.betaincinv(*halves, tail) for tail in tails(0.95))
+        elif sd > 0 and (values > 0).all():
+            # Errors are in proportion to the level, and skewed as gamma sums are.
             shapes = np.square(overall / errors)
             errors = values / np.sqrt(shapes)
             upper, lower = (values * shapes / special.gammaincinv(shapes, t) for t in tails(0.95))
@@ -71,7 +77,7 @@ class AreaEstimates(Result):
             lower, upper = (values + special.ndtri(tail) * errors for tail in tails(0.95))
         table = estimates(self.totals.index, values, errors, lower, upper)
         table = table.assign(records=counts.astype(np.int64))
-        return table.sort_index() if self.totals.step else table
+        return table.sort_index() if step else table
 
     def finding(self) -> str:
         value, _, lower, upper = self.summary().iloc[0]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import get_args
 
 import numpy as np
@@ -148,6 +149,7 @@ def aggregate_areas(
         covariance=covariance,
         members=tuple(members),
         withheld=withheld,
+        indicators=tuple(compress(names, np.isin(records.values[kept], (0, 1)).all(axis=0))),
     )
     columns = np.column_stack([np.ones(places.size), records.weighted[:, weight is None :]])
     summed = pd.DataFrame(columns, columns=step.changes[1:])

@@ -31,7 +31,7 @@ class MergedAreas(Step, frozen=True, kw_only=True, tag="merged_areas"):
     `covariance` is that of the grand totals under the design, with `freedom` degrees of freedom.
     Its first row is for the number of records, or the sum of their weights. An entry that would
     disclose too much is None. If it `is_simple`, the records are a simple random sample, out of
-    `population` if that is given.
+    `population` if that is given. `indicators` are the columns of noughts and ones.
     """
 
     columns: tuple[str, ...]
@@ -45,6 +45,7 @@ class MergedAreas(Step, frozen=True, kw_only=True, tag="merged_areas"):
     covariance: tuple[tuple[float | None, ...], ...]
     members: tuple[tuple[str, ...], ...]
     withheld: tuple[str, ...] = ()
+    indicators: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if {len(self.covariance), *map(len, self.covariance)} != {1 + len(self.columns)}:
