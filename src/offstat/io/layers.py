@@ -150,6 +150,11 @@ def _read_file(path: Path, layer: str | None, *, needs_crs: bool) -> Shapes:
         shapes = _read_with_gdal(path.absolute(), layer)
     except InputError:
         raise
+    except msgspec.DecodeError as error:  # it gives the place, and quotes nothing
+        raise InputError(
+            f"Cannot read {path.name}: it is damaged or incomplete. {error}. Export it again, with "
+            "null for a missing number."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read {path.name}: {error.strerror}. Check the file.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, geos().GEOSException):
