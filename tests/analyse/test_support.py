@@ -135,6 +135,15 @@ def test_covariates_that_are_nearly_alike_converge():
     assert moved.summary()["estimate"].filter(like="per unit").sum() == pytest.approx(1, abs=0.01)
 
 
+def test_many_small_areas_that_differ_from_the_large_ones_keep_their_sum():
+    rng, (x, y) = np.random.default_rng(1), np.indices((20, 20)).reshape(2, -1)
+    before = np.where(x < 2, 1000, 5)
+    noisy = rng.poisson(np.where(x < 2, 1000, 1)) + rng.laplace(0, 5, x.size)
+    source = layer(shapely.box(x, y, x + 1, y + 1), noisy=noisy, before=before)
+    moved = fit(source, None, noise=offstat.Laplace(5), covariates=["before"])
+    assert moved.sources["estimate"][x >= 2].sum() == pytest.approx(360, abs=250)
+
+
 def test_points_place_people_in_a_grid(result):
     points = BLOCKS.set_geometry(BLOCKS.centroid)
     options = {"target": None, "grid": 1000}

@@ -70,13 +70,20 @@ def test_bins_give_the_sum_over_every_true_count(noise, count, mean, excess):
 
 def test_the_sampler_matches_quadrature():
     counts, sizes, noise = np.array([-3.0, 6, 11, 40]), np.array([1, 2, 6, 9]), offstat.Laplace(3)
-    axes = np.linspace(-2.5, 2, 19), np.linspace(-5, 3, 11), np.linspace(-3, 5, 11)
+    axes = (
+        np.linspace(-1.8, 1.8, 7),
+        np.linspace(-2.5, 2, 19),
+        np.linspace(-5, 3, 11),
+        np.linspace(-3, 5, 11),
+    )
     logs = np.array(list(itertools.product(*axes)))
-    weight, sigma, phi = np.exp(logs).T[..., None, None]
+    factor, weight, sigma, phi = np.exp(logs).T[..., None, None]
     mean, truths = weight * 3 * sizes[:, None], np.arange(80)
+    mean *= factor ** (3 / (3 + mean))
     joint = chances(truths, mean, phi**2 + sigma**2 * mean)
     joint *= np.exp(noise.log_density(counts[:, None] - truths))
-    prior = np.exp(logs[:, 0] - weight.ravel() - ((logs[:, 1:] - (-1, 1)) ** 2).sum(axis=1) / 2)
+    prior = stats.norm.pdf(logs[:, [0, 2, 3]], (0, -1, 1), (0.5, 1, 1)).prod(axis=1)
+    prior *= np.exp(logs[:, 1] - weight.ravel())
     posterior = prior * joint.sum(axis=2).prod(axis=1)
     model, rng = Model.of(Bins.of(counts, noise), sizes[:, None]), np.random.default_rng(2)
     draws = model.sample(lambda x: x, offstat.Sampling(draws=2000), rng, Pool(1))

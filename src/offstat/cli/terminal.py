@@ -22,6 +22,7 @@ from offstat.core.progress import LOGGER
 from offstat.io.folders import CONFIDENTIAL, DRAFT, PUBLIC
 from offstat.release import areas, guide
 from offstat.release.release import Release
+from offstat.release.steps import NoisyCounts
 from offstat.results.display import number, printable, shown
 from offstat.results.labels import labelled
 from offstat.results.records import Records
@@ -81,6 +82,8 @@ def show(
         table = guide.column_summary(answer.contents)
         if (merging := areas.merging_of(answer.mechanism)) is not None:
             table = areas.totals_table(merging, answer.contents)
+        elif answer.mechanism and isinstance(counts := answer.mechanism[-1], NoisyCounts):
+            table = answer.data.set_index(list(counts.by))
         mechanism = msgspec.to_builtins(answer.mechanism)
         content = {
             "finding": lines[0],

@@ -61,13 +61,15 @@ def by_counts(problem: Problem, sampling: Sampling, rng: Generator, pool: Pool) 
             parameters, splitting = parameters[:, kept], splitting[:, kept]
         jobs = zip(parameters, rng.spawn(chains), strict=True)
         sources = np.stack(pool.map(_draw_truths, jobs, shared=model))
-        split, expected = splitter.split(np.concatenate(sources), np.concatenate(splitting), rng)
+        rows = np.concatenate(sources), np.concatenate(splitting[..., 1:])
+        split, expected = splitter.split(*rows, rng)
         targets = split.reshape(chains, -1, pieces.targets)
         names = [f"per unit of {name}" for name in known] + ["per source"]
-        rates = (parameters[..., :-2] * model.scales).transpose(2, 0, 1)
+        rates = (parameters[..., 1:-2] * model.scales).transpose(2, 0, 1)
         draws = {
             "total": sources.sum(axis=2),
             **dict(zip(names, rates, strict=False)),
+            **({"factor for small areas": parameters[..., 0]} if given.noise else {}),
             "relative error": parameters[..., -2],
             "clumping": parameters[..., -1],
             "sources": sources,

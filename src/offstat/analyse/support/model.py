@@ -3,6 +3,10 @@
 A source's mean is a sum of covariates with positive weights, so it adds up over areas. Its excess
 variance is phi^2 + sigma^2 mu: sigma is a relative error, and phi the size of the clumps in which
 people come. The weights are Exp(1), log sigma is N(-1, 1) and log phi is N(1, 1), free of units.
+
+Large areas settle the weights. Those that are small beside the noise would follow them even if
+they differ, and their errors would add up. So their means have a factor of their own, whose log is
+N(0, 1/4). It fades as the mean outgrows the noise.
 """
 
 import math
@@ -47,9 +51,9 @@ class Model:
         return cls(bins, covariates * scales, scales)
 
     def log_density(self, points: Floats) -> Floats:
-        """The log posterior of each row: the logs of the weights, of sigma and of phi."""
+        """The log posterior of each row: the logs of the factor, the weights, sigma and phi."""
         parameters = np.exp(np.clip(points, -40, 40))
-        prior = (points - parameters)[:, :-2].sum(axis=1)
+        prior = (points - parameters)[:, 1:-2].sum(axis=1) - 2 * points[:, 0] ** 2
         prior -= ((points[:, -2:] - (-1, 1)) ** 2).sum(axis=1) / 2
         parts = [log_likelihoods(*self.bins[-2:], *x) for x in self._moments(parameters)]
         return np.asarray(prior + np.concatenate(parts))
@@ -64,14 +68,14 @@ class Model:
         """Draw the parameters, and hand them to `finish` as (chain, draw, parameter)."""
         weights, draws = self.scales.size, LEAST_DRAWS * (2 if len(self.design) <= FEW_AREAS else 1)
         mode, covariance = find_mode(
-            self.log_density, np.array([-math.log(weights)] * weights + [-1, 1])
+            self.log_density, np.array([0, *[-math.log(weights)] * weights, -1, 1])
         )
         # Either phi or sigma alone may explain the spread, which leaves the other to its prior.
-        rates, (low_sigma, low_phi) = mode[:-2], np.minimum(mode[-2:] - 1, (-1, 1))
+        first, (low_sigma, low_phi) = mode[:-2], np.minimum(mode[-2:] - 1, (-1, 1))
         sites = [
             Site(mode, covariance),
-            on_ridge(self.log_density, np.append(rates, [low_sigma, mode[-1] + 2]), weights),
-            on_ridge(self.log_density, np.append(rates, [mode[-2] + 2, low_phi]), weights + 1),
+            on_ridge(self.log_density, np.append(first, [low_sigma, mode[-1] + 2]), weights + 1),
+            on_ridge(self.log_density, np.append(first, [mode[-2] + 2, low_phi]), weights + 2),
         ]
         proposal = fit_along_ridges(self.log_density, sites, rng, draws)
 
@@ -94,7 +98,8 @@ class Model:
         rows = max(1, BINS_A_CALL // len(self.bins.table))
         for block in np.split(parameters, range(rows, len(parameters), rows)):
             checkpoint()
-            means = block[:, :-2] @ self.design.T
+            means = block[:, 1:-2] @ self.design.T
+            means *= np.exp(np.log(block[:, :1]) * (self.bins.unit / (self.bins.unit + means)))
             # The floor keeps the negative binomial's size where its log gamma is accurate.
             yield means, block[:, -1:] ** 2 + (block[:, -2:-1] ** 2 + 1e-8) * means
 

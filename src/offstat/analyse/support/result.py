@@ -152,7 +152,8 @@ class MovedCounts(Result):
             known, placed = (listing(x or ["area"]) for x in (self.covariates, self.shared))
             points = [
                 f"A source's count is near a weighted sum of its {known}. The relative error is "
-                "how far a large one strays; clumping, a small one.",
+                "how far a large one strays; clumping, a small one. Areas that are small beside "
+                "any noise have a factor of their own.",
                 f"Within a source, people are placed by {placed}.",
                 "Each part of a source strays as a whole source of its size would. The data cannot "
                 "test this, and the targets' intervals rest on it.",
