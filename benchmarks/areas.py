@@ -64,8 +64,8 @@ def main():
     parser.add_argument("--spopt", help="a Python interpreter that has spopt")
     parser.add_argument("--large", action="store_true")
     options = parser.parse_args()
-    cases = [*((from_files, name) for name in FILES), (on_grid, 50, 10_000)]
-    cases += [(on_grid, 300, 1_000_000)] * options.large
+    cases = [(from_files, "nc_farms"), (from_files, "midwest_farms")]
+    cases += [(from_files, "ca_schools"), (on_grid, 300, 1_000_000)] * options.large
     for case in cases:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["NUMBA_CACHE_DIR"] = cache

@@ -32,12 +32,12 @@ print(min(times))
 NOISE, BOTH = offstat.Laplace(48), {"covariates": ["prev", "pop"]}
 CASES = [
     ("Area weighting, 77 zones to 40", 0, 1, {"method": "area"}),
-    ("Area weighting, 1,000 zones to 400", 3, 4, {"method": "area"}),
     ("Area weighting, 3,085 counties to 400 zones", 2, 4, {"method": "area"}),
     ("The default, 77 zones to 40", 0, 1, BOTH),
     ("The default, 3,085 counties to 400 zones", 2, 4, BOTH),
 ]
 LARGE = [
+    ("Area weighting, 1,000 zones to 400", 3, 4, {"method": "area"}),
     ("The default, 1,000 zones to a grid of 20 km", 3, None, {"grid": 20_000}),
     ("The paper's model, 3,085 counties to 400 zones", 2, 4, {"method": "paper", **BOTH}),
 ]

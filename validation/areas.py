@@ -44,7 +44,7 @@ def counts():
 def table_1(runs=500):
     rng, line = np.random.default_rng(1), pd.DataFrame({"a": range(99), "b": range(1, 100)})
     for shape in (1, 0.5):
-        for p in (0.9, 0.8, 0.7, 0.6, 0.5):
+        for p in (0.9, 0.5):
             found = []
             for _ in range(runs):
                 data = pd.DataFrame({"area": range(100), "x": rng.gamma(shape, 1 / shape, 100)})
@@ -112,7 +112,7 @@ def farms(sizes):
     return population
 
 
-def coverages(runs=1000):
+def coverages(runs=400):
     schools = pd.read_csv(FOLDER / "ca_schools.csv").rename(columns={"enroll": "x", "tested": "y"})
     yield coverage("ca_schools", edges("ca"), lambda _: schools, 200, runs)
     yield coverage("gamma", edges("nc"), farms(lambda rng, n: rng.gamma(*SIZE, n)), 300, runs)

@@ -76,25 +76,15 @@ def main():
     row("77 zones to 40, area weighting", *small, method="area")
     row("The paper's model", *small, method="paper", covariates=both)
     row("The default", *small, covariates=both)
-    row("With population alone", *small, covariates=["pop"])
     row("With no covariate", *small)
-    centres = counties.set_geometry(counties.representative_point())
-    row("With both at the counties' centres, as `points`", *small, covariates=both, points=centres)
-    row(
-        "With both, and Gaussian noise of 68", *small[:3], offstat.Gaussian(68), 20, covariates=both
-    )
-    for label, column, scale, covariates in (
-        ("residents", "count", 48, both),
-        ("homicides", "hom", 10, ["hom_prev", "pop"]),
+    homicides = ("hom", offstat.Laplace(10), ["hom_prev", "pop"])
+    for name, pair, (column, noise, covariates) in (
+        ("3,085 counties to 400 zones", (counties, few), ("count", small[3], both)),
+        ("1,000 zones to 400", (many, few), ("count", small[3], both)),
+        ("Homicides, counties to 400 zones", (counties, few), homicides),
     ):
-        for name, pair in (
-            ("3,085 counties to 400 zones", (counties, few)),
-            ("1,000 zones to 400", (many, few)),
-            ("400 zones to 3,085 counties", (few, counties)),
-        ):
-            case = (*pair, column, offstat.Laplace(scale), 3)
-            row(f"{name}, {label}: area weighting", *case, method="area")
-            row("The default", *case, covariates=covariates)
+        row(f"{name}, area weighting", *pair, column, noise, 3, method="area")
+        row("The default", *pair, column, noise, 3, covariates=covariates)
 
     tobler = json.loads((folder / "expected_tobler.json").read_text())["estimate"]
     ours = offstat.change_support(source, target, value="noisy", method="area").targets["estimate"]

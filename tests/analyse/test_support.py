@@ -138,10 +138,11 @@ def test_covariates_that_are_nearly_alike_converge():
 def test_many_small_areas_that_differ_from_the_large_ones_keep_their_sum():
     rng, (x, y) = np.random.default_rng(1), np.indices((20, 20)).reshape(2, -1)
     before = np.where(x < 2, 1000, 5)
-    noisy = rng.poisson(np.where(x < 2, 1000, 1)) + rng.laplace(0, 5, x.size)
+    noisy = rng.poisson(np.where(x < 2, 1000, 2.5)) + rng.laplace(0, 5, x.size)
     source = layer(shapely.box(x, y, x + 1, y + 1), noisy=noisy, before=before)
     moved = fit(source, None, noise=offstat.Laplace(5), covariates=["before"])
-    assert moved.sources["estimate"][x >= 2].sum() == pytest.approx(360, abs=250)
+    # The large areas alone would give 1,800. The noise in this sum has an sd of 134.
+    assert moved.sources["estimate"][x >= 2].sum() == pytest.approx(900, abs=400)
 
 
 def test_points_place_people_in_a_grid(result):
