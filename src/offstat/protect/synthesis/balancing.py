@@ -23,19 +23,31 @@ LOOSE, BARRED = 0, -1
 
 
 class Margin(NamedTuple):
-    """The sums of one column of values, by two variables. `barred` flags impossible cells."""
+    """The sums of one column of values, by two variables. `barred` flags impossible cells.
+
+    With `scores` for the levels of `a`, it is the sums of their products, by `b` alone.
+    """
 
     a: int
     b: int
     value: int = 0
     barred: Flags | None = None
+    scores: Floats | None = None
+
+    def cells(self, sizes: Ints) -> tuple[Ints, Floats]:
+        """For each cell of the two-way table, the sum that it adds to, and by what factor."""
+        cells = np.arange(sizes[self.a] * sizes[self.b])
+        if self.scores is None:
+            return cells, np.ones(cells.size)
+        return cells % sizes[self.b], self.scores[cells // sizes[self.b]]
 
 
 class Balance(NamedTuple):
-    """For the kernel: each margin's variables, width, value and first cell; each cell's slot."""
+    """Each margin's variables, width, value and first cell; and each cell's slot and factor."""
 
     margins: Ints
     slots: Codes
+    factors: Floats
     precision: Floats
 
     @classmethod
@@ -52,7 +64,7 @@ class Balance(NamedTuple):
         `codes` and `values` are the true ones of the redrawn records.
         """
         margins, slots, precisions = [], list[Codes](), [np.zeros(1)]
-        cells, used = 0, 1
+        factors, cells, used = [np.zeros(0)], 0, 1
         for margin, slot, variance in _ranked(tiers, codes, sizes, values):
             if used + variance.size > max(units / UNITS_A_CELL, LEAST_HOLDERS):
                 slot, variance = np.full(slot.size, -1), variance[:0]
@@ -62,11 +74,13 @@ class Balance(NamedTuple):
             if slot.any():
                 margins.append((margin.a, margin.b, sizes[margin.b], margin.value, cells))
                 slots.append(slot.astype(np.int32))
+                factors.append(margin.cells(sizes)[1])
                 precisions.append(1 / (NOISE_KEPT * variance + LEAST_VARIANCE))
                 cells, used = cells + slot.size, used + variance.size
         return cls(
             np.array(margins, np.int64).reshape(-1, 5),
             np.concatenate([np.zeros(0, np.int32), *slots]),
+            np.concatenate(factors),
             np.concatenate(precisions),
         )
 
@@ -90,24 +104,25 @@ def _ranked(
         for margin in tier:
             shape, value = (sizes[margin.a], sizes[margin.b]), values[:, margin.value]
             cell = codes[:, margin.a].astype(np.int64) * shape[1] + codes[:, margin.b]
-            held, total, square = (
-                np.bincount(cell, x, shape[0] * shape[1]) for x in (None, value, value**2)
+            part, factor = margin.cells(sizes)
+            counts, sums, squares = (np.bincount(cell, x, part.size) for x in (None, value, value**2))
+            unrelated = np.outer(counts.reshape(shape).sum(axis=1), sums.reshape(shape).sum(axis=0))
+            held, gap, square = (
+                np.bincount(part, x)
+                for x in (counts, (sums - unrelated.ravel() / len(codes)) * factor, squares * factor**2)
             )
             is_large = held >= LEAST_HOLDERS
             rest = is_large.sum() if held[~is_large].sum() >= LEAST_HOLDERS else -1
             slot = np.where(is_large, np.cumsum(is_large) - 1, rest)
             variance = np.bincount(slot + 1, square)[1:].astype(np.float64)
-            table = total.reshape(shape)
-            unrelated = np.outer(held.reshape(shape).sum(axis=1), table.sum(axis=0)) / len(codes)
-            gaps = (total - unrelated.ravel())[is_large] ** 2 / np.maximum(square[is_large], 1)
-            found.append((gaps.sum() / max(variance.size, 1), margin, slot, variance))
+            strength = np.sum(gap[is_large] ** 2 / np.maximum(square[is_large], 1))
+            found.append((strength / max(variance.size, 1), margin, slot[part], variance))
         yield from (entry[1:] for entry in sorted(found, key=lambda entry: -entry[0]))
 
 
 @inlined
-def _slot(codes: Codes, row: int, margins: Ints, t: int, slots: Codes) -> int:
-    cell = codes[row, margins[t, 0]] * margins[t, 2] + codes[row, margins[t, 1]]
-    return int(slots[margins[t, 4] + cell])
+def _cell(codes: Codes, row: int, margins: Ints, t: int) -> int:
+    return int(margins[t, 4] + codes[row, margins[t, 0]] * margins[t, 2] + codes[row, margins[t, 1]])
 
 
 @kernel
@@ -119,6 +134,7 @@ def take_proposals(
     allowance: Floats,
     margins: Ints,
     slots: Codes,
+    factors: Floats,
     precision: Floats,
     gaps: Floats,
 ) -> Flags:
@@ -135,20 +151,18 @@ def take_proposals(
         count, misfit = 0, 0.0
         for row in range(starts[unit], starts[unit + 1]):
             for t in range(len(margins)):
-                new = _slot(proposed, row, margins, t, slots)
-                if new == BARRED:
+                old, new = _cell(present, row, margins, t), _cell(proposed, row, margins, t)
+                if slots[new] == BARRED:
                     misfit = np.nan
                     break
-                old = max(_slot(present, row, margins, t, slots), LOOSE)
-                if new != old:
-                    value = values[row, margins[t, 3]]
-                    touched[count], before[count] = old, gaps[old]
-                    touched[count + 1], before[count + 1] = new, gaps[new]
-                    count += 2
-                    misfit += precision[old] * value * (value / 2 - gaps[old])
-                    misfit += precision[new] * value * (value / 2 + gaps[new])
-                    gaps[old] -= value
-                    gaps[new] += value
+                for side in range(2 * (new != old)):
+                    cell, sign = (new, 1.0) if side else (old, -1.0)
+                    slot = max(slots[cell], LOOSE)
+                    value = sign * factors[cell] * values[row, margins[t, 3]]
+                    touched[count], before[count] = slot, gaps[slot]
+                    count += 1
+                    misfit += precision[slot] * value * (value / 2 + gaps[slot])
+                    gaps[slot] += value
         taken[unit] = misfit <= allowance[unit]
         if not taken[unit]:
             for i in range(count - 1, -1, -1):

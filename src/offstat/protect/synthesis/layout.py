@@ -16,6 +16,7 @@ from offstat.protect.synthesis.variables import Given, Key, cross
 from offstat.stats.mixture import weight_bands
 
 LARGEST_SIZE, LAST_RANK = 7, 4
+SMALL_TABLE = 15
 IMPOSSIBLE = 10
 """A cell is impossible if it is empty where unrelated variables would give this many records."""
 
@@ -122,7 +123,7 @@ class Layout:
         return np.hstack([side_by_side([*bands, *before]), levels, self.context])
 
     def tiers(self) -> list[list[Margin]]:
-        """The margins to balance: one-way, then among the keys, then the rest."""
+        """The margins to balance: one-way, what a regression needs, among keys, and the rest."""
         codes, sizes, count = self.variables(self.truth), self.sizes(), len(self.keys)
         bands, stays = range(count), self.constant + 1
         levels = [self.first_level + j for j in bands if sizes[self.first_level + j] > sizes[j]]
@@ -138,12 +139,28 @@ class Layout:
 
         among_keys = [*itertools.combinations(bands, 2), *itertools.product(bands, keys)]
         others = itertools.product(levels, [*bands, *keys, *rest])
-        scores = itertools.product(bands, range(1, self.values.shape[1]))
+        scores = [*itertools.product(bands, range(1, self.values.shape[1]))]
+        line = {j: x for j, key in enumerate(self.keys) if (x := key.scores) is not None}
+        moments = [
+            Margin(self.first_level + j, self.constant, value, scores=line[j])
+            if j in line
+            else Margin(j, self.constant, value)
+            for j, value in scores
+        ]
+        moments += [
+            Margin(self.first_level + j, b, scores=line[j])
+            for j, b in itertools.product(line, [*bands, *keys, *rest])
+            if b != j
+        ]
+        with_rest = [*itertools.product(bands, rest)]
+        small = {(a, b) for a, b in among_keys + with_rest if sizes[a] * sizes[b] <= SMALL_TABLE}
         return [
-            [Margin(a, self.constant) for a in (*bands, *levels)],
-            [margin(a, b) for a, b in among_keys],
-            [margin(a, b) for a, b in itertools.product(bands, rest)]
-            + [Margin(a, self.constant, value) for a, value in scores],
+            [Margin(a, self.constant) for a in bands],
+            moments + [margin(a, b) for a, b in sorted(small)],
+            [Margin(a, self.constant) for a in levels],
+            [margin(*pair) for pair in among_keys if pair not in small],
+            [margin(*pair) for pair in with_rest if pair not in small]
+            + [Margin(a, self.constant, value) for a, value in scores if a in line],
             [margin(a, b) for a, b in others if a - self.first_level != b],
         ]
 

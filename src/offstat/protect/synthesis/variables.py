@@ -72,6 +72,15 @@ class Key(NamedTuple):
         band = _bands(column, KEY_BANDS) if is_scale else np.arange(column.size, dtype=np.int32)
         return cls(name, column, band, is_redrawn, is_common_to_members)
 
+    @property
+    def scores(self) -> Floats | None:
+        """If it is a quantity in bands, each level in standard deviations, and 0 for a blank."""
+        if np.bincount(self.band).max() == 1:
+            return None
+        score = np.zeros(self.column.size)
+        score[self.column.codes] = _score(self.column)
+        return score
+
     def split_by(self, others: Iterable[Codes]) -> Self:
         """With each band cut where another column changes sharply, as work does at 16 or 65."""
         if np.bincount(self.band).max() == 1:
@@ -94,13 +103,10 @@ class Given(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, name: str) -> Self:
-        """The score is cut off at the outer 1%, so that no sum of it rests on one record."""
+        """A quantity has bands, and any other column its commonest levels."""
         column, score = table.categories(name), None
         if is_quantity(table, name, column):
-            classes, numbers = _bands(column, GIVEN_BANDS), column.as_numbers()
-            numbers = np.clip(numbers, *np.nanquantile(numbers, [TAIL, 1 - TAIL]))
-            if np.isfinite(spread := np.nanstd(numbers)) and spread > 0:
-                score = np.nan_to_num((numbers - np.nanmean(numbers)) / spread)
+            classes, score = _bands(column, GIVEN_BANDS), _score(column)
         else:
             rank = np.argsort(np.argsort(-column.counts, kind="stable"))
             classes = np.minimum(rank, GIVEN_LEVELS).astype(np.int32)
@@ -110,6 +116,16 @@ class Given(NamedTuple):
 def cross(a: Codes, b: Codes) -> Floats:
     """The table of counts."""
     return np.asarray(sparse.coo_array((np.ones(a.size), (a, b))).toarray())
+
+
+def _score(column: Categories) -> Floats:
+    """In standard deviations, and cut off at the outer 1%, so that no sum rests on one record."""
+    numbers = column.as_numbers()
+    numbers = np.clip(numbers, *np.nanquantile(numbers, [TAIL, 1 - TAIL]))
+    spread = np.nanstd(numbers)
+    if not (np.isfinite(spread) and spread > 0):
+        return np.zeros(numbers.size)
+    return np.asarray(np.nan_to_num((numbers - np.nanmean(numbers)) / spread))
 
 
 def _sharpness(table: Floats) -> Floats:
