@@ -49,7 +49,7 @@ def fit_along_ridges(
 ) -> Proposal:
     """A proposal for the logs of positive parameters, from `draws` importance draws a round."""
     masses = np.array([log_density(x[None])[0] + np.linalg.slogdet(c)[1] / 2 for x, c in sites])
-    kept = np.flatnonzero(masses > masses.max() - NEGLIGIBLE)
+    kept = np.flatnonzero(masses > masses.max() - NEGLIGIBLE).tolist()
     laws = [
         StudentLaw.around(sites[i].point, 1.5 * sites[i].covariance, power=power, df=DF)
         for i in kept

@@ -150,7 +150,7 @@ def _draw_truths(model: Model, chain: tuple[Floats, Generator]) -> Ints:
     return model.truths(*chain)
 
 
-def _described(draws: Floats) -> Floats:
+def _described(draws: Floats | Ints) -> Floats:
     """The mean, standard deviation and 95% interval of each area, a few thousand at a time."""
     pooled, columns = draws.reshape(-1, draws.shape[2]), []
     for part in np.split(pooled, range(2000, pooled.shape[1], 2000), axis=1):

@@ -109,7 +109,7 @@ class Pieces:
             room = self.area[group == wanted.size].sum() / self.area.sum()
             if missed.any() or found[-1] / found.sum() > MOST_MISMATCH + MOST_CROWDING * room:
                 raise _mismatch(name, role, missed)
-        return amounts
+        return np.asarray(amounts)
 
 
 def _scaled(amounts: Floats, group: Ints, totals: Floats) -> Floats:

@@ -149,7 +149,9 @@ def aggregate_areas(
         covariance=covariance,
         members=tuple(members),
         withheld=withheld,
-        indicators=tuple(compress(names, np.isin(records.values[kept], (0, 1)).all(axis=0))),
+        indicators=tuple(
+            compress(names, (np.isin(x, (0, 1)).all() for x in records.values[kept].T))
+        ),
     )
     columns = np.column_stack([np.ones(places.size), records.weighted[:, weight is None :]])
     summed = pd.DataFrame(columns, columns=step.changes[1:])
