@@ -199,3 +199,9 @@ def test_a_register_that_breaks_a_limit_stops_publish(sample, keys, tmp_path):
     assert caught.value.choice.release is None
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["confidential"]
     assert "audit refuses" in (tmp_path / "out/confidential/report.html").read_text("utf-8")
+
+
+def test_a_shuffled_file_with_many_blanks_of_two_levels_has_no_telling_order(sample):
+    original = sample[["sex", "tenure"]].assign(tenure=np.arange(len(sample)) % 30 == 0)
+    public = original.mask(np.random.default_rng(0).random(original.shape) < 0.2)
+    assert audit(shuffled(public), original, ["sex", "tenure"]).restored == 0

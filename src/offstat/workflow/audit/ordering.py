@@ -7,7 +7,7 @@ import pandas as pd
 
 from offstat.core.arrays import Flags, Ints
 from offstat.core.cells import ANY, find_cells, side_by_side
-from offstat.release.leaks import BY_CHANCE, COLUMN_SKILL
+from offstat.release.leaks import COLUMN_SKILL
 from offstat.workflow.audit.columns import Compared
 from offstat.workflow.audit.counting import among_whole
 from offstat.workflow.audit.files import Files
@@ -32,20 +32,22 @@ def by_order(files: Files, column: Compared) -> Flags:
     rows, is_told = np.flatnonzero(~seen & (before == after)), np.zeros(len(files), np.bool_)
     if not rows.size:
         return is_told
-    # Rows that look alike were related to their records in any order.
-    guess, truth = before[rows].astype(np.int32), column.true[files.source][~seen]
-    looks = [x.shown for x in files.columns.values() if x.is_exact or x is column]
-    alike = np.full(len(files), -1, np.int32)
-    alike[~seen] = find_cells(side_by_side(looks)[~seen]).of_record
-    is_right = among_whole(side_by_side([alike[rows], guess]), side_by_side([alike[~seen], truth]))
+    guess, truth = before[rows].astype(np.int32), column.true[files.source]
     counts = np.bincount(column.shown[seen])
     changes = np.count_nonzero(np.diff(column.shown[seen]))
-    is_sorted = changes < np.count_nonzero(counts) and seen.sum() - counts.max() >= LEAST_SORTED
-    chance = np.log(counts[guess[is_right]] / counts.sum()).sum()
-    if is_right.mean() >= COLUMN_SKILL and (
-        is_sorted or (chance < np.log(BY_CHANCE) and np.unique(alike[rows]).size > rows.size / 2)
-    ):
-        is_told[rows[is_right]] = True
+    if changes < np.count_nonzero(counts) and seen.sum() - counts.max() >= LEAST_SORTED:
+        # The file is sorted. Rows that look alike were related to their records in any order.
+        looks = [x.shown for x in files.columns.values() if x.is_exact or x is column]
+        alike = find_cells(side_by_side(looks)).of_record.astype(np.int32)
+        is_right = among_whole(
+            side_by_side([alike[rows], guess]), side_by_side([alike, truth])[~seen]
+        )
+        is_told[rows] = is_right & (is_right.mean() >= COLUMN_SKILL)
+    elif files.homes is None:  # published members are side by side on purpose
+        is_right, is_first = guess == truth[rows], seen[rows - 1]
+        shares = np.bincount(truth[~seen], minlength=counts.size) / np.sum(~seen)
+        blind, errors = np.sum(1 - shares[guess[is_first]]), np.sum(~is_right[is_first])
+        is_told[rows] = is_right & (blind >= LEAST_SORTED and errors <= (1 - COLUMN_SKILL) * blind)
     return is_told
 
 
