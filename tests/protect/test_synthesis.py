@@ -151,3 +151,16 @@ def test_it_wins_the_ladder_if_the_limits_allow_it(data, tmp_path, monkeypatch):
     assert offstat.tabulate("out/public", by=["marital"]).table["imputed"].max() > 0
     with pytest.raises(offstat.UnsafeError, match="cannot be corrected"):
         offstat.publish("job.toml", out="second", corrects="out")
+
+
+def test_the_copies_together_do_not_number_unpublished_households(data):
+    data = data[:900].assign(area=data["household"] * 7919 % 60)
+    release = offstat.synthesize(
+        data, keys=["area", "tenure"], given=[], household="household", secret=SECRET
+    )
+    is_redrawn = release.table.frame["area"].isna()
+    draws = np.stack([copy["area"] for copy in offstat.complete(release)], axis=1)
+    is_later_member = data["household"].duplicated() & is_redrawn
+    is_as_before = (draws == np.roll(draws, 1, axis=0)).all(axis=1)
+    assert is_later_member.sum() > 30
+    assert is_as_before[is_later_member].mean() < 0.1

@@ -72,9 +72,10 @@ def synthesize(
     edits
         Conditions that every record meets, and every draw must.
     household
-        The household's number. k then counts households, and members keep sharing what they did.
+        The household's number. k then counts households.
     publish_households
         Publish the households under new numbers, and redraw every rare roster as a whole.
+        Otherwise each member has draws of their own, which do not show who lives together.
     weight
         The survey weight, which the release then carries.
     secret
@@ -103,6 +104,8 @@ def synthesize(
     blank = risky_values(task, rosters=publish_households)
 
     redrawn = [Key.of(table, n, x, k, task.homes, rng) for n, x in blank.items() if x.any()]
+    if not publish_households:  # the same draws in every copy would be a household number
+        redrawn = [key._replace(is_shared=False) for key in redrawn]
     columns = _given(release, asked if given is not None else None, names, redrawn, household)
     step = Synthesis(
         key_sets=(tuple(names),),
