@@ -13,6 +13,7 @@ from offstat.core.draws import generator
 from offstat.core.errors import InputError
 from offstat.core.parallel import Pool
 from offstat.core.secrecy import Secret
+from offstat.io.table import Table
 from offstat.protect.risk.survey import read_survey
 from offstat.release.arranging import arranged
 from offstat.release.inputs import DataLike, as_input
@@ -22,6 +23,8 @@ from offstat.release.steps import Step
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.judging import run_audit
 from offstat.workflow.audit.matching import Knowledge
+from offstat.workflow.audit.recognising import household_columns
+from offstat.workflow.audit.registers import in_the_register
 from offstat.workflow.audit.relating import unrelated
 from offstat.workflow.audit.result import Audit
 from offstat.workflow.job import Limits, parse
@@ -65,7 +68,7 @@ def audit_release(
         The column that names people in the original and the register. Without it, the register is
         taken to have every respondent as the original does.
     household
-        The household's number. If the public file has the column, rosters are matched.
+        The household's number, if it is not recognised. Rosters are matched where it is published.
     weight, population
         The original's survey weight, or the size of the population, for the predicted risk and a
         simulated register. A release supplies its weight. With neither, the intruder knows who
@@ -94,17 +97,37 @@ def audit_release(
     try:
         release = as_input(release, columns=[*names, *numbers], allows=[Step])
     except InputError as error:
-        raise unrelated(str(error).rstrip(".")) from None
+        raise unrelated(
+            str(error).partition(". ")[0].rstrip(".").replace("There is", "it has")
+        ) from None
     if weight is None and population is None and release.design.weight in table.frame:
         weight = release.design.weight
     if weight is not None or population is not None:
         weights = read_survey(
             table, keys=[], weight=weight, population=population, least_keys=0
         ).weights
-    files = Files.of(release, table, names, household, source, rng)
     listed = None if register is None else as_input(register, columns=[], allows=[]).table
+    if household is not None and listed is not None and household in release.table.frame:
+        with in_the_register():
+            listed.find(household)
+    if household is None and not release.cleared:
+        release, household = _with_households(release, table, [*names, *numbers, str(id)])
+    files = Files.of(release, table, names, household, source, rng)
     known = Knowledge("", names, numbers, policy)
     return run_audit(files, [known], listed, id, weights, rng, Pool(workers, executor))
+
+
+def _with_households(
+    public: Release, original: Table, known: Sequence[str]
+) -> tuple[Release, str | None]:
+    """Another tool's file, with any household numbers under the original's name for them."""
+    if (found := household_columns(public.table, original, known)) is None:
+        return public, None
+    table, (name, own) = public.table, found
+    if name != own:
+        others = table.select(other for other in table.frame.columns if other != name)
+        table = others.with_column(own, table.categories(name))
+    return replace(public, table=table), own
 
 
 def _as_saved(

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Codes, Flags, Ints
+from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import ANY
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
@@ -80,6 +80,17 @@ class Compared:
     def fits(self, source: Ints) -> Flags:
         """Which public rows could be these rows of the original."""
         return np.asarray((self.shown == ANY) | (self.shown == self.true[source]))
+
+    def as_amounts(self) -> Floats | None:
+        """The public numbers; for a band, its middle or its only end. None if they are text."""
+        if self.public.is_numeric:
+            return self.public.as_numbers()
+        ends = [_ends(level) for level in self.public.value_levels]
+        if not ends or not all(ends):
+            return None
+        bounds = np.array(ends, np.float64)
+        middles = np.where(np.isinf(bounds), bounds[:, ::-1], bounds).mean(axis=1)
+        return np.append(middles, [np.nan] * len(self.public.blanks))[self.public.codes]
 
     def learnt(self, original: Table, source: Ints) -> Self:
         """With the recoding that the related rows show, if they show one."""

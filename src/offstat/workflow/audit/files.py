@@ -16,6 +16,7 @@ from offstat.release.known import structure_of
 from offstat.release.release import Release
 from offstat.release.steps import StandIn
 from offstat.workflow.audit.columns import Compared, compare
+from offstat.workflow.audit.recognising import is_count, twins
 from offstat.workflow.audit.relating import ALIKE, relate, unrelated
 
 
@@ -64,10 +65,14 @@ class Files:
         if not columns:
             raise unrelated("the two have no column in common")
         if source is None:
-            source = relate(list(columns.values()), keys, is_ours, rng)
+            same = [] if is_ours else list(twins(public.table, original, columns))
+            source = relate([*columns.values(), *same], keys, is_ours, rng)
         elif source.max() >= len(original):
             raise unrelated("it has more records")
-        for name, column in columns.items():
+        for name, column in list(columns.items()):
+            is_numbering = not is_ours and name not in keys and is_count(column.public)
+            if is_numbering and not column.fits(source).all():
+                del columns[name]  # new numbers
             if is_ours and column.is_exact and not column.fits(source).all():
                 raise unrelated(f"{name} is not as its mechanism says")
             if not is_ours and name in keys and not column.fits(source).all():

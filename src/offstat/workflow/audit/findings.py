@@ -19,7 +19,7 @@ class Finding(NamedTuple):
 
 
 class Restoration(NamedTuple):
-    """Protected values of `column` that `source` gives back. `rows` are those of blanks."""
+    """Protected values of `column` that `source` gives back. `rows` are the blanks to put back."""
 
     column: str
     source: str

@@ -18,6 +18,7 @@ from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.findings import Finding, Restoration
 from offstat.workflow.audit.matching import Knowledge, Matches, match
 from offstat.workflow.audit.ordering import order_findings
+from offstat.workflow.audit.recognising import is_serial
 from offstat.workflow.audit.registers import Register
 from offstat.workflow.audit.restoring import label_findings, restorations
 from offstat.workflow.audit.result import Audit
@@ -41,7 +42,7 @@ def run_audit(
         intruders[0].limits,
     )
     found = [x.finding(_gravity(x, keys, limits)) for x in restored]
-    found += [*order_findings(files), *label_findings(files), *_identifiers(files, id)]
+    found += [*order_findings(files), *label_findings(files), *_identifiers(files, id, register)]
     for restoration in restored:
         if restoration.rows is not None:
             files = files.restored(restoration.column, restoration.rows)
@@ -88,16 +89,23 @@ def _count(restored: Sequence[Restoration]) -> int:
     total = 0
     for name in {x.column for x in restored}:
         own = [x for x in restored if x.column == name]
-        total += len({row for x in own if x.rows is not None for row in x.rows.tolist()})
+        blanks = [x for x in own if x.rows is not None]
+        rows = {row for x in blanks if x.rows is not None for row in x.rows.tolist()}
+        total += max([len(rows), *(x.values for x in blanks)])
         total += max((x.values for x in own if x.rows is None), default=0)
     return total
 
 
-def _identifiers(files: Files, id: str | None) -> Iterator[Finding]:
-    column = files.columns.get(id or "")
-    if column is not None and np.mean(column.shown == column.true[files.source]) > 0.5:
-        text = f"The file holds {id}, which names every record."
-        yield Finding("identifier", column.name, "", len(files), "refuse", text)
+def _identifiers(files: Files, id: str | None, register: Table | None) -> Iterator[Finding]:
+    """The `id`, or in another tool's file any column like it, with the original's values."""
+    for name, column in files.columns.items():
+        is_like_one = not files.public.cleared and is_serial(column.original)
+        if (name == id or is_like_one) and np.mean(column.shown == column.true[files.source]) > 0.5:
+            is_known = name == id or (register is not None and name in register.frame)
+            text = f"The file holds {name}, which names every record."
+            yield Finding(
+                "identifier", name, "", len(files), "refuse" if is_known else "review", text
+            )
 
 
 def _match_findings(

@@ -128,7 +128,7 @@ def match(
     if known.amounts and register is None and weights is not None:
         stands = 1 / (1 + linking.rivals(public, listed, weights, people.rows))
     found = [(people, stands)]
-    if files.homes is not None:
+    if listed.keys.homes is not None:
         rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool.workers)
         found.append((rosters, outside.whole[rosters.rows]))
     for (rows, is_own, scale), stands in found:

@@ -12,6 +12,7 @@ from offstat.workflow.audit.columns import Compared
 from offstat.workflow.audit.counting import among_whole
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.findings import Finding
+from offstat.workflow.audit.recognising import is_serial
 
 ROW_ORDER = "the order of the rows"
 IN_ORDER, LEAST_SORTED = 0.5, 30
@@ -19,9 +20,16 @@ IN_ORDER, LEAST_SORTED = 0.5, 30
 
 def order_findings(files: Files) -> Iterator[Finding]:
     """Whether the rows come in the input's order, or its reverse, or in long runs of it."""
-    if _follows_its_source(files) or (not files.public.cleared and _could_be_in_order(files)):
+    if _is_in_order(files, np.arange(len(files))):
         text = "The rows keep the input's order, which may tell who they are. Shuffle them."
         yield Finding("row order", "", ROW_ORDER, len(files), "review", text)
+        return
+    table = files.public.table
+    for name in () if files.public.cleared else table.frame.columns.difference([*files.columns]):
+        column = table.categories(name)
+        if is_serial(column) and _is_in_order(files, np.argsort(column.codes)):
+            text = f"Column {name!r} gives the input's order back. Leave it out."
+            yield Finding("row order", "", name, len(files), "review", text)
 
 
 def by_order(files: Files, column: Compared) -> Flags:
@@ -49,10 +57,16 @@ def by_order(files: Files, column: Compared) -> Flags:
     return is_told
 
 
-def _follows_its_source(files: Files) -> bool:
-    source = files.source
+def _is_in_order(files: Files, order: Ints) -> bool:
+    return _follows_its_source(files, order) or (
+        not files.public.cleared and _could_be_in_order(files, order)
+    )
+
+
+def _follows_its_source(files: Files, order: Ints) -> bool:
+    source = files.source[order]
     if files.homes is not None:  # members are adjacent in any case
-        source = source[np.sort(np.unique(files.homes, return_index=True)[1])]
+        source = source[np.sort(np.unique(files.homes[order], return_index=True)[1])]
     if source.size <= 2 or np.ptp(source) == 0:
         return False
     trend = abs(np.corrcoef(np.arange(source.size), source)[0, 1])
@@ -60,7 +74,7 @@ def _follows_its_source(files: Files) -> bool:
     return bool(max(trend, rising) > max(IN_ORDER, min(5 / np.sqrt(source.size), 0.999)))
 
 
-def _could_be_in_order(files: Files) -> bool:
+def _could_be_in_order(files: Files, order: Ints) -> bool:
     """Where many rows look alike: whether they read as the input with some left out.
 
     So few columns may be shown that any order would. A few fixed reorderings test that.
@@ -69,7 +83,7 @@ def _could_be_in_order(files: Files) -> bool:
     if not exact:
         return False
     shown, true = side_by_side([x.shown for x in exact]), side_by_side([x.true for x in exact])
-    shown = shown[(shown != ANY).all(axis=1)]
+    shown = shown[order][(shown[order] != ANY).all(axis=1)]
     ours, theirs = np.split(find_cells(np.vstack([shown, true])).of_record, [len(shown)])
     others = (np.random.default_rng(seed).permutation(ours) for seed in range(20))
     is_kept = _is_within(ours, theirs) or _is_within(ours[::-1], theirs)

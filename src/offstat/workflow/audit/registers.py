@@ -1,6 +1,7 @@
 """The intruder's register: the office's own, or one simulated from the respondents."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,18 +39,14 @@ class Register(NamedTuple):
         cls, table: Table, files: Files, keys: Sequence[str], amounts: Sequence[str], id: str | None
     ) -> Self:
         """From a table with the original's columns and codes."""
-        try:
+        homes = None
+        with in_the_register():
             table = table.spelt_as([*keys, *amounts])
             table.require_clear([*keys, *amounts])
             codes = [files.columns[key].of_register(table) for key in keys]
             numbers = {name: table.amounts(name) for name in amounts}
-            homes = (
-                None
-                if files.homes is None
-                else table.groups(table.find(str(files.household))).codes
-            )
-        except InputError as error:
-            raise InputError(f"In the register: {error}") from None
+            if files.homes is not None and (name := _listed(table, str(files.household))):
+                homes = table.groups(name).codes
         for key, own in zip(keys, codes, strict=True):
             if np.isin(files.columns[key].true, own).mean() < LEAST_CODED:
                 raise InputError(
@@ -101,6 +98,21 @@ class Register(NamedTuple):
         if self.own is None:
             return truth
         return np.where(self.own[:, None] < 0, -2, self.keys.codes[self.own]).astype(np.int32)
+
+
+@contextlib.contextmanager
+def in_the_register() -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the register: {error}") from None
+
+
+def _listed(table: Table, name: str) -> str | None:
+    with contextlib.suppress(InputError):
+        return table.find(name)
+    return None
 
 
 def _rows_of(table: Table, files: Files, id: str) -> Ints:

@@ -14,9 +14,11 @@ from offstat.core.cells import ANY, find_cells, side_by_side
 from offstat.core.errors import InputError, counted, listing
 from offstat.core.parallel import checkpoint
 from offstat.workflow.audit.columns import Compared
+from offstat.workflow.audit.recognising import is_count
 
 ALIKE, TOLD_APART = 0.5, 0.8
 MOST_DEMOTED, LARGEST_CLASS = 3, 1500
+BY_LUCK = 1e-4
 
 
 def unrelated(cause: str) -> InputError:
@@ -44,13 +46,19 @@ def relate(columns: Sequence[Compared], keys: Sequence[str], is_ours: bool, rng:
             break
         # Values that were only exchanged have their old counts.
         options = [[x for x in exact if x is not column] for column in exact]
+        options.sort(key=lambda rest: sum(is_count(x.public) for x in rest))
         exact = min(options, key=lambda rest: np.sum(_assigned(rest, [], rng) < 0))
         source = _assigned(exact, [], rng)
     if not exact:
         raise unrelated("no column has kept its values")
     if (source < 0).any():
         raise unrelated(f"{counted(int(np.sum(source < 0)), 'row')} of it fit no record")
-    changed = [column for column in varied if not any(column is x for x in exact)]
+    if rows < records and _chance_of_fitting(exact) > BY_LUCK:
+        raise unrelated("it has fewer records, and another sample would fit as well")
+    kept = {column.name for column in exact}
+    changed = [
+        x for x in varied if x.name not in kept and (x.name in keys or not is_count(x.public))
+    ]
     if not is_ours and (blurred := [column.name for column in changed if column.name in keys]):
         cells = find_cells(side_by_side([column.true for column in exact]))
         if np.mean(cells.size[cells.of_record[source]] == 1) < TOLD_APART:
@@ -59,6 +67,22 @@ def relate(columns: Sequence[Compared], keys: Sequence[str], is_ours: bool, rng:
                 "records apart"
             )
     return _assigned(exact, changed, rng) if changed else source
+
+
+def _chance_of_fitting(exact: Sequence[Compared]) -> float:
+    """The chance that a new sample of this size has no row more often than the original does."""
+    from scipy.special import betainc
+
+    rows, records = exact[0].shown.size, exact[0].true.size
+    shown, true = side_by_side([x.shown for x in exact]), side_by_side([x.true for x in exact])
+    is_seen = shown != ANY
+    whole = shown[is_seen.all(axis=1)]
+    ours, theirs = np.split(find_cells(np.vstack([whole, true])).of_record, [len(whole)])
+    held = np.bincount(theirs)[np.unique(ours)]
+    # A cell's new count is negative binomial, and unseen cells are as common as unique records.
+    stays_within = betainc(held, held + 1, records / (records + rows)).prod()
+    uniques = np.sum(find_cells(true * is_seen.all(axis=0)).size == 1)
+    return float(stays_within * np.exp(-rows * uniques / records))
 
 
 def _likeness(column: Compared) -> float:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from offstat.analyse.columns import Column
 from offstat.analyse.constraints import Bars
-from offstat.core.arrays import Codes, Flags
+from offstat.core.arrays import Codes, Flags, Ints
 from offstat.core.cells import ANY, find_cells, is_shared, side_by_side
 from offstat.core.errors import InputError, counted
 from offstat.core.parallel import checkpoint
@@ -113,7 +113,22 @@ def _by_columns(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
             if homes is not None and is_shared(column.true[files.source], homes):
                 is_told = np.bincount(homes, is_told)[homes] > 0
             rows = np.flatnonzero(is_told & _is_hidden(files, column))
-            yield Restoration(leak.target, name, rows.size, rows)
+            sure = _without_exception(files, keys, column, clue, rows)
+            yield Restoration(leak.target, name, rows.size, sure)
+
+
+def _without_exception(
+    files: Files, keys: Sequence[str], column: Compared, clue: Categories, rows: Ints
+) -> Ints:
+    """Of the rightly guessed `rows`, those that look like no wrongly guessed one.
+
+    An intruder cannot tell the two apart, so putting the right ones back would split their group.
+    """
+    shown = [files.columns[key].shown for key in keys]
+    looks = find_cells(side_by_side([clue.codes, *shown])).of_record
+    is_missed = _is_hidden(files, column)
+    is_missed[rows] = False
+    return rows[~np.isin(looks[rows], looks[is_missed])]
 
 
 def _by_members(files: Files, column: Compared) -> Flags:
