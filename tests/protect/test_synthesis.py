@@ -1,5 +1,7 @@
 """Partial synthesis: what stays real, what the draws keep, and how analysts pool them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ import pytest
 import offstat
 from offstat import InputError
 from offstat.cli.main import main
+from offstat.protect.risk.guessing import unsynthesized, with_guesses
+from offstat.protect.risk.intruder import Exposure
 
 pytestmark = pytest.mark.filterwarnings("ignore::offstat.OffstatWarning")
 
@@ -164,3 +168,13 @@ def test_the_copies_together_do_not_number_unpublished_households(data):
     is_as_before = (draws == np.roll(draws, 1, axis=0)).all(axis=1)
     assert is_later_member.sum() > 30
     assert is_as_before[is_later_member].mean() < 0.1
+
+
+def test_right_draws_count_for_an_intruder_who_knows_the_sample(release, data):
+    truth = unsynthesized(release).table
+    columns = {name: truth.categories(name) for name in release.draws}
+    draws = {name: replace(x, codes=np.tile(x.codes, (2, 1))) for name, x in columns.items()}
+    groups, none = len(release.table.frame[KEYS].drop_duplicates()), np.zeros(len(data))
+    real = Exposure(correct=0, bound=0, claims=0, if_known=groups, risk=none)
+    found = with_guesses(real, real, replace(release, draws=draws), KEYS, None)
+    assert found.if_known == pytest.approx(len(data[KEYS].drop_duplicates()))

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Codes, Flags, Floats
+from offstat.core.arrays import Codes, Flags, Floats, Ints
+from offstat.core.cells import find_cells, side_by_side
 from offstat.io.categories import Categories
+from offstat.io.table import Table
 from offstat.protect.risk.intruder import MODEL_MARGIN, Exposure
-from offstat.protect.rosters import roster_numbers
+from offstat.protect.rosters import households_in_group, roster_numbers
 from offstat.release.draws import Draws
 from offstat.release.release import Release
 from offstat.release.steps import Synthesis
@@ -72,4 +74,20 @@ def with_guesses(
     risk[rows] = np.maximum(risk[rows], best_guess(right, whole.risk[rows] * is_redrawn))
     most[rows] = np.maximum(most[rows], right.any(axis=0) * whole.risk[rows])
     added = (1 + MODEL_MARGIN) * float((most - real.risk).sum())
-    return real._replace(correct=float(risk.sum()), bound=real.bound + added, risk=risk)
+    in_sample = best_guess(right, 1 / _alike(table, keys, homes))
+    gained = float(np.maximum(in_sample - 1 / _alike(release.table, keys, homes), 0).sum())
+    return real._replace(
+        correct=float(risk.sum()),
+        bound=real.bound + added,
+        if_known=real.if_known + gained,
+        risk=risk,
+    )
+
+
+def _alike(table: Table, keys: Sequence[str], homes: Codes | None) -> Ints:
+    """For each record, how many records, or rosters, look the same."""
+    codes = [table.categories(key).codes for key in keys]
+    if homes is not None:
+        return households_in_group(roster_numbers(homes, codes), homes)
+    cells = find_cells(side_by_side(codes))
+    return cells.size[cells.of_record]
