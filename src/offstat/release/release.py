@@ -17,9 +17,11 @@ from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.categories import Categories
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
+from offstat.io.shapes import Shapes
 from offstat.io.table import Table
 from offstat.io.writing import require_formats
 from offstat.release import clearing, guide, package, scatter, screening, weights
+from offstat.release.areas import merging_of
 from offstat.release.arranging import arranged
 from offstat.release.design import Design
 from offstat.release.draws import Draws, filled, synthesis_of
@@ -46,7 +48,7 @@ class Release:
     design
         The weight, strata and clustering that estimates use.
     measures
-        The loss and the affinity of the latest microaggregation. They are not published.
+        How well the latest microaggregation or merging of areas did. They are not published.
     """
 
     table: Table
@@ -72,6 +74,8 @@ class Release:
     """By key, the levels that another column gives away, which no blank could hide."""
     draws: Draws = field(default_factory=dict)
     """The synthetic values, which are blank in `table`."""
+    shapes: Shapes | Path | None = None
+    """The polygons of merged areas, or the file that holds them."""
 
     @property
     def input_rows(self) -> Ints:
@@ -95,6 +99,13 @@ class Release:
     def tables(self) -> dict[str, pd.DataFrame]:
         """The mechanism's figures by title, such as PRAM matrices and counts."""
         return {title: frame for step in self.mechanism for title, frame in step.tables().items()}
+
+    @property
+    def areas(self) -> pd.DataFrame:
+        """After `aggregate_areas`: each `area` and its `merged_area`, which is NA if withheld."""
+        if (step := merging_of(self.mechanism)) is None:
+            raise AttributeError("Only a release of merged areas has areas.")
+        return step.areas
 
     @property
     def named(self) -> list[str]:
@@ -283,7 +294,8 @@ class Release:
         """The named columns, in the input's order, with the mechanism and the design."""
         names = self.data.columns[self.data.columns.isin(self.named)]
         mechanism = tuple(s.among(names) if isinstance(s, Synthesis) else s for s in self.mechanism)
-        return package.Contents(self.table.select(names), mechanism, self.design, self.draws)
+        table = self.table.select(names)
+        return package.Contents(table, mechanism, self.design, self.draws, self.shapes)
 
     def __repr__(self) -> str:
         return f"<Release: {guide.headline(self.contents)}>"
@@ -301,5 +313,6 @@ def load_release(folder: PathLike) -> Release:
         The folder that holds `datapackage.json`.
     """
     path = Path(folder)
-    table, mechanism, design, draws = package.read_package(package.package_of(path) or path)
-    return Release(table, mechanism, design, cleared=tuple(table.frame.columns), draws=draws)
+    table, mechanism, design, draws, shapes = package.read_package(package.package_of(path) or path)
+    cleared = tuple(table.frame.columns)
+    return Release(table, mechanism, design, cleared=cleared, draws=draws, shapes=shapes)

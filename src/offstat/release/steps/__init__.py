@@ -2,8 +2,10 @@
 
 from typing import TypeAlias
 
+from offstat.release.steps.areas import MergedAreas
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
+from offstat.release.steps.counts import NoisyCounts
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
 from offstat.release.steps.errors import AddedError
@@ -38,6 +40,8 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | NoisyCounts
+    | MergedAreas
 )
 
 __all__ = [
@@ -52,8 +56,10 @@ __all__ = [
     "Groups",
     "MaskStep",
     "MeanWeights",
+    "MergedAreas",
     "Microaggregation",
     "Noise",
+    "NoisyCounts",
     "OutputNoise",
     "Pram",
     "PseudoDesign",
