@@ -29,6 +29,7 @@ from offstat.release.steps import (
     OutputNoise,
     Pram,
     Recoding,
+    RoundedCoordinates,
     Rounding,
     StandIn,
     Step,
@@ -39,6 +40,7 @@ from offstat.release.steps import (
     TailCodes,
 )
 from offstat.release.verify_areas import area_faults
+from offstat.release.verify_coordinates import coordinate_faults
 from offstat.release.verify_counts import count_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
@@ -80,7 +82,9 @@ def _blank_the_redrawn(path: Path, columns: dict[str, list[str]]) -> None:
 
 
 def _household(step: Step) -> str:
-    return (isinstance(step, MaskStep | Microaggregation | StandIn) and step.household) or ""
+    if isinstance(step, MaskStep | Microaggregation | StandIn | RoundedCoordinates):
+        return step.household or ""
+    return ""
 
 
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
@@ -92,6 +96,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):
         yield from stand_in_faults(step, later, columns)
+    elif isinstance(step, RoundedCoordinates):
+        yield from coordinate_faults(step, later, columns)
     elif (home := _household(step)) in columns and home:
         for name in step.changes:
             if len(set(zip(columns[home], columns[name], strict=True))) > len(set(columns[home])):

@@ -5,6 +5,7 @@ from typing import TypeAlias
 from offstat.release.steps.areas import MergedAreas
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
+from offstat.release.steps.coordinates import RoundedCoordinates
 from offstat.release.steps.counts import NoisyCounts
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
@@ -40,6 +41,7 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | RoundedCoordinates
     | NoisyCounts
     | MergedAreas
 )
@@ -65,6 +67,7 @@ __all__ = [
     "PseudoDesign",
     "Recoding",
     "ReplicateWeights",
+    "RoundedCoordinates",
     "RoundedWeights",
     "Rounding",
     "StandIn",
