@@ -1,0 +1,1 @@
+"""Bayesian networks of categorical variables: scores, searches and graphs."""
