@@ -36,6 +36,8 @@ COMMANDS = {
     "swap_households": ("protect.households", "Swap households with rare rosters between areas."),
     "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
+    "learn_network": ("models.networks.learn", "Learn a Bayesian network; query or publish it."),
+    "read_network": ("models.networks.network", "Read a Bayesian network from a BIF file."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),

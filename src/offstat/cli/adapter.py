@@ -22,7 +22,7 @@ from offstat.io.table import Table
 from offstat.io.writing import format_of, write_table
 from offstat.release.package import package_of
 from offstat.release.release import Release
-from offstat.results.records import Records
+from offstat.results.records import Estimates, Records
 from offstat.results.result import Result, with_index
 
 _WRITING = ("secret", "force", "formats")
@@ -55,6 +55,7 @@ def as_command(name: str) -> Callable[..., None]:
     spelt = {"columns": "keep"} if "columns" in hints else {}
     writes = "out" in hints
     methods = _methods(hints["return"])
+    further = {p.name: _further(hints["return"], p.name) for p in methods}
     shown: dict[str, _Parameter] = {}
     for parameter in (
         *own,
@@ -63,6 +64,7 @@ def as_command(name: str) -> Callable[..., None]:
         *([_offer(hints["return"], offer)] if offer else []),
         *offered,
         *_output(writes),
+        *(p for parameters in further.values() for p in parameters),
         *(p._replace(name=spelt.get(p.name, p.name)) for p in saving),
         *reading,
     ):
@@ -86,6 +88,10 @@ def as_command(name: str) -> Callable[..., None]:
             require_free(out, force=force, inputs=inputs)
         if len(taken(methods)) > 1:
             raise InputError(f"Give only one of --{' and --'.join(taken(methods))}.")
+        in_use = {*arguments, "force", *(p.name for m in taken(methods) for p in further[m])}
+        for method, parameters in further.items():
+            if idle := taken(parameters).keys() - in_use:
+                raise InputError(f"--{min(idle).replace('_', '-')} applies only with --{method}.")
         if offer and offer in values:
             require_free(values[offer], force=force, inputs=inputs)
         elif offer and (idle := taken([*offered, *saving]).keys() - {*arguments, "force"}):
@@ -101,7 +107,9 @@ def as_command(name: str) -> Callable[..., None]:
                 arguments["sampling"] = Sampling(**taken(sampling))
             answer = function(**arguments)
             for method, argument in taken(methods).items():
-                answer = getattr(answer, method)(argument)
+                answer = getattr(answer, method)(argument, **taken(further[method]))
+                if isinstance(answer, pd.DataFrame) and "estimate" in answer:
+                    answer = Estimates(origins=inputs, table=answer)
             if protects:  # what is printed is then what would be saved
                 names = {p.name: spelt.get(p.name, p.name) for p in saving}
                 unused = values.keys() - {*_WRITING, *arguments} | {"household"} & values.keys()
@@ -151,11 +159,16 @@ def _offer(result: type[Result], method: str) -> _Parameter:
 
 
 def _methods(result: type) -> list[_Parameter]:
-    """An option for each method that a result lists in `OPTIONS`. It has one argument."""
+    """An option for each method that a result lists in `OPTIONS`: its first argument."""
     return [
         _parameters(getattr(result, name))[0]._replace(name=name, default=None, positional=False)
         for name in getattr(result, "OPTIONS", ())
     ]
+
+
+def _further(result: type, method: str) -> list[_Parameter]:
+    """The options for the other arguments of a method in `OPTIONS`."""
+    return _parameters(getattr(result, method))[1:]
 
 
 def _output(writes: bool) -> list[_Parameter]:

@@ -16,6 +16,7 @@ from offstat.release.steps import (
     AddedError,
     Derived,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
     Pram,
     StandIn,
@@ -52,6 +53,8 @@ def headline(contents: Contents) -> str:
     changed = dict.fromkeys(name for step in steps for name in step.changes)
     size = f"{counted(len(contents.table), 'record')} and "
     size += counted(contents.table.frame.shape[1], "column")
+    if any(isinstance(step, NetworkSynthesis) for step in steps):
+        return f"This release has {size}. Every record is synthetic: it was drawn from a model."
     if not changed:
         return f"This release has {size}. No value was changed."
     return f"This release has {size}. To protect respondents, {listing(changed)} " + (
@@ -146,6 +149,8 @@ def _other_formats(files: Sequence[str]) -> list[Part]:
 def _advice(contents: Contents) -> list[Part]:
     design = contents.design
     points = list(dict.fromkeys(step.advice() for step in contents.mechanism if step.changes))
+    if any(isinstance(step, NetworkSynthesis) for step in contents.mechanism):
+        return [Points(points)]
     if design.weight:
         points.append(f"Weight by the column {design.weight}, as tabulate does without being told.")
     if design.strata:

@@ -22,6 +22,7 @@ from offstat.release.steps import (
     MaskStep,
     MeanWeights,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
     OutputNoise,
     Pram,
@@ -36,6 +37,7 @@ from offstat.release.steps import (
 )
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
+from offstat.release.verify_networks import synthesis_faults
 from offstat.release.verify_noise import noise_faults
 
 _BLANKS = frozenset(Blank)
@@ -91,6 +93,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
     elif isinstance(step, OutputNoise):
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from noise_faults(step, columns)
+    elif isinstance(step, NetworkSynthesis):
+        yield from synthesis_faults(step, later, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
         if (

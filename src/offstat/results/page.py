@@ -1,8 +1,10 @@
-"""The HTML page: one file, with no script and nothing loaded from elsewhere."""
+"""The HTML page: one file, with nothing loaded from elsewhere."""
 
+import base64
 import functools
+import hashlib
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -37,7 +39,21 @@ class Points:
     items: Sequence[str]
 
 
-Part: TypeAlias = str | pd.DataFrame | Chart | Code | Points
+@dataclass(frozen=True)
+class Script:
+    """A script of ours that builds its own part of the page from `data`, and its styles."""
+
+    code: str
+    style: str
+    data: Mapping[str, object]
+
+    @property
+    def digest(self) -> str:
+        """By which the page lets this script run, and no other."""
+        return base64.b64encode(hashlib.sha256(self.code.encode()).digest()).decode()
+
+
+Part: TypeAlias = str | pd.DataFrame | Chart | Code | Points | Script
 """Text is a paragraph. All text is escaped, wherever it came from."""
 
 
@@ -60,7 +76,8 @@ class Page:
 
     def html(self) -> str:
         """The whole page."""
-        return _template().render(page=self, version=__version__)
+        scripts = [x for section in self.sections for x in section.parts if isinstance(x, Script)]
+        return _template().render(page=self, scripts=scripts, version=__version__)
 
     def framed(self) -> str:
         """The page for a notebook, in a frame that keeps its styles to itself."""

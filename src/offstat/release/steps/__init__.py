@@ -10,6 +10,7 @@ from offstat.release.steps.errors import AddedError
 from offstat.release.steps.households import DroppedHouseholds, Structure, Swap
 from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
+from offstat.release.steps.networks import NetworkSynthesis
 from offstat.release.steps.output_noise import OutputNoise
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
@@ -36,6 +37,7 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | NetworkSynthesis
 )
 
 __all__ = [
@@ -51,6 +53,7 @@ __all__ = [
     "MaskStep",
     "MeanWeights",
     "Microaggregation",
+    "NetworkSynthesis",
     "Noise",
     "OutputNoise",
     "Pram",

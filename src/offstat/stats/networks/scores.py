@@ -32,6 +32,11 @@ class Sample(NamedTuple):
         weights = cells.size if self.weights is None else cells.total(self.weights)
         return Sample.of(cells.codes, self.levels, weights)
 
+    def rows(self, chosen: Flags) -> "Sample":
+        """A copy of some records."""
+        weights = None if self.weights is None else self.weights[chosen]
+        return Sample(self.codes[chosen], self.levels, weights)
+
     def table(self, variables: Sequence[int]) -> Floats:
         """The table of these variables, with one axis for each."""
         shape = tuple(int(self.levels[variable]) for variable in variables)

@@ -1,0 +1,1 @@
+"""Bayesian networks of surveys: learning, queries, synthetic records and a public page."""
