@@ -68,9 +68,7 @@ def bif_text(families: Sequence[Family]) -> str:
         lines.append("}")
     for name, levels, _, _ in families:
         if [names[name], *words[name]] != [name, *levels]:
-            # In hexadecimal, since some programs find keywords and brackets even in comments.
-            spelling = json.dumps([names[name], name, *levels]).encode().hex()
-            lines.append(_SPELLING + spelling)
+            lines.append(_SPELLING + json.dumps([names[name], name, *levels]))
     return "\n".join([*lines, ""])
 
 
@@ -176,7 +174,7 @@ def _respelt(families: list[Family], comments: list[str]) -> list[Family]:
     true = {x.name: [x.name, *x.levels] for x in families}
     try:
         for comment in comments:
-            word, *texts = json.loads(bytes.fromhex(comment.removeprefix(_SPELLING)))
+            word, *texts = json.loads(comment.removeprefix(_SPELLING))
             is_whole = len(texts) == len(true[word]) == len(set(texts[1:])) + 1
             if not is_whole or not all(isinstance(x, str) and x.encode() for x in texts):
                 raise ValueError

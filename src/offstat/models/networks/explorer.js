@@ -61,9 +61,11 @@ function answer(target) {
   const total = sum(chances);
   const chance = Math.max(total, 1e-30);
   const people = records * chance;
-  const rows = variables[target].table.length / sizeOf(target);
+  const holding = variables.filter((x) => [target, ...conditions].every((y) => x.family.includes(y)));
+  const sizes = (holding.length ? holding : [variables[target]]).map((x) => x.table.length);
+  const rows = Math.min(...sizes) / sizeOf(target);
   const noise = 2 * Math.max(rows * chance, 1) * (scale / people) ** 2;
-  const a = 1 + Z * Z * (1 / people + (conditions.length ? modelError : 0));
+  const a = 1 + Z * Z * (1 / people + (holding.length ? 0 : modelError));
   return chances.map((part) => {
     const estimate = part / total;
     const b = estimate + (a - 1) / 2;

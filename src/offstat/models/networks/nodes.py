@@ -42,7 +42,7 @@ class Node:
     @cached_property
     def levels(self) -> list[str]:
         """Each level as text."""
-        return self.column(np.empty(0, np.int32)).levels
+        return [*map(spell, self.values.tolist()), *(x.value for x in self.blanks)]
 
     @property
     def labels(self) -> list[str]:
@@ -107,7 +107,7 @@ class Node:
     def _codes(self, column: Categories) -> Codes:
         places = {x.value: GAP for x in column.blanks if x != Blank.NOT_APPLICABLE}
         places |= {level: place for place, level in enumerate(self.levels)}
-        codes = np.array([places.get(x, STRAY) for x in column.levels], np.int32)[column.codes]
+        codes = np.array([places.get(x, STRAY) for x in column.levels], np.int32).take(column.codes)
         if codes.min() == STRAY:
             raise InputError(
                 f"Column {self.name!r} has a value that is not among its levels in "

@@ -26,8 +26,8 @@ from offstat.results.posterior import estimates
 from offstat.stats.design import share_interval
 from offstat.stats.networks.inference import Evidence
 
-MODEL_ERROR = 1 / 50
-"""Under conditions, the graph's faults add this times p (1 - p) to a share's variance."""
+MODEL_ERROR = 0.015
+"""Unless one table holds a query, the graph's faults add this times p (1 - p) to a variance."""
 MOST_PRODUCT = 200_000
 """The most cells that the page may hold at once, so that it answers without a wait."""
 
@@ -94,9 +94,11 @@ class PublishedNetwork(Network):
         """The interval that explorer.js also works out."""
         chance = max(math.exp(log_chance), 1e-30)
         records = self.precision.records * chance
-        rows = sum(self.model.tables[x].size // self.model.levels[x] for x in targets)
+        tables, asked = self.model.tables, {*targets, *evidence}
+        holding = [x.size for i, x in enumerate(tables) if asked <= set(self.model.family(i))]
+        rows = min(holding, default=sum(tables[x].size for x in targets)) / shares.size
         noise = 2 * max(rows * chance, 1) * (self.precision.scale / records) ** 2
-        unit = 1 / records + MODEL_ERROR * (len(targets) + len(evidence) > 1)
+        unit = 1 / records + MODEL_ERROR * (not holding)
         variance = unit * shares * (1 - shares) + noise
         lower, upper = share_interval(shares, variance, np.full(shares.size, unit), 10**12, tail)
         sd = np.minimum(np.sqrt(variance), 0.5)

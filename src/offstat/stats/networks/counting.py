@@ -1,11 +1,12 @@
 """The scores of many sets of variables at once, which is where a search spends its time.
 
 A set S with q cells scores F(S), the sum over its cells of log Gamma(a + n) - log Gamma(a), where
-a = alpha / q. A variable's BDeu score is F(parents and itself) - F(parents).
+a = alpha / q. A variable's BDeu score is F(parents and itself) - F(parents). Records that crowd
+into few cells are counted 64 at a time, in bitmaps; other records, and weighted ones, one by one.
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numba import types
@@ -13,37 +14,49 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.kernel import inlined, kernel
+from offstat.core.kernel import kernel
 from offstat.stats.networks.scores import Sample
 
-MOST_LEVELS = 2**16 - 1
-"""Of all variables together."""
+Columns: TypeAlias = NDArray[np.uint16]
+
+SMALL_COUNT = 32
+SMALL_TABLE, LANES = 256, 4
+"""A small table is tallied in several lanes, so that a record need not wait for the one before."""
 
 
 class Bitmaps(NamedTuple):
-    """Records in words of 64. A last, constant variable stands for adding nothing to a set."""
+    """Records by column and in words of 64. A last, constant variable adds nothing to a set."""
 
     levels: Ints
     first: Ints  # of each variable's levels, numbered through all variables
     widest: Ints  # the variables, those with most levels first
-    bits: Ints  # (level, word)
-    held: NDArray[np.uint16]  # (record, variable): the level
-    weights: Floats  # empty if every record counts once
+    bits: Ints  # (level, word); with weights, it has no words
+    columns: Columns
+    weights: Floats
     pieces: Ints  # room for two generations of cells: their words, masks and ends
+    cell: Codes  # room for two numbers a record
+    tally: Floats  # all zero between uses
 
     @classmethod
-    def of(cls, sample: Sample) -> Self:
-        """Index the records."""
-        size, levels = len(sample.codes), np.append(sample.levels, 1)
-        first = np.append(0, np.cumsum(levels))
-        if first[-1] > MOST_LEVELS:
-            raise ValueError("too many levels for 16 bits")
-        bits = np.zeros((first[-1], -(-size // 64)), np.int64)
-        held = np.empty((size, len(levels)), np.uint16)
-        _mark(sample.codes, first, bits, held)
-        weights = np.empty(0) if sample.weights is None else sample.weights
-        pieces = np.zeros((2, 3, size + 2), np.int64)
-        return cls(levels, first, np.argsort(-sample.levels), bits, held, weights, pieces)
+    def of(cls, sample: Sample, most_cells: int) -> Self:
+        """Index the records, for tables of up to `most_cells`."""
+        codes, levels, weights = sample
+        size, first = len(codes), np.append(0, np.cumsum([*levels, 1]))
+        marked = size if weights is None else 0
+        maps = cls(
+            levels=np.diff(first),
+            first=first,
+            widest=np.argsort(-levels),
+            bits=np.zeros((first[-1], -(-marked // 64)), np.int64),
+            columns=np.zeros((len(levels) + 1, size), np.uint16),
+            weights=np.ones(size) if weights is None else weights,
+            pieces=np.zeros((2, 3, marked + 2), np.int64),
+            cell=np.empty((2, size), np.int32),
+            tally=np.zeros(max(most_cells, int(levels.max()), SMALL_TABLE * LANES)),
+        )
+        maps.columns[:-1] = codes.T
+        _mark(maps.columns, marked, first, maps.bits)
+        return maps
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -53,53 +66,85 @@ def _ones(typing: Any, word: Any) -> Any:
 
 
 @kernel
-def _mark(codes: Codes, first: Ints, bits: Ints, held: NDArray[np.uint16]) -> None:
-    size, width = codes.shape
+def _mark(columns: Columns, size: int, first: Ints, bits: Ints) -> None:
     for record in range(size):
-        for variable in range(width + 1):
-            level = first[variable] + (codes[record, variable] if variable < width else 0)
-            held[record, variable] = level
-            bits[np.uint64(level), record >> 6] |= 1 << (record & 63)
-
-
-@inlined
-def add_cell(
-    count: float, prior: float, log_gamma: float, total: float, product: float
-) -> tuple[float, float]:
-    """Add a cell to F, held as `total + log(product)` so that small counts need no logarithm."""
-    z = prior + count
-    if count < 12 and count == int(count):
-        for step in range(int(count)):
-            product *= prior + step
-    else:
-        shift = 1.0
-        while z < 8:
-            shift, z = shift * z, z + 1
-        if shift != 1:
-            product /= shift
-        u = 1 / z
-        s = u * u
-        series = u * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680))))
-        total += (z - 0.5) * math.log(z) - z + 0.9189385332046727 + series - log_gamma
-    if not 1e-150 < product < 1e150:
-        return total + math.log(product), 1.0
-    return total, product
+        for variable in range(len(columns)):
+            level = np.uint64(first[variable] + columns[variable, record])
+            bits[level, record >> 6] |= 1 << (record & 63)
 
 
 @kernel
-def _split(maps: Bitmaps, base: Flags) -> tuple[int, int]:
+def _score_counts(counts: Floats, prior: float) -> float:
+    """F from the occupied cells' counts: small ones by a table, others by Stirling's series."""
+    small, log_gamma = np.zeros(SMALL_COUNT), math.lgamma(prior)
+    for whole in range(1, SMALL_COUNT):
+        small[whole] = small[whole - 1] + math.log(prior + (whole - 1))
+    total = 0.0
+    for count in counts:
+        if count < SMALL_COUNT and count == int(count):
+            total += small[np.uint64(count)]
+            continue
+        z = prior + count
+        if z < 8:  # too small for the series, so step up by eight
+            total -= math.log(
+                z * (z + 1) * (z + 2) * (z + 3) * (z + 4) * (z + 5) * (z + 6) * (z + 7)
+            )
+            z += 8
+        u = 1 / z
+        s = u * u
+        series = u * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680))))
+        total += (z - 0.5) * math.log(z) - z + 0.5 * math.log(2 * math.pi) + series - log_gamma
+    return total
+
+
+@kernel
+def refine(coarse: Codes, column: Columns, levels: int, fine: Codes) -> None:
+    """Split the records' `coarse` cells by one more variable."""
+    for record in range(column.size):
+        fine[record] = coarse[record] * np.int32(levels) + column[record]
+
+
+@kernel
+def score_cells(cell: Codes, cells: int, weights: Floats, alpha: float, tally: Floats) -> float:
+    """F of a set, from each record's cell."""
+    if cells <= SMALL_TABLE:
+        for record in range(cell.size):
+            tally[np.uint64(cell[record] + (record & (LANES - 1)) * SMALL_TABLE)] += weights[record]
+        for lane in range(SMALL_TABLE, LANES * SMALL_TABLE, SMALL_TABLE):
+            for place in range(cells):
+                tally[place] += tally[lane + place]
+                tally[lane + place] = 0.0
+    else:
+        for record in range(cell.size):
+            tally[np.uint64(cell[record])] += weights[record]
+    counts, found = np.empty(min(cells, cell.size) + 1), 0
+    for visit in range(counts.size - 1):
+        slot = np.uint64(visit if cells <= cell.size else cell[visit])
+        counts[np.uint64(found)] = tally[slot]
+        found += tally[slot] > 0
+        tally[slot] = 0.0
+    return _score_counts(counts[:found], alpha / cells)
+
+
+@kernel
+def _split(maps: Bitmaps, base: Flags, passes: int, budget: float) -> tuple[int, int]:
     """Find the occupied cells of `base`, each as the words of its bitmap that are not zero.
 
-    Returns the generation that holds them, and their number.
+    Returns the generation that holds them, and their number; or no cells, as soon as it is clear
+    that finding them and reading them `passes` times would take over `budget` steps.
     """
     bits, pieces, first = maps.bits, maps.pieces, maps.first
-    old, cells = 0, 1
-    for word in range(bits.shape[1]):
+    old, cells, at, left = 0, 1, bits.shape[1], 0
+    for word in range(at):
         pieces[0, 0, word], pieces[0, 1, word] = word, bits[-1, word]
-    pieces[0, 2, 1] = bits.shape[1]
+    pieces[0, 2, 1] = at
+    for variable in maps.widest:
+        left += maps.levels[variable] * base[variable]
     for variable in maps.widest:
         if not base[variable]:
             continue
+        if at * (2 * left + (1 + maps.levels[variable] / 4) * passes) > budget:
+            return old, 0
         words, masks, ends = pieces[old, 0], pieces[old, 1], pieces[old, 2]
         new_words, new_masks, new_ends = pieces[1 - old, 0], pieces[1 - old, 1], pieces[1 - old, 2]
         found, at = 0, 0
@@ -112,55 +157,48 @@ def _split(maps: Bitmaps, base: Flags) -> tuple[int, int]:
                 if at > new_ends[found]:
                     found += 1
                     new_ends[found] = at
-        old, cells = 1 - old, found
-    return old, cells
+        old, cells, left = 1 - old, found, left - maps.levels[variable]
+    return old, cells if 0 < at * passes <= budget else 0
 
 
 @kernel
 def score_additions(maps: Bitmaps, base: Flags, added: Ints, alpha: float, scores: Floats) -> None:
     """Set `scores[x]` to F(base and x), for each x of `added`."""
-    levels, first, bits, held, weights = maps.levels, maps.first, maps.bits, maps.held, maps.weights
-    generation, cells = _split(maps, base)
-    pieces = maps.pieces[generation]
-    words, masks, ends = pieces[0], pieces[1], pieces[2]
-    for variable in range(base.size):
-        alpha /= levels[variable] if base[variable] else 1
-    prior, log_gamma, total, product = np.empty((4, added.size))
-    tally, passes = np.zeros(first[-1]), 0
-    for i, x in enumerate(added):
-        prior[i], total[i], product[i] = alpha / levels[x], 0.0, 1.0
-        log_gamma[i] = math.lgamma(prior[i])
+    levels, first, bits, columns = maps.levels, maps.first, maps.bits, maps.columns
+    size, passes = 1, 1
+    for variable in maps.widest:
+        size *= levels[variable] if base[variable] else 1
+    for x in added:
         passes += levels[x] - 1
+    generation, cells = _split(maps, base, passes, (0.5 + 1.5 * added.size) * maps.weights.size)
+    if not cells:
+        coarse, fine = maps.cell[0], maps.cell[1]
+        coarse[:] = 0
+        for variable in maps.widest:
+            if base[variable]:
+                refine(coarse, columns[variable], levels[variable], fine)
+                coarse, fine = fine, coarse
+        for x in added:
+            refine(coarse, columns[x], levels[x], fine)
+            scores[x] = score_cells(fine, size * levels[x], maps.weights, alpha, maps.tally)
+        return
+    pieces = maps.pieces[generation]
+    words, masks, ends, totals = pieces[0], pieces[1], pieces[2], maps.cell[0]
     for cell in range(cells):
-        low, high, size = np.uint64(ends[cell]), np.uint64(ends[cell + 1]), 0
-        for piece in range(low, high):
-            size += _ones(masks[piece])
-        # A crowded cell is counted a word at a time; a sparse or weighted one, by its records.
-        if weights.size == 0 and (ends[cell + 1] - ends[cell] + 3) * passes < size * added.size:
-            for x in added:
-                rest = size
-                for level in range(first[x], first[x + 1] - 1):
+        count = 0
+        for piece in range(np.uint64(ends[cell]), np.uint64(ends[cell + 1])):
+            count += _ones(masks[piece])
+        totals[cell] = count
+    for x in added:
+        counts, found, last = np.empty(cells * levels[x]), 0, first[x + 1] - 1
+        for cell in range(cells):
+            rest, level = int(totals[cell]), first[x]
+            while rest:
+                count = rest
+                if level < last:
                     count = 0
-                    for piece in range(low, high):
+                    for piece in range(np.uint64(ends[cell]), np.uint64(ends[cell + 1])):
                         count += _ones(masks[piece] & bits[level, np.uint64(words[piece])])
-                    tally[level] = count
-                    rest -= count
-                tally[first[x + 1] - 1] = rest
-        else:
-            for piece in range(low, high):
-                mask = masks[piece]
-                while mask:
-                    record = np.uint64(64 * words[piece] + _ones(~mask & (mask - 1)))
-                    weight = weights[record] if weights.size else 1.0
-                    for i in range(added.size):
-                        tally[held[record, np.uint64(added[i])]] += weight
-                    mask &= mask - 1
-        for i in range(added.size):
-            so_far, factor = total[i], product[i]
-            for slot in range(np.uint64(first[added[i]]), np.uint64(first[added[i] + 1])):
-                if tally[slot] > 0:
-                    so_far, factor = add_cell(tally[slot], prior[i], log_gamma[i], so_far, factor)
-                    tally[slot] = 0.0
-            total[i], product[i] = so_far, factor
-    for i, x in enumerate(added):
-        scores[x] = total[i] + math.log(product[i])
+                counts[found] = count
+                found, rest, level = found + (count > 0), rest - count, level + 1
+        scores[x] = _score_counts(counts[:found], alpha / (size * levels[x]))

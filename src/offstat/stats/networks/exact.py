@@ -1,15 +1,13 @@
 """Searches that score every set of variables, and so cannot miss the best graph."""
 
-import math
 from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
-from offstat.core.arrays import Codes, Flags, Floats, Ints, for_kernel
-from offstat.core.kernel import kernel
+from offstat.core.arrays import Flags, Floats, Ints, for_kernel
 from offstat.core.parallel import checkpoint
-from offstat.stats.networks.counting import add_cell
+from offstat.stats.networks.counting import LANES, SMALL_TABLE, refine, score_cells
 from offstat.stats.networks.graphs import Rules, parents
 from offstat.stats.networks.moves import TIE
 from offstat.stats.networks.scores import Sample
@@ -104,37 +102,12 @@ def _scored_sets(
 ) -> Iterator[tuple[list[int], float]]:
     codes, levels, weights = sample.distinct()
     assert weights is not None
-    columns, sizes = for_kernel(codes.T, np.int32), levels.tolist()
-    cell = np.zeros((len(order) + 1, len(codes)), np.int32)
-    tally, seen = np.zeros(max(rules.most_cells, *sizes)), np.empty(len(codes) + 1, np.int32)
+    columns, sizes = for_kernel(codes.T, np.uint16), levels.tolist()
+    cell = np.zeros((len(order) + 1, len(codes)), np.int32)  # for each set on the path to this one
+    tally = np.zeros(max(rules.most_cells, *sizes, SMALL_TABLE * LANES))
     for members, cells in _sets(sizes, order, rules):
         checkpoint()
-        if members:
-            x, pair = members[-1], cell[len(members) - 1 : len(members) + 1]
-            yield members, _refine(pair, columns[x], sizes[x], weights, alpha / cells, tally, seen)
-        else:
-            yield members, math.lgamma(alpha + weights.sum()) - math.lgamma(alpha)
-
-
-@kernel
-def _refine(
-    cell: Codes,
-    column: Codes,
-    levels: int,
-    weights: Floats,
-    prior: float,
-    tally: Floats,
-    seen: Codes,
-) -> float:
-    """Split the cells `cell[0]` by a variable into `cell[1]`, and return their score."""
-    found = 0
-    for record in range(column.size):
-        new = np.uint64(cell[0, record] * levels + column[record])
-        cell[1, record] = seen[np.uint64(found)] = new
-        found += tally[new] == 0
-        tally[new] += weights[record]
-    total, product, log_gamma = 0.0, 1.0, math.lgamma(prior)
-    for new in seen[:found]:
-        total, product = add_cell(tally[new], prior, log_gamma, total, product)
-        tally[new] = 0.0
-    return total + math.log(product)
+        depth = len(members)
+        if depth:
+            refine(cell[depth - 1], columns[members[-1]], sizes[members[-1]], cell[depth])
+        yield members, score_cells(cell[depth], cells, weights, float(alpha), tally)

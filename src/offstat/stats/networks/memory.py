@@ -110,7 +110,7 @@ def _recall(scorer: Scorer, base: Flags, added: Ints) -> Floats:
     if count:
         score_additions(scorer.maps, base, new[:count], scorer.alpha, scores)
         used[KEYS] += count
-        used[WORK] += (count + 10) * len(scorer.maps.held)
+        used[WORK] += (count + 10) * scorer.maps.weights.size
         for x in new[:count]:
             slot = _slot(keys, key ^ tags[0, x])
             keys[slot], values[slot] = key ^ tags[0, x], scores[x]

@@ -33,8 +33,8 @@ def order_search(
     start: Flags | None = None,
 ) -> Found:
     """Climb from `start`, then search orders near the best graph's, `rounds` times."""
-    session, size = Session(_indexed(sample), rules, alpha), len(sample.levels)
     graph = (rules.required if start is None else start).copy()
+    session, size = _session(sample, alpha, rules, graph), len(graph)
     best = Found(graph, session.run(climb, graph))
     for round_ in range(rounds):
         order = topological(best.graph, rng.random(size))
@@ -54,14 +54,16 @@ def order_search(
 
 def k2_search(sample: Sample, alpha: float, rules: Rules, order: Ints) -> Flags:
     """Add each variable's best predecessor as a parent until none helps (Cooper and Herskovits)."""
-    session = Session(_indexed(sample), rules, alpha)
+    session = _session(sample, alpha, rules, rules.required)
     return session.run(graph_of_order, for_kernel(order, np.int64), False)
 
 
-def _indexed(sample: Sample) -> Bitmaps:
+def _session(sample: Sample, alpha: float, rules: Rules, start: Flags) -> Session:
     # Bitmaps cannot count merged records, so merging pays only if it leaves far fewer.
     if len(sample.codes) > 50_000:
         merged = sample.distinct()
         if sample.weights is not None or 8 * len(merged.codes) < len(sample.codes):
             sample = merged
-    return Bitmaps.of(sample)
+    levels = sample.levels
+    largest = np.where(start | rules.required, levels, 1.0).prod(axis=1) * levels
+    return Session(Bitmaps.of(sample, max(rules.most_cells, int(largest.max()))), rules, alpha)
