@@ -1,3 +1,4 @@
+from offstat.analyse.areas.estimating import area_estimates as area_estimates
 from offstat.analyse.completion import complete as complete
 from offstat.analyse.figures import gini as gini
 from offstat.analyse.figures import mean as mean
@@ -6,6 +7,7 @@ from offstat.analyse.figures import quantile as quantile
 from offstat.analyse.figures import ratio as ratio
 from offstat.analyse.figures import total as total
 from offstat.analyse.regression import regress as regress
+from offstat.analyse.support.change import change_support as change_support
 from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.combine.linkage.deduplicate import deduplicate as deduplicate
 from offstat.combine.linkage.link import link_records as link_records
@@ -19,12 +21,17 @@ from offstat.core.errors import UnsafeError as UnsafeError
 from offstat.io.codebook import Blank as Blank
 from offstat.io.codebook import Variable as Variable
 from offstat.io.files import read_table as read_table
+from offstat.io.layers import read_shapes as read_shapes
+from offstat.io.layers import write_shapes as write_shapes
+from offstat.io.shapes import Shapes as Shapes
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
 from offstat.models.networks.learn import learn_network as learn_network
 from offstat.models.networks.network import read_network as read_network
+from offstat.protect.areas.aggregate import aggregate_areas as aggregate_areas
 from offstat.protect.calibrating import calibrate as calibrate
+from offstat.protect.counting import noisy_counts as noisy_counts
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights
 from offstat.protect.frequencies import key_frequencies as key_frequencies
