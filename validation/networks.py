@@ -37,14 +37,18 @@ def references():
     )
     sums, by_node = true.variables.sum(), pd.Series(expected["bdeu_1_by_node"])
     gaps = [true.score - expected["bdeu_1"], at_5.score - expected["bdeu_5"]]
-    gaps += [sums[x] - expected[y] for x, y in [("k2",) * 2, ("bic",) * 2, ("log_likelihood", "loglik")]]
+    gaps += [
+        sums[x] - expected[y] for x, y in [("k2",) * 2, ("bic",) * 2, ("log_likelihood", "loglik")]
+    ]
     gaps += list(true.variables["bdeu"] - by_node)
     network = offstat.read_network(DATA / "alarm.bif")
     errors = [
         network.query(x["target"], given=x["evidence"])["estimate"] - pd.Series(x["posterior"])
         for x in json.loads((DATA / "expected_alarm_queries.json").read_text())["queries"]
     ]
-    print(f"Largest error: scores {np.abs(gaps).max():.1e}, queries {pd.concat(errors).abs().max():.1e}")
+    print(
+        f"Largest error: scores {np.abs(gaps).max():.1e}, queries {pd.concat(errors).abs().max():.1e}"
+    )
     k2 = offstat.learn_network(alarm, alpha=1, method="k2", order=expected["order"])
     print(f"K2 on alarm: {k2.score:.4f} with {len(k2.arcs)} arcs")
     rows = []
@@ -69,15 +73,21 @@ def households():
 
     def variation(records):
         records = records.astype(str)
-        gaps = [records.value_counts([*x], normalize=True).sub(y, fill_value=0) for x, y in real.items()]
+        gaps = [
+            records.value_counts([*x], normalize=True).sub(y, fill_value=0) for x, y in real.items()
+        ]
         return np.mean([gap.abs().sum() / 2 for gap in gaps])
 
     for epsilon in (None, 4, 1):
         releases = [network.sample(len(frame), epsilon=epsilon) for _ in range(5)]
-        means = pd.DataFrame([{"distance": variation(x.data), **x.measures} for x in releases]).mean()
+        means = pd.DataFrame(
+            [{"distance": variation(x.data), **x.measures} for x in releases]
+        ).mean()
         rows.append({"records": f"epsilon {epsilon}", **means})
     for epsilon in (4, 1):
-        pages = [network.publish(PAGE, epsilon=epsilon, graph="learnt", force=True) for _ in range(5)]
+        pages = [
+            network.publish(PAGE, epsilon=epsilon, graph="learnt", force=True) for _ in range(5)
+        ]
         mean = np.mean([variation(page.sample(len(frame)).data) for page in pages])
         rows.append({"records": f"epsilon {epsilon}, learnt graph", "distance": mean})
     shuffled = text.apply(lambda column: rng.permutation(column.to_numpy()))
@@ -101,7 +111,9 @@ def questions(people, conditions):
 
 def marks(network, asked):
     """One row for each true share."""
-    rows = [network.query(x, given=given).loc[true.index].assign(true=true) for x, given, true in asked]
+    rows = [
+        network.query(x, given=given).loc[true.index].assign(true=true) for x, given, true in asked
+    ]
     table = pd.concat(rows, ignore_index=True)
     return table.assign(
         covers=table["true"].between(table["lower"], table["upper"]),
@@ -146,7 +158,9 @@ def clustered(people):
     shared = list(people.columns[:2])
     alike = people.groupby(shared).indices
     rows = [rng.choice(alike[key], 3) for key in heads[shared].itertuples(index=False, name=None)]
-    return people.iloc[np.concatenate(rows)].assign(home=np.arange(len(rows)).repeat(3)), {"cluster": "home"}
+    return people.iloc[np.concatenate(rows)].assign(home=np.arange(len(rows)).repeat(3)), {
+        "cluster": "home"
+    }
 
 
 def simple(people):

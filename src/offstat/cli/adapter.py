@@ -83,7 +83,8 @@ def as_command(name: str) -> Callable[..., None]:
         inputs = tuple(
             x.resolve() for key, x in arguments.items() if isinstance(x, Path) and key != "out"
         )
-        if out is not None and protects and _is_file(out):
+        gives = [get_type_hints(getattr(hints["return"], x))["return"] for x in taken(methods)]
+        if out is not None and (protects or Release in gives) and _is_file(out):
             raise InputError("A release is a folder with its mechanism. Give --out a folder.")
         if out is not None and not _is_file(out):
             require_free(out, force=force, inputs=inputs)

@@ -10,7 +10,7 @@ import numpy as np
 from offstat.core.checks import require_number, require_rising
 from offstat.io.categories import Categories
 from offstat.io.rules import Rule
-from offstat.protect.scales import round_above
+from offstat.io.scales import round_above
 from offstat.release.release import Release
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.release.steps.recoding import band_edges, tidy

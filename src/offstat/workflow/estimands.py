@@ -11,8 +11,8 @@ from offstat.analyse.tabulation import read_classes
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.formula import Formula, parse_formula
+from offstat.io.scales import is_quantity
 from offstat.io.table import Table
-from offstat.protect.scales import is_quantity
 from offstat.workflow.bands import band_starts, bands
 from offstat.workflow.job import Estimand
 from offstat.workflow.roles import Roles

@@ -10,9 +10,9 @@ from offstat.core.arrays import Flags, Floats
 from offstat.core.cells import is_shared
 from offstat.core.errors import listing
 from offstat.io.categories import Categories, spell
+from offstat.io.scales import is_quantity, round_above
 from offstat.io.table import Table
 from offstat.protect.holders import Holders
-from offstat.protect.scales import is_quantity, round_above
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.workflow.bands import band_starts, bands, rule_starts
 from offstat.workflow.job import Limits

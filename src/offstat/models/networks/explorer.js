@@ -1,6 +1,6 @@
 "use strict";
 const source = document.currentScript.previousElementSibling;
-const { variables, order, records, scale, modelError } = JSON.parse(source.textContent);
+const { variables, order, records, scale, effects, modelError } = JSON.parse(source.textContent);
 const Z = 1.959963984540054;
 const FEW_PEOPLE = 30;
 
@@ -65,7 +65,7 @@ function answer(target) {
   const sizes = (holding.length ? holding : [variables[target]]).map((x) => x.table.length);
   const rows = Math.min(...sizes) / sizeOf(target);
   const noise = 2 * Math.max(rows * chance, 1) * (scale / people) ** 2;
-  const a = 1 + Z * Z * (1 / people + (holding.length ? 0 : modelError));
+  const a = 1 + Z * Z * (effects[target] / people + (holding.length ? 0 : modelError));
   return chances.map((part) => {
     const estimate = part / total;
     const b = estimate + (a - 1) / 2;

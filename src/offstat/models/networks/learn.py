@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Literal, TypeVar, get_args
 
 import numpy as np
+import pandas as pd
 
 from offstat.core.arrays import Codes, Floats
 from offstat.core.cells import side_by_side
@@ -17,8 +18,10 @@ from offstat.core.checks import (
     require_whole,
 )
 from offstat.core.draws import generator
-from offstat.core.errors import InputError
+from offstat.core.errors import InputError, advise, listing
 from offstat.io.categories import Categories
+from offstat.io.scales import LEAST_NUMBERS
+from offstat.io.table import Table
 from offstat.models.networks.constraints import Arcs, place_of, read_order, read_rules
 from offstat.models.networks.fitting import Criterion, Learner, Method, Prior
 from offstat.models.networks.learnt import LearntNetwork
@@ -68,7 +71,7 @@ def learn_network(
         The prior's weight in records, or several to choose from. By default it is raised from 1
         while the score rises.
     columns
-        The variables. By default, every column but those of the design.
+        The variables. By default, every column but those of the design, and record numbers.
     weight
         The column of survey weights.
     cluster
@@ -113,7 +116,7 @@ def learn_network(
     release = as_input(data, columns=[*names, weight, cluster], allows=[steps.Step])
     weight, cluster = weight or release.design.weight, cluster or release.design.cluster
     of_design = {weight, cluster, *release.design.names}
-    names = names or [name for name in release.data.columns if name not in of_design]
+    names = names or _variables(release.table, of_design)
     if not 1 <= len(names) <= MOST_VARIABLES:
         raise InputError(f"A network takes 1 to {MOST_VARIABLES} variables. Name them in columns.")
     as_input(release, columns=[weight], allows=WEIGHT_STEPS)
@@ -166,6 +169,26 @@ def learn_network(
         learner=learner,
         fit=fit,
         dropped=len(table) - len(codes),
+    )
+
+
+def _variables(table: Table, of_design: set[str | None]) -> list[str]:
+    """Bands of the records' own numbers would only show the file's order."""
+    names = [name for name in table.frame.columns if name not in of_design]
+    if serial := [name for name in names if _is_serial(table.frame[name])]:
+        advise(
+            f"The records are numbered by {listing(serial)}, which the network leaves out. To "
+            "choose the variables, give columns."
+        )
+    return [name for name in names if name not in serial]
+
+
+def _is_serial(column: "pd.Series[int]") -> bool:
+    return (
+        column.dtype.kind in "iu"
+        and len(column) >= LEAST_NUMBERS
+        and column.is_unique
+        and int(column.max()) - int(column.min()) < 2 * len(column)
     )
 
 

@@ -15,7 +15,7 @@ from offstat.core.checks import require_list, which_rows
 from offstat.core.errors import InputError, listing
 from offstat.io.categories import Categories, spell
 from offstat.io.codebook import Blank, Variable
-from offstat.io.quantities import is_quantity
+from offstat.io.scales import is_quantity
 from offstat.io.table import Table
 from offstat.models.networks.cutting import band_names, choose_cuts
 from offstat.release.steps import LEAST_HOLDERS

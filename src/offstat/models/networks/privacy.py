@@ -1,6 +1,6 @@
 """A network whose graph and tables are both differentially private.
 
-The records enter only through `_Counter`, and every number from it passes through
+The records enter both only through `_Counter`, and every number from it passes through
 `add_privacy_noise` before it is used. Epsilon is spent on three things, which add up:
 
 - each variable's own counts, of which a record changes one;
@@ -33,6 +33,7 @@ from offstat.stats.networks.inference import Model
 ON_MARGINS, ON_CHOICES = 0.15, 0.2
 MOST_VARIABLES, MOST_PARENTS, MOST_CELLS = 100, 3, 20_000
 WEIGHT_STEPS, TRIMMED = 1000, 0.01
+SLIGHT_EFFECT = 0.2
 BY_CHANCE, BY_NOISE = 0.4, 0.25
 """What a cell's sampling sd and the noise's scale take from a family's gain."""
 
@@ -42,6 +43,8 @@ class Precision(NamedTuple):
 
     records: float
     scale: float
+    effects: list[int]
+    """Each variable's design effect from clusters. They have no noise, so they are kept coarse."""
 
 
 def private_fit(
@@ -77,7 +80,8 @@ def private_fit(
         limit_from_data=counter.weights is not None and weight_limit is None,
         has_required_arcs=bool(rules.required.any()),
     )
-    return model, privacy, Precision(records, families[0].scale)
+    effects = [math.ceil(effect - SLIGHT_EFFECT) for effect in public.survey.effects]
+    return model, privacy, Precision(records, families[0].scale, effects)
 
 
 class _Counter:

@@ -86,7 +86,13 @@ class PublishedNetwork(Network):
 
     def _guarantee(self) -> Section:
         opening = "No respondent's record is on this page, and every count behind it has noise."
-        return Section("Privacy", [Points([opening, *self.privacy.claims()])])
+        points = [opening, *self.privacy.claims()]
+        if max(self.precision.effects) > 1:
+            points.append(
+                "The intervals allow for clustering by one whole number for each variable, its "
+                "design effect. These numbers are outside that guarantee."
+            )
+        return Section("Privacy", [Points(points)])
 
     def _answer(
         self, targets: list[int], evidence: Evidence, shares: Floats, log_chance: float, tail: float
@@ -98,7 +104,8 @@ class PublishedNetwork(Network):
         holding = [x.size for i, x in enumerate(tables) if asked <= set(self.model.family(i))]
         rows = min(holding, default=sum(tables[x].size for x in targets)) / shares.size
         noise = 2 * max(rows * chance, 1) * (self.precision.scale / records) ** 2
-        unit = 1 / records + MODEL_ERROR * (not holding)
+        effect = max(self.precision.effects[x] for x in targets)
+        unit = effect / records + MODEL_ERROR * (not holding)
         variance = unit * shares * (1 - shares) + noise
         lower, upper = share_interval(shares, variance, np.full(shares.size, unit), 10**12, tail)
         sd = np.minimum(np.sqrt(variance), 0.5)

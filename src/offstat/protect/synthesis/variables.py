@@ -12,8 +12,8 @@ from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.cells import is_shared
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
+from offstat.io.scales import is_quantity, round_above
 from offstat.io.table import Table
-from offstat.protect.scales import is_quantity, round_above
 from offstat.release.screening import count_holders
 
 KEY_BANDS, GIVEN_BANDS, GIVEN_LEVELS = 20, 8, 60

@@ -11,7 +11,7 @@ LEAST_NUMBERS = 20
 
 
 def is_quantity(table: Table, name: str, column: Categories) -> bool:
-    """Whether a key is a number worth banding, rather than a category with numeric codes.
+    """Whether a column is a number worth banding, rather than a category with numeric codes.
 
     Neighbouring values of a quantity are about equally common; those of codes are not.
     """
