@@ -46,9 +46,8 @@ def references():
         network.query(x["target"], given=x["evidence"])["estimate"] - pd.Series(x["posterior"])
         for x in json.loads((DATA / "expected_alarm_queries.json").read_text())["queries"]
     ]
-    print(
-        f"Largest error: scores {np.abs(gaps).max():.1e}, queries {pd.concat(errors).abs().max():.1e}"
-    )
+    worst = np.abs(gaps).max(), pd.concat(errors).abs().max()
+    print("Largest error: scores {:.1e}, queries {:.1e}".format(*worst))
     k2 = offstat.learn_network(alarm, alpha=1, method="k2", order=expected["order"])
     print(f"K2 on alarm: {k2.score:.4f} with {len(k2.arcs)} arcs")
     rows = []
@@ -176,7 +175,7 @@ def coverage(name, people, designs):
             networks = {"learnt": network}
             for epsilon in (1, 4) if design is simple else (1,):
                 networks[f"page {epsilon}"] = network.publish(PAGE, epsilon=epsilon, force=True)
-            for conditions in (0, 1, 2, 4) if design is simple else (2,):
+            for conditions in (0, 1, 2, 4) if design is simple else (0, 2):
                 asked = list(questions(people, conditions))
                 for kind, answering in networks.items():
                     key = (design.__name__, kind, conditions)

@@ -71,8 +71,9 @@ def as_command(name: str) -> Callable[..., None]:
     ):
         shown.setdefault(parameter.name, parameter)  # a shared name keeps its first meaning
 
-    def command(*positional: Any, **given: Any) -> None:
-        given |= dict(zip(shown, positional, strict=False))
+    # The parser would take these annotations for those of any options with the same names.
+    def command(*_positional: Any, **_named: Any) -> None:
+        given = _named | dict(zip(shown, _positional, strict=False))
         values = {key: shown[key].option.read(x) for key, x in given.items() if x is not None}
 
         def taken(parameters: list[_Parameter]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def test_synthetic_records_keep_the_relations(network, garden, secret, epsilon):
     gaps = drawn.value_counts(normalize=True).sub(
         garden(200_000, 1).value_counts(normalize=True), fill_value=0
     )
-    assert gaps.abs().sum() / 2 < 0.07  # independent columns give 0.35
+    assert gaps.abs().sum() / 2 < 0.07
 
 
 def test_copies_are_counted_and_published(garden, secret, tmp_path):
@@ -82,7 +82,9 @@ def test_nothing_public_holds_a_rare_value(garden, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"weight": "w"}, {"method": "given"}])
-def test_one_record_moves_the_noisy_steps_by_at_most_epsilon(garden, monkeypatch, options):
+def test_one_record_moves_the_noisy_steps_by_at_most_epsilon(
+    garden, monkeypatch, tmp_path, options
+):
     """Both files get the same noisy answers, so all that differs is what the noise must hide."""
     records = garden(300).assign(w=np.linspace(1, 9, 300))
     records.loc[:40, "wet"] = None
@@ -101,21 +103,18 @@ def test_one_record_moves_the_noisy_steps_by_at_most_epsilon(garden, monkeypatch
     choose, choices = privacy._Counter.choose, set()
     monkeypatch.setattr(privacy, "add_privacy_noise", replayed)
     monkeypatch.setattr(privacy._Counter, "choose", chosen)
-    limit, tables = 5 if "weight" in options else None, []
-    monkeypatch.setattr(
-        privacy, "denoised", lambda *x, f=privacy.denoised: tables.append(f(*x)) or tables[-1]
-    )
+    limit, pages = 5 if "weight" in options else None, []
     for frame in (records, records[:-1]):
         runs.append([])
         network = learn_network(frame, columns=list(records)[:5], alpha=1, seed=1, **options)
-        network.sample(1, epsilon=2, weight_limit=limit)
+        network.publish(tmp_path / "a.html", epsilon=2, weight_limit=limit, force=True)
+        pages.append((tmp_path / "a.html").read_bytes())
     assert 1.9 < sum(epsilon for _, epsilon in runs[0]) <= 2
     for step, ((with_it, _), (without, _)) in enumerate(zip(*runs, strict=True)):
         change = with_it - without
         assert change.min() >= 0
         assert (change.max() if step in choices else change.sum()) <= 1 + 1e-9
-    for one, other in zip(tables[0][0].tables, tables[1][0].tables, strict=True):
-        assert (one == other).all()
+    assert pages[0] == pages[1]
 
 
 def test_a_page_says_what_its_guarantee_leaves_out(garden, tmp_path):

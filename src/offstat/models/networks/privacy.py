@@ -1,6 +1,6 @@
 """A network whose graph and tables are both differentially private.
 
-The records enter both only through `_Counter`, and every number from it passes through
+The records reach them only through `_Counter`, and every number from it passes through
 `add_privacy_noise` before it is used. Epsilon is spent on three things, which add up:
 
 - each variable's own counts, of which a record changes one;
@@ -34,6 +34,8 @@ ON_MARGINS, ON_CHOICES = 0.15, 0.2
 MOST_VARIABLES, MOST_PARENTS, MOST_CELLS = 100, 3, 20_000
 WEIGHT_STEPS, TRIMMED = 1000, 0.01
 SLIGHT_EFFECT = 0.2
+ROOMY, CLEAR = 50, 20
+"""A well-filled cell has this many records, and this many for each unit of the noise's scale."""
 BY_CHANCE, BY_NOISE = 0.4, 0.25
 """What a cell's sampling sd and the noise's scale take from a family's gain."""
 
@@ -151,6 +153,7 @@ def _grown(counter: _Counter, rules: Rules, margins: list[Noisy], budget: float)
         if families:
             offers = [gains[family[-1]][family[:-1]] for family in options]
             chosen = options[counter.choose(offers, budget * ON_CHOICES)]
+            chosen = _widened(chosen, options, levels, total / (ROOMY + CLEAR / on_table))
         else:  # no gain tells the roots apart, so the one with the smallest table starts
             chosen = min(options, key=lambda family: levels[family[-1]])
         *others, child = chosen
@@ -162,6 +165,21 @@ def _grown(counter: _Counter, rules: Rules, margins: list[Noisy], budget: float)
                 absent = tuple(axis for axis, x in enumerate(others) if x not in kept)
                 bases[(*kept, child)] = table.sum(axis=absent)
     return [families[child] for child in range(len(levels))]
+
+
+def _widened(
+    chosen: tuple[int, ...], options: list[tuple[int, ...]], levels: list[int], most_cells: float
+) -> tuple[int, ...]:
+    """The largest family that holds the chosen one and whose cells are still well filled.
+
+    A gain cannot see a second parent that matters only beside the first. This uses no record.
+    """
+    cells = {
+        family: math.prod(levels[x] for x in family)
+        for family in options
+        if family[-1] == chosen[-1] and set(family) > set(chosen) and len(chosen) > 1
+    }
+    return max((x for x in cells if cells[x] <= most_cells), key=len, default=chosen)
 
 
 def _next_children(rules: Rules, left: list[int]) -> list[int]:
