@@ -13,6 +13,7 @@ from offstat.release.steps.errors import AddedError
 from offstat.release.steps.households import DroppedHouseholds, Structure, Swap
 from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
+from offstat.release.steps.networks import NetworkSynthesis
 from offstat.release.steps.output_noise import OutputNoise
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
@@ -42,6 +43,7 @@ AnyStep: TypeAlias = (
     | Swap
     | OutputNoise
     | RoundedCoordinates
+    | NetworkSynthesis
     | NoisyCounts
     | MergedAreas
 )
@@ -60,6 +62,7 @@ __all__ = [
     "MeanWeights",
     "MergedAreas",
     "Microaggregation",
+    "NetworkSynthesis",
     "Noise",
     "NoisyCounts",
     "OutputNoise",
