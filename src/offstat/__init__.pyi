@@ -10,6 +10,7 @@ from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.combine.linkage.deduplicate import deduplicate as deduplicate
 from offstat.combine.linkage.link import link_records as link_records
 from offstat.combine.linkage.people import generate_people as generate_people
+from offstat.combine.matching.match import match_surveys as match_surveys
 from offstat.core.chains import Sampling as Sampling
 from offstat.core.errors import ConvergenceError as ConvergenceError
 from offstat.core.errors import InputError as InputError

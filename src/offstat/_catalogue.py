@@ -40,6 +40,7 @@ COMMANDS = {
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),
     "deduplicate": ("combine.linkage.deduplicate", "Find the records that are one person."),
+    "match_surveys": ("combine.matching.match", "Bound a table that two surveys hold apart."),
     "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
     "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
 }

@@ -54,11 +54,12 @@ def as_command(name: str) -> Callable[..., None]:
     # A step that has its own `columns` takes those of `save` as --keep.
     spelt = {"columns": "keep"} if "columns" in hints else {}
     writes = "out" in hints
-    methods = _methods(hints["return"])
+    methods, settings = _methods(hints["return"])
     shown: dict[str, _Parameter] = {}
     for parameter in (
         *own,
         *methods,
+        *(p for keywords in settings.values() for p in keywords),
         *sampling,
         *([_offer(hints["return"], offer)] if offer else []),
         *offered,
@@ -86,6 +87,10 @@ def as_command(name: str) -> Callable[..., None]:
             require_free(out, force=force, inputs=inputs)
         if len(taken(methods)) > 1:
             raise InputError(f"Give only one of --{' and --'.join(taken(methods))}.")
+        for method, keywords in settings.items():
+            used = {p.name for x in taken(methods) for p in settings[x]}
+            if idle := taken(keywords).keys() - arguments.keys() - used:
+                raise InputError(f"--{min(idle)} applies only with --{method}.")
         if offer and offer in values:
             require_free(values[offer], force=force, inputs=inputs)
         elif offer and (idle := taken([*offered, *saving]).keys() - {*arguments, "force"}):
@@ -101,7 +106,7 @@ def as_command(name: str) -> Callable[..., None]:
                 arguments["sampling"] = Sampling(**taken(sampling))
             answer = function(**arguments)
             for method, argument in taken(methods).items():
-                answer = getattr(answer, method)(argument)
+                answer = getattr(answer, method)(argument, **taken(settings[method]))
             if protects:  # what is printed is then what would be saved
                 names = {p.name: spelt.get(p.name, p.name) for p in saving}
                 unused = values.keys() - {*_WRITING, *arguments} | {"household"} & values.keys()
@@ -150,12 +155,11 @@ def _offer(result: type[Result], method: str) -> _Parameter:
     return _Parameter(method, Option(Path), f"{summary} Give the folder to save it in.")
 
 
-def _methods(result: type) -> list[_Parameter]:
-    """An option for each method that a result lists in `OPTIONS`. It has one argument."""
-    return [
-        _parameters(getattr(result, name))[0]._replace(name=name, default=None, positional=False)
-        for name in getattr(result, "OPTIONS", ())
-    ]
+def _methods(result: type) -> tuple[list[_Parameter], dict[str, list[_Parameter]]]:
+    """An option for each method in a result's `OPTIONS`, and by method, its further arguments."""
+    found = {name: _parameters(getattr(result, name)) for name in getattr(result, "OPTIONS", ())}
+    firsts = [x[0]._replace(name=name, default=None, positional=False) for name, x in found.items()]
+    return firsts, {name: x[1:] for name, x in found.items()}
 
 
 def _output(writes: bool) -> list[_Parameter]:

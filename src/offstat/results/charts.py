@@ -63,7 +63,7 @@ def bars(labels: Sequence[str], series: Mapping[str, ArrayLike], axis: str, capt
             axes.barh(places, lengths, thickness, label=name, color=(BLUE, ORANGE, GREEN)[i])
         if len(series) > 1:
             axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series))
-        _label_rows(axes, labels, axis)
+        label_rows(axes, labels, axis)
 
     return chart(draw, caption, height=0.8 + (0.1 + 0.16 * len(series)) * (len(labels) + 1))
 
@@ -76,7 +76,7 @@ def intervals(labels: Sequence[str], summary: pd.DataFrame, axis: str, caption: 
         places = np.arange(len(labels))
         axes.hlines(places, summary["lower"], summary["upper"], color=BLUE)
         axes.plot(summary["estimate"], places, "o", color=BLUE, markersize=4)
-        _label_rows(axes, labels, axis)
+        label_rows(axes, labels, axis)
 
     return chart(draw, caption, height=1 + 0.22 * len(labels))
 
@@ -87,7 +87,8 @@ def shorten(label: str) -> str:
     return label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…"
 
 
-def _label_rows(axes: "Axes", labels: Sequence[str], axis: str) -> None:
+def label_rows(axes: "Axes", labels: Sequence[str], axis: str) -> None:
+    """Name the rows of a horizontal chart, from the top, and its axis."""
     axes.set_yticks(range(len(labels)), [shorten(label) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.set_xlabel(axis)

@@ -1,0 +1,1 @@
+"""Statistical matching: what two surveys of different people say about a joint table."""
