@@ -4,6 +4,7 @@ Prices for the levels of y and z that add up to at least the value give a bound 
 estimate alone (Ji, Lei and Spector, 2023). An inequality joins the value by a Lagrange multiplier.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +15,8 @@ from scipy import sparse, special
 
 from offstat.combine.matching.files import Files
 from offstat.combine.matching.margins import Margins, Part
-from offstat.combine.matching.rules import MOST_ENTRIES, Grid
-from offstat.combine.matching.transport import Transport, penalised
+from offstat.combine.matching.rules import MOST_ENTRIES, Grid, partnered
+from offstat.combine.matching.transport import Transport, outside, penalised
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import which_rows
 from offstat.core.errors import ConvergenceError, InputError, listing
@@ -23,6 +24,8 @@ from offstat.core.parallel import checkpoint
 
 CONTRADICTED = special.ndtri(1 - 1e-4)
 """The standard errors by which the data must break a rule for it to be refused."""
+BLUR = 8.0
+"""Prices that flipped with the noise would tie the folds together, and understate the variance."""
 SEARCH_UNITS = 400
 MOST_ROUNDS = 300
 LEAST_MULTIPLIER, MOST_MULTIPLIER = 1e-10, 1e4
@@ -78,8 +81,8 @@ class Bounder:
 
     def require_consistent(self) -> None:
         """Refuse structural zeros and inequalities that the data contradict."""
-        if self.grid.zeros and self.ratios is not None and self._breaks(self.grid.allowed - 1.0):
-            alone = [text for text, cells in self.grid.zeros if self._breaks(cells - 1.0)]
+        if self.grid.zeros and self.ratios is not None and self._breaks(outside(self.grid.allowed)):
+            alone = [text for text, cells in self.grid.zeros if self._breaks(outside(cells))]
             raise _contradiction(alone or [text for text, _ in self.grid.zeros], not alone)
         if self.grid.limits and self._violation[1] > 1e-9:
             multipliers = self._violation[0]
@@ -133,7 +136,7 @@ class Bounder:
         scores = np.empty(len(files.a)), np.empty(len(files.b))
         for number, part in enumerate(self._parts):
             problem = Transport.of(layers[part.pattern])
-            prices = problem.prices(multipliers, part.p, part.q)
+            prices = problem.prices(multipliers, part.p, part.q, BLUR * self._noise)
             modelled = prices.of_rows + prices.of_columns
             total += float(part.mass @ modelled)
             if self.ratios is None:
@@ -177,7 +180,7 @@ class Bounder:
         parts, open_ = self._search_parts, np.arange(count)
         merged = [[Transport.of(layers[part.pattern]) for part in parts] for layers in problems]
         for _ in range(MOST_ROUNDS):
-            for i in open_:
+            for i in open_.tolist():
                 plane = self._unknown_totals(problems[i], tries[i])
                 for problem, part in zip(merged[i], parts, strict=True):
                     plane += problem.totals(tries[i], part.p, part.q, part.mass)
@@ -200,8 +203,13 @@ class Bounder:
     @property
     def _slack(self) -> float:
         """Room for the working models' error, without which a multiplier would run away."""
-        noise = self.files.a.unit_variance + self.files.b.unit_variance
-        return self._violation[1] + (0 if self.ratios is None else 0.05 * noise**0.5)
+        return self._violation[1] + 0.05 * self._noise
+
+    @property
+    def _noise(self) -> float:
+        """The scale of the margins' sampling error."""
+        variance = self.files.a.unit_variance + self.files.b.unit_variance
+        return 0 if self.ratios is None else math.sqrt(variance)
 
     @cached_property
     def _parts(self) -> list[Part]:
@@ -243,12 +251,12 @@ class Bounder:
 def require_partners(files: Files, grid: Grid) -> None:
     """Refuse structural zeros that a record breaks whatever its unknown variable is."""
     cells = files.split(files.x.of_record)
-    for file, cell, own, axis in zip("ab", cells, (files.y, files.z), (2, 1), strict=True):
+    for side, (file, cell, own) in enumerate(zip("ab", cells, (files.y, files.z), strict=True)):
         place = grid.pattern[cell], own.of_record
-        if (stranded := ~grid.allowed.any(axis=axis)[place]).any():
+        if (stranded := ~partnered(grid.allowed, side)[place]).any():
             first = place[0][stranded.argmax()], place[1][stranded.argmax()]
-            alone = [text for text, x in grid.zeros if not x.any(axis=axis)[first]]
-            texts = alone or [text for text, x in grid.zeros if not x.all(axis=axis)[first]]
+            alone = [text for text, x in grid.zeros if not partnered(x, side)[first]]
+            texts = alone or [text for text, x in grid.zeros if partnered(~x, side)[first]]
             other = listing((files.z if file == "a" else files.y).names)
             raise InputError(
                 f"Under {listing(map(repr, texts))}, no value of {other} is possible for "

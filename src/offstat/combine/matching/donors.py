@@ -60,7 +60,7 @@ class Points:
 def at_quantiles(weights: Floats, quantiles: Floats) -> Ints:
     """The donors, laid end to end by their weights, that stand at these quantiles."""
     ends = np.cumsum(weights)
-    return np.minimum(np.searchsorted(ends, quantiles * ends[-1], "right"), ends.size - 1)
+    return np.asarray(np.searchsorted(ends[:-1], quantiles * ends[-1], "right"))
 
 
 def nearest(points: Points, takers: Ints, pool: Ints, weights: Floats, rng: Generator) -> Ints:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -140,7 +141,7 @@ class Files:
                 f"Column {taken[0]!r} is named like a column of the result. Rename it."
             )
         surveys, blocks = [], []
-        for label, source, columns in zip("ab", data, own, strict=False):
+        for label, source, columns in zip("ab", data[:2], own, strict=True):
             with blaming(label):
                 survey = Survey.open(source, [*common, *columns], names)
                 scales = [Scale.of(survey.table, name).banded() for name in columns]
@@ -174,7 +175,7 @@ class Files:
         """The part that `a` has in the distribution of the common variables."""
         return len(self.a) / (len(self.a) + len(self.b))
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         """Those of both files."""
         return np.concatenate([self.a.weights, self.b.weights])

@@ -1,7 +1,7 @@
 """Choosing the donors of a fused file: by a hot deck, or from tables across the ridge."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from offstat.combine.matching import donors
+from offstat.combine.matching.decks import Deck, groups
 from offstat.combine.matching.donors import Points
 from offstat.combine.matching.files import Files
 from offstat.combine.matching.margins import Margins
@@ -17,7 +18,7 @@ from offstat.combine.matching.networks import Graph
 from offstat.combine.matching.ridge import Ridge, third_counts
 from offstat.combine.matching.rules import Grid, Statement
 from offstat.combine.matching.scales import Block
-from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import (
     require_choice,
     require_list,
@@ -39,7 +40,6 @@ OPTIONS = {
 }
 TILTS = (-12.0, -1.5, 0.0, 1.5, 12.0)
 COPIES = 5
-MOST_PAIRS = 50_000_000
 
 
 class Draws(NamedTuple):
@@ -50,7 +50,8 @@ class Draws(NamedTuple):
     donors: Ints
     distance: Floats | None = None
     target: str | None = None
-    """What the tilts move; `moved` has its value by tilt and copy."""
+    """What the tilts move. It is the question of `grid`, and `moved` has it by tilt and copy."""
+    grid: Grid | None = None
     moved: Floats | None = None
 
 
@@ -103,35 +104,12 @@ class Fuser:
 
     def _hot_deck(self, method: str, by: list[str], on: list[str] | None) -> Draws:
         files, grid, size = self.files, Grid.of(self.files, self.rules), len(self.files.a)
-        weights = files.weights
-        classes = Block.of([files.shared(name) for name in by], weights.size).of_record
-        points = self._points([x for x in files.x.names if x not in by] if on is None else on)
+        classes = Block.of([files.shared(name) for name in by], files.weights.size).of_record
+        rest = [name for name in files.x.names if name not in by and method != "random"]
+        points = self._points(rest if on is None else on)
         if method == "rank" and (points.width != 1 or points.kinds.size or not points.ranks.size):
             raise InputError("To fuse by rank, on must name one column of numbers with no blanks.")
-        pattern = grid.pattern[files.x.of_record[:size]]
-        masks, mask = np.unique(grid.allowed.reshape(-1, len(files.z)), axis=0, return_inverse=True)
-        mask = mask.reshape(-1, len(files.y))[pattern, files.y.of_record]
-        found = np.full(size, -1)
-        # A random order breaks the ties of ranks and of assignments.
-        for members in _groups(classes, self.rng.permutation(weights.size)):
-            if method == "rank":
-                members = members[np.argsort(points.numbers[members, 0], kind="stable")]
-            takers, pool = members[members < size], members[members >= size]
-            fits = masks[:, files.z.of_record[pool - size]]
-            if not takers.size or not fits.any(axis=1)[mask[takers]].all():
-                found[takers] = np.where(fits.any(axis=1)[mask[takers]], 0, -1)
-            elif method == "once":
-                found[takers] = _once(points, takers, pool, fits, mask[takers], size)
-            else:
-                ranks = (np.cumsum(weights[takers]) - weights[takers] / 2) / weights[takers].sum()
-                places = ranks if method == "rank" else self.rng.random(takers.size)
-                for some in _groups(mask[takers], np.arange(takers.size)):
-                    fit = pool[fits[mask[takers[some[0]]]]]
-                    found[takers[some]] = (
-                        donors.nearest(points, takers[some], fit, weights, self.rng)
-                        if method == "nearest"
-                        else fit[donors.at_quantiles(weights[fit], places[some])]
-                    )
+        found = Deck(files, grid, method, points, self.rng).deal(classes)
         if (found < 0).any():
             raise InputError(
                 f"In a, {which_rows(found < 0)} are in a class of {listing(by) or 'records'} with "
@@ -145,9 +123,10 @@ class Fuser:
         files, size = self.files, len(self.files.a)
         question = None if target is None else Statement.of(target, files, is_question=True)
         grid = Grid.of(files, self.rules, question)
-        values, group = grid.target, grid.group
         if method == "range" and question is None:
-            values, target = group * _rank_products(files), "the correlation of ranks"
+            grid = replace(grid, target=grid.group * _rank_products(files))
+            target = "the correlation of ranks"
+        values, group = grid.target, grid.group
         seed = values / (1 if question is None else np.ptp(values) or 1)
         points, third = (
             self._points(files.x.names),
@@ -157,21 +136,23 @@ class Fuser:
             np.empty((len(tilts), copies, size), np.int64),
             np.empty((len(tilts), copies)),
         )
-        pools = list(_groups(files.z.of_record, np.arange(len(files.b))))
+        pools = list(groups(files.z.of_record, np.arange(len(files.b))))
         pattern, weights = grid.pattern[files.x.of_record[:size]], files.weights
         for copy in range(copies):
             margins = self._drawn_margins().possible(grid)
             counts = None if third is None else self.rng.standard_gamma(third)
             for i, tilt in enumerate(tilts):
                 level = self._levels(Ridge.fit(margins, grid, tilt * seed, counts), margins, grid)
-                for takers in _groups(level, np.arange(size)):
+                for takers in groups(level, np.arange(size)):
                     pool = size + pools[level[takers[0]]]
                     found[i, copy, takers] = donors.nearest(points, takers, pool, weights, self.rng)
                 sums = [
                     files.a.weights @ x[pattern, files.y.of_record, level] for x in (values, group)
                 ]
                 moved[i, copy] = sums[0] / sums[1] if sums[1] else np.nan
-        return Draws(method, tilts, found - size, None, target, moved if target else None)
+        if target is None:
+            return Draws(method, tilts, found - size)
+        return Draws(method, tilts, found - size, None, target, grid, moved)
 
     def _drawn_margins(self) -> Margins:
         """A draw of the parameters, by a Bayesian bootstrap of each file's clusters."""
@@ -201,31 +182,6 @@ class Fuser:
         return Points.of(scales, is_number, self.files.weights.size)
 
 
-def _groups(labels: Ints, order: Ints) -> Iterator[Ints]:
-    """The places that have each label, in this order within it."""
-    lined = order[np.argsort(labels[order], kind="stable")]
-    yield from np.split(lined, np.flatnonzero(np.diff(labels[lined])) + 1)
-
-
-def _once(points: Points, takers: Ints, pool: Ints, fits: Flags, mask: Ints, size: int) -> Ints:
-    rows = (
-        which_rows(np.isin(np.arange(size), takers)) if takers.size * pool.size > MOST_PAIRS else ""
-    )
-    if rows:
-        raise InputError(
-            f"To use each donor once, a class may have {MOST_PAIRS:,} pairs of records, and that "
-            f"of {rows} of a has {takers.size * pool.size:,}. Name more classes in by."
-        )
-    distances = points.between(takers[:, None], pool[None, :])
-    distances[~fits[mask]] = np.inf
-    if (found := donors.assigned(distances)) is None:
-        raise InputError(
-            f"In a, {which_rows(np.isin(np.arange(size), takers))} are in a class with too few "
-            "donors for each to be used once. Merge classes, or fuse by 'nearest'."
-        )
-    return pool[found]
-
-
 def _rank_products(files: Files) -> Floats:
     """The product of the two variables' standardised mid-ranks, in which a blank is 0."""
     scores = []
@@ -242,4 +198,4 @@ def _rank_products(files: Files) -> Floats:
         shares = np.bincount(block.of_record, survey.weights) * (block.codes[:, 0] < len(values))
         ranks = (np.cumsum(shares) - shares / 2 - shares.sum() / 2) * (shares > 0)
         scores.append(ranks / (np.sqrt(shares @ ranks**2 / len(survey)) or 1))
-    return np.outer(*scores)
+    return np.asarray(np.outer(*scores))

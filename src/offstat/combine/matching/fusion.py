@@ -40,6 +40,8 @@ class Fusion(Result):
     donated: Table
     bounds: pd.DataFrame
     """The matching's bounds, with the `fused` share, and across tilts its `least` and `most`."""
+    target_bounds: tuple[float, float] | None = None
+    """The bounds on what the tilts move."""
 
     @classmethod
     def of(
@@ -126,10 +128,15 @@ class Fusion(Result):
     def finding(self) -> str:
         method, (tilts, copies, records) = self.draws.method, self.draws.donors.shape
         how = _HOW.get(method) or f"a drawn donor in each of {tilts * copies} copies"
-        done = f"Each of {counted(records, 'record')} has {listing(self.donated.frame.columns)} from {how}."
-        if self.range is not None:
+        names = listing(self.donated.frame.columns)
+        done = f"Each of {counted(records, 'record')} has {names} from {how}."
+        if self.range is not None and self.target_bounds is not None:
+            lower, upper = map(number, self.target_bounds)
             least, most = (number(x) for x in self.range["mean"].agg(["min", "max"]))
-            return f"{done} Across the tilts, {self.draws.target} runs from {least} to {most}."
+            return (
+                f"{done} Across the tilts, {self.draws.target} runs from {least} to {most}. Its "
+                f"bounds are {lower} and {upper}."
+            )
         basis = (
             "rests on the third file"
             if method == "model" and self.files.third
@@ -145,7 +152,7 @@ class Fusion(Result):
         return {"bounds": self.overview()} | ({} if self.range is None else {"range": self.range})
 
     def save(self, folder: PathLike, *, force: bool = False) -> None:
-        """Write `fused.csv` with the bounds and the report, and any copies as `tilt_T_copy_N.csv`."""
+        """Write `fused.csv`, the bounds, the report, and any copies as `tilt_T_copy_N.csv`."""
 
         def write_files(draft: Path) -> dict[str, str]:
             write_table(self.table, draft / "fused.csv")
@@ -167,8 +174,9 @@ class Fusion(Result):
         ]
         if (distance := self.draws.distance) is not None:
             about.append(
-                f"Gower's distance to the donor is {number(distance.mean())} on average and at most "
-                f"{number(distance.max())}. It is 0 for {percent((distance < 1e-12).mean())} of the records."
+                f"Gower's distance to the donor is {number(distance.mean())} on average and at "
+                f"most {number(distance.max())}. It is 0 for {percent((distance < 1e-12).mean())} "
+                "of the records."
             )
         level = self.files.z.of_record
         fused = self.bounds["fused"].to_numpy().reshape(self.files.shape).sum(axis=0)

@@ -41,7 +41,7 @@ class Limits:
     @property
     def errors(self) -> Floats:
         """The larger standard error of each value's two bounds."""
-        return np.sqrt(np.maximum(self.above.variance[-1], self.below.variance[-1]))
+        return np.asarray(np.maximum(self.above.variance[-1], self.below.variance[-1]) ** 0.5)
 
     def at(self, level: float) -> Floats:
         """The lower and the upper limits. A third file takes half of the chance of a miss."""
@@ -75,7 +75,7 @@ class Limits:
             wilson = share_interval(share, variance, unit, freedom, 1 - tail)[1]
             upper = np.where(self._is_share, np.maximum(upper, wilson), upper)
         ends = np.clip([-lower.min(axis=0), upper.min(axis=0)], *self.reach)
-        return np.sort(ends, axis=0) + 0.0
+        return np.asarray(np.sort(ends, axis=0) + 0.0)
 
     def _of_third(self, third: Third, seen: Floats, tail: float) -> Floats:
         (mean, variance), survey = seen, third.survey

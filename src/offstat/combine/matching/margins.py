@@ -9,8 +9,8 @@ from scipy import special
 
 from offstat.combine.matching.files import Files
 from offstat.combine.matching.models import Folds
-from offstat.combine.matching.rules import Grid
-from offstat.combine.matching.transport import Transport
+from offstat.combine.matching.rules import Grid, partnered
+from offstat.combine.matching.transport import Transport, outside
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.errors import InputError
 from offstat.core.parallel import checkpoint
@@ -77,7 +77,7 @@ class Margins:
         if grid.allowed.all():
             return self
         pattern = grid.pattern[self.cell]
-        p, q = (x * grid.allowed.any(axis=i)[pattern].T for x, i in ((self.p, 2), (self.q, 1)))
+        p, q = (x * partnered(grid.allowed, i)[pattern].T for i, x in enumerate([self.p, self.q]))
         return replace(self, p=normalised(p), q=normalised(q))
 
     def parts(self, grid: Grid, where: Flags | None = None) -> list[Part]:
@@ -124,7 +124,7 @@ def constrained(margins: Margins, grid: Grid, from_a: Floats) -> Margins:
     p, q = margins.p.copy(), margins.q.copy()
     for part in margins.parts(grid, margins.is_known):
         allowed = grid.allowed[part.pattern]
-        prices = Transport.of(allowed[None] - 1.0).prices(np.ones(1), part.p, part.q)
+        prices = Transport.of(outside(allowed)[None]).prices(np.ones(1), part.p, part.q)
         units = part.units[prices.of_rows + prices.of_columns < -1e-12]  # the others need no change
         rows, columns = p[:, units] * from_a[units], q[:, units] * (1 - from_a[units])
         table = np.repeat(allowed[:, :, None] / allowed.size, units.size, axis=2)
@@ -136,7 +136,8 @@ def constrained(margins: Margins, grid: Grid, from_a: Floats) -> Margins:
                 p[:, units], q[:, units] = table.sum(axis=1), table.sum(axis=0)
                 change = np.vstack([p[:, units] - before[0], q[:, units] - before[1]])
                 moves = np.abs(change).max(axis=0) > 1e-13
-                table, rows, columns, units = (x[..., moves] for x in (table, rows, columns, units))
+                table, rows, columns = (x[..., moves] for x in (table, rows, columns))
+                units = units[moves]
                 if not units.size:
                     break
     return replace(margins, p=p, q=q)

@@ -14,7 +14,7 @@ from offstat.combine.matching.margins import Margins
 from offstat.combine.matching.models import Folds
 from offstat.combine.matching.networks import Graph
 from offstat.combine.matching.result import Matching
-from offstat.combine.matching.rules import Grid, Statement
+from offstat.combine.matching.rules import Grid, Statement, split_rules
 from offstat.core.checks import require_choice, require_list, require_names
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, counted, listing
@@ -35,7 +35,7 @@ def match_surveys(
     y: Sequence[str],
     z: Sequence[str],
     common: Sequence[str],
-    constraints: Sequence[str] = (),
+    constraints: str | Sequence[str] = (),
     weight: str | None = None,
     strata: str | None = None,
     cluster: str | None = None,
@@ -62,7 +62,7 @@ def match_surveys(
     constraints
         What is known besides: conditions that everyone meets, such as
         "job != 'employee' or income != 'none'", and inequalities between shares, such as
-        "P(job == 'employee' | income == 'high') >= 0.5".
+        "P(job == 'employee' | income == 'high') >= 0.5". In one text, put semicolons between them.
     weight
         The column of survey weights, in every file.
     strata, cluster
@@ -83,7 +83,7 @@ def match_surveys(
         raise InputError("graph applies only with method='network'.")
     rng = generator(seed)
     names = require_names("common", common, least=0), require_names("y", y), require_names("z", z)
-    texts = [constraints] if isinstance(constraints, str) else constraints or ()
+    texts = split_rules(constraints) if isinstance(constraints, str) else constraints or ()
     announce("Reading the files")
     files = Files.open((a, b, third), names, DesignNames(weight, strata, cluster))
     rules = [Statement.of(text, files) for text in require_list("constraints", texts)]
@@ -91,7 +91,7 @@ def match_surveys(
     require_partners(files, grid)
     comparison = fixed.compare_common(files)
     differing = listing(comparison.index[comparison["differs"]])
-    notes, ratios, deviance, network = [], None, None, None
+    notes, ratios, deviance, network = list[str](), None, None, None
     announce("Fitting the margins")
     if method == "cross_fitted":
         folds = Folds.of(files, rng)
@@ -145,8 +145,9 @@ def _plug_in(files: Files, grid: Grid, notes: list[str]) -> tuple[Margins, float
     if free.mass[is_thin].sum() > 0.1:
         notes.append(
             f"{percent(free.mass[is_thin].sum())} of the records are in common cells too small for "
-            f"the plug-in, whose bounds there are too narrow. {percent(free.mass[~free.is_known].sum())} "
-            "are in cells that one file lacks, which get the widest bounds. Use the default method."
+            "the plug-in, whose bounds there are too narrow. Cells that one file lacks get the "
+            f"widest bounds, and hold {percent(free.mass[~free.is_known].sum())}. Use the default "
+            "method."
         )
     if not grid.zeros:
         return free, None

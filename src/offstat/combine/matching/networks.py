@@ -164,7 +164,7 @@ def _scales(files: Files) -> list[Scale]:
     scales = [scale.banded() for block in (files.x, files.y, files.z) for scale in block.scales]
     if large := [scale.name for scale in scales if scale.column.size > MOST_LEVELS]:
         raise InputError(
-            f"Column {large[0]!r} has over {MOST_LEVELS:,} levels, too many for a network. Merge some."
+            f"Column {large[0]!r} has over {MOST_LEVELS:,} levels. Merge some of them."
         )
     return scales
 

@@ -53,7 +53,7 @@ def sections(
 def bounds_section(files: Files, bounds: pd.DataFrame) -> Section:
     """The cells' ranges, drawn and listed."""
     words = (
-        "No record has both variables, so the data cannot say where in its range a cell lies. The "
+        "Neither survey has both variables, so they cannot say where in its range a cell lies. The "
         "ends cannot all be reached at once: to bound a sum of cells, ask for it by query. The "
         "independent table assumes that the common columns explain the whole association."
     )

@@ -72,7 +72,7 @@ class Matching(Result):
     rules: Sequence[Statement]
     limits: Limits
     common: pd.DataFrame
-    """By common column: the `distance` between the files, its `p_value`, and whether it `differs`."""
+    """By common column: the files' `distance`, its `p_value`, and whether it `differs`."""
     deviance: float | None
     """For the plug-in, twice the log likelihood that the structural zeros cost."""
     graph: Graph | None
@@ -80,7 +80,7 @@ class Matching(Result):
 
     @cached_property
     def bounds(self) -> pd.DataFrame:
-        """One row a cell: its levels, `lower`, `upper`, `independent`, and any `third` file's fit."""
+        """By cell: its levels, `lower`, `upper`, `independent`, and any `third` file's fit."""
         lower, upper = self.limits.at(0.95)
         shares = {"lower": lower, "upper": upper, "independent": self._independent}
         if self._files.third is not None:
@@ -170,7 +170,11 @@ class Matching(Result):
         """
         fuser = Fuser(self._files, self.rules, self.graph, generator(seed))
         draws = fuser.draw(method, by=by, on=on, target=target, tilts=tilts, copies=copies)
-        return Fusion.of(self, self._files, self.bounds, draws, columns)
+        fusion = Fusion.of(self, self._files, self.bounds, draws, columns)
+        if draws.grid is None:
+            return fusion
+        lower, upper = Range.ends(replace(self.limits.bounder, grid=draws.grid), 0.95)[0]
+        return replace(fusion, target_bounds=(float(lower), float(upper)))
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         arcs = {} if self.arcs is None else {"arcs": self.arcs}

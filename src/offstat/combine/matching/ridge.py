@@ -62,8 +62,8 @@ class Ridge:
 
         Where the zeros leave no such table, the rows are met and the columns come near.
         """
-        odds, scales = self.odds[part.pattern], part.q.copy()
-        todo, now = np.arange(part.units.size), scales
+        odds, scales = self.odds[part.pattern], np.empty_like(part.q)
+        todo, now = np.arange(part.units.size), part.q
         for step in range(MOST_STEPS):
             before, now = now, _sweep(odds, part, now)
             if step % 20 == 0 or step == MOST_STEPS - 1:

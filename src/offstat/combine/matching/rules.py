@@ -43,8 +43,9 @@ class Statement(NamedTuple):
         names = [*files.x.names, *files.y.names, *files.z.names]
         outer, shares = _take_shares(_with_backticks(text, names))
         if not shares:
-            sums = np.array([[1.0, 0.0]]) if is_question else None
-            return cls(text, [_condition(outer, names)], None, sums)
+            return cls(
+                text, [_condition(outer, names)], None, np.eye(1, 2) if is_question else None
+            )
         events = [_condition(event, names) for event, _ in shares]
         givens = [None if given is None else _condition(given, names) for _, given in shares]
         if len({given and ast.dump(given.tree) for given in givens}) > 1:
@@ -175,6 +176,16 @@ class _Levels:
         return may if is_lenient else must
 
 
+def split_rules(text: str) -> list[str]:
+    """The rules that one text holds between semicolons."""
+    return [x.strip() for x in re.findall(rf"(?:{_QUOTED}|[^;])+", text) if x.strip()]
+
+
+def partnered(allowed: Flags, side: int) -> Flags:
+    """By pattern, which levels of y (side 0) or of z (side 1) have an allowed cell."""
+    return np.asarray(allowed.any(axis=2 - side))
+
+
 def _patterns(files: Files, statements: Sequence[Statement]) -> tuple[Ints, Flags]:
     """Each common cell's pattern, and each pattern's truth by condition, y and z."""
     conditions = [(rule, s.sums is None) for s in statements for rule in s.conditions]
@@ -183,7 +194,7 @@ def _patterns(files: Files, statements: Sequence[Statement]) -> tuple[Ints, Flag
     shape = (len(conditions), *files.shape)
     size = max(int(np.prod(shape)), 1)
     found: dict[bytes, int] = {}
-    numbers, truths = [], []
+    numbers, truths = [], list[Flags]()
     for cells in np.array_split(examples, min(1 + examples.size * size // CHUNK, examples.size)):
         blocks = [
             (files.x, files.x.codes[cells, None, None]),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +66,7 @@ class Scale:
         cuts = cuts[np.unique(np.searchsorted(cuts, values))[:-1]]  # no band is empty
         band = np.searchsorted(cuts, values)
         edges = [spell(x) for x in (-np.inf, *cuts)]
-        names = [f"({a}, {b}]" for a, b in zip(edges, edges[1:], strict=False)]
+        names = [f"({a}, {b}]" for a, b in pairwise(edges)]
         column = self.column.mapped(band, in_order([*names, f"({edges[-1]}, inf)"]))
         firsts = np.searchsorted(band, np.arange(cuts.size + 2))
         ends = np.stack([values[firsts[:-1]], values[firsts[1:] - 1]])
@@ -152,9 +153,9 @@ def distinct(codes: Codes | Ints) -> tuple[Ints, Ints]:
 
 
 def has_labels(table: Table, name: str, column: Categories) -> bool:
-    """Whether any of the column's values has a label."""
+    """Whether the column holds labelled codes, and not numbers of which a few have a label."""
     labels = table.variable(name).labels
-    return bool(labels) and any(level in labels for level in column.value_levels)
+    return bool(labels) and 2 * len(labels.keys() & column.value_levels) >= len(column.values)
 
 
 def shared_scale(tables: Mapping[str, Table], name: str) -> Scale:
@@ -203,7 +204,7 @@ def _require_same_levels(scale: Scale, codes: Mapping[str, Codes]) -> None:
     if scale.is_amount:
         faulty[:, :values] = False
     elif scale.ends is None:
-        plain = np.array([re.sub(r"[\s_.'’-]|^0+", "", x.casefold()) for x in scale.labels])
+        plain = np.array([re.sub(r"[\s_.'\u2019-]|^0+", "", x.casefold()) for x in scale.labels])
         for side in (0, 1):
             faulty[side] |= alone[side] & np.isin(plain, plain[alone[1 - side]])
     if not faulty.any():
@@ -211,7 +212,7 @@ def _require_same_levels(scale: Scale, codes: Mapping[str, Codes]) -> None:
     faults = []
     shown = faulty if scale.is_amount else alone
     for (file, own), flags, count in zip(codes.items(), shown, counts, strict=True):
-        named = np.flatnonzero(flags & (count >= QUOTABLE))
+        named = np.flatnonzero(flags & (count >= QUOTABLE)).tolist()
         words = [repr(scale.labels[i]) if i < values else "blanks" for i in named]
         if flags.any():
             what = listing(dict.fromkeys(words), 6) or "some rare levels"

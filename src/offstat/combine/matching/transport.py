@@ -5,6 +5,7 @@ prices of a cell add up to at least its value. Any such prices bound the mean in
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ WORK = 50_000_000
 
 
 class Prices(NamedTuple):
-    """For each pair of margins: the prices of the groups of rows and of columns, and their means."""
+    """By problem: the prices of the merged rows and columns, and their means."""
 
     rows: Floats
     columns: Floats
@@ -43,13 +44,16 @@ class Transport:
         (row_group, rows), (column_group, columns) = (_alike(layers.swapaxes(0, i)) for i in (1, 2))
         return cls(layers[:, rows][:, :, columns], row_group, column_group)
 
-    def prices(self, multipliers: Floats, p: Floats, q: Floats) -> Prices:
-        """The best prices for a sum of the layers. `p` and `q` have one column a problem."""
+    def prices(self, multipliers: Floats, p: Floats, q: Floats, blur: float = 0) -> Prices:
+        """The best prices for a sum of the layers. `p` and `q` have one column a problem.
+
+        `blur` is the margins' relative error, within which a choice of two prices is hedged.
+        """
         values, p, q = self._merged(multipliers, p, q)
         if values.shape[1] <= 2:
-            rows, columns = _two_columns(values, p, q)
+            rows, columns = _two_columns(values, p, q, blur)
         elif values.shape[0] <= 2:
-            columns, rows = _two_columns(values.T, q, p)
+            columns, rows = _two_columns(values.T, q, p, blur)
         else:
             rows, columns, _ = _solve(values, p, q, np.zeros(p.shape[1]))
         return Prices(
@@ -68,6 +72,11 @@ class Transport:
             np.eye(rows)[:, self.row_group] @ p,
             np.eye(columns)[:, self.column_group] @ q,
         )
+
+
+def outside(allowed: Flags) -> Floats:
+    """Values whose mean is 0 if only allowed cells are used, and otherwise below it."""
+    return np.where(allowed, 0.0, -1.0)
 
 
 def penalised(values: Floats, allowed: Flags) -> Floats:
@@ -90,14 +99,16 @@ def _alike(items: Floats) -> tuple[Ints, Ints]:
     return group, np.unique(group, return_index=True)[1]
 
 
-def _two_columns(values: Floats, p: Floats, q: Floats) -> tuple[Floats, Floats]:
+def _two_columns(values: Floats, p: Floats, q: Floats, blur: float) -> tuple[Floats, Floats]:
     """The first column takes the rows that gain most by it, and costs what the last one gains."""
     gains = values[:, 0] - values[:, -1]
     order = np.argsort(-gains)
     price, taken = np.full(p.shape[1], gains[order[0]]), np.zeros(p.shape[1])
-    for row, following in zip(order, order[1:], strict=False):
+    for row, following in pairwise(order):
         taken += p[row]
-        price += (taken < q[0]) * (gains[following] - gains[row])
+        middle = (taken + q[0]) / 2
+        doubt = 2 * blur * np.sqrt(np.abs(middle * (1 - middle))) + 1e-100
+        price += np.clip(0.5 + (q[0] - taken) / doubt, 0, 1) * (gains[following] - gains[row])
     columns = np.zeros_like(q)
     columns[0] = price
     return np.maximum(values[:, :1] - price, values[:, -1:]), columns
@@ -181,7 +192,7 @@ def _dual_simplex(
 
 @kernel
 def _walk(values: Floats, parent: Ints, order: Ints, price: Floats) -> None:
-    """List the nodes, each after its parent, with the prices at which the tree's cells are tight."""
+    """List each node after its parent, at the price that makes their cell tight."""
     rows, found = len(values), 1
     for place in range(order.size):
         above = order[place]
