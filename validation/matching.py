@@ -18,10 +18,10 @@ def read(name):
 
 
 def grid(match, column, like):
-    """A column of the bounds, laid out like a cross-tabulation."""
+    """A column of the bounds, laid out like a cross-tabulation. An unseen level is NaN."""
     y, z = match.bounds.columns[:2]
     table = match.bounds.pivot(index=y, columns=z, values=column)
-    return table.reindex(index=like.index, columns=like.columns).fillna(0).to_numpy()
+    return table.reindex(index=like.index, columns=like.columns).to_numpy()
 
 
 def references():
@@ -124,7 +124,11 @@ def coverage():
         truth = pd.crosstab(people[y], people[z])
         sharp = offstat.match_surveys(pooled, pooled, **options, weight="weight", method="plug_in")
         low, high = (grid(sharp, end, truth) for end in ("lower", "upper"))
-        held, widths = [], []
+        question = (
+            f"P({z} == {people[z].mode().tolist()[0]!r} | {y} == {people[y].mode().tolist()[0]!r})"
+        )
+        exact = sharp.query(question)
+        held, widths, asked = [], [], []
         for seed in range(REPEATS):
             a = drawn(people, rng, design)
             b = drawn(people, rng, "simple" if design == "unweighted bias" else design)
@@ -132,13 +136,20 @@ def coverage():
                 a, b, **options, weight="weight", cluster="cluster", seed=seed
             )
             lower, upper = (grid(match, end, truth) for end in ("lower", "upper"))
-            held.append((lower <= low + 1e-9) & (high <= upper + 1e-9))
-            widths.append((upper - lower).mean())
+            held.append(
+                np.where(np.isnan(lower), np.nan, (lower <= low + 1e-9) & (high <= upper + 1e-9))
+            )
+            widths.append(np.nanmean(upper - lower))
+            if seed % 2 == 0:
+                found = match.query(question)
+                asked.append(
+                    found.lower <= exact.lower + 1e-6 and exact.upper <= found.upper + 1e-6
+                )
         yield {
             "table": f"{y} by {z}", "common": len(common), "design": design,
-            "rule": "".join(rules)[:3], "cover": np.mean(held),
-            "worst cell": np.mean(held, axis=0).min(), "width": np.mean(widths),
-            "sharp": (high - low).mean(),
+            "rule": "".join(rules)[:3], "cover": np.nanmean(held),
+            "worst cell": np.nanmean(held, axis=0).min(), "width": np.mean(widths),
+            "sharp": (high - low).mean(), "unseen": np.isnan(held).mean(), "query": np.mean(asked),
         }  # fmt: skip
 
 
@@ -156,8 +167,16 @@ def fused():
             "distance from samp_c": np.abs(grid(fusion, "fused", truth) - truth).sum(axis=None) / 2,
             "width": (fusion.bounds["upper"] - fusion.bounds["lower"]).mean(),
         }
+    a, b = (x.astype({"age": int, "hsize": int}) for x in (a, b))
+    match = offstat.match_surveys(a, b, **options)
+    for on, unit in (
+        (["age"], np.ptp([*a["age"], *b["age"]])),
+        (["age", "hsize", "marital", "edu7"], 1),
+    ):
+        distance = match.fuse(by=["sex", "area5"], on=on).donors["distance"].mean() * unit
+        print(f"Mean distance to the nearest donor on {', '.join(on)}: {distance:.6f}")
     target = "c.neti == '(-Inf,0]' and labour5 == 1"
-    print(offstat.match_surveys(a, b, **options).fuse("range", target=target, seed=1).finding())
+    print(match.fuse("range", target=target, seed=1).finding())
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ class Deck:
         return found
 
     def _trade(self, takers: Ints, found: Ints) -> Ints:
-        """Swap forbidden donors with those of near recipients. Return who is still left with one."""
+        """Swap forbidden donors with those of near recipients. Return who still has one."""
         masks, mask = self._masks[0], self._masks[1][takers]
         wrong = np.flatnonzero(~masks[mask, self._level(found)])
         for _ in range(MOST_ROUNDS):

@@ -1,7 +1,6 @@
 """The two surveys, checked and encoded, and any third file that has both variables."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from offstat.combine.matching.scales import Block, Scale, shared_scale
+from offstat.combine.matching.scales import Block, Scale, blaming, shared_scale
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError, listing
@@ -214,15 +213,6 @@ class Files:
     def split(self, values: Ints) -> tuple[Ints, Ints]:
         """Something that each record of both files has, for `a` and for `b`."""
         return values[: len(self.a)], values[len(self.a) :]
-
-
-@contextmanager
-def blaming(file: str) -> Iterator[None]:
-    """Say which file an error in this block is about."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In {file}: {error}") from None
 
 
 def _third(data: DataLike, y: Block, z: Block, names: DesignNames) -> Third:

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from offstat.combine.matching import report
-from offstat.combine.matching.files import Files, blaming
+from offstat.combine.matching.files import Files
 from offstat.combine.matching.fusing import Draws
+from offstat.combine.matching.scales import blaming
 from offstat.core.arrays import Floats, Ints
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, counted, listing

@@ -40,7 +40,9 @@ class Limits:
 
     @property
     def errors(self) -> Floats:
-        """The larger standard error of each value's two bounds."""
+        """The larger standard error of each value's two bounds, or that of a third file."""
+        if self.seen is not None:
+            return np.asarray(self.seen[1] ** 0.5)
         return np.asarray(np.maximum(self.above.variance[-1], self.below.variance[-1]) ** 0.5)
 
     def at(self, level: float) -> Floats:
@@ -90,14 +92,26 @@ class Limits:
         return np.asarray((self.reach[0] >= 0) & (self.reach[1] <= 1))
 
 
-def ratio_limits(bounder: Bounder, level: float) -> Floats:
+def question_limits(bounder: Bounder, level: float) -> tuple[Floats, float]:
+    """The limits on the grid's question, and their larger standard error."""
+    grid = bounder.grid
+    if grid.group.all():
+        limits = Limits.of(bounder, [grid.target])
+        return limits.at(level)[:, 0], float(limits.errors[0])
+    size = float(Limits.of(bounder, [grid.group]).above.estimate[-1, 0])
+    if size < 1e-12 or not grid.group[grid.allowed].any():
+        raise InputError("The group after | holds nobody. Ask about another.")
+    ends = _ratio_limits(bounder, level)
+    errors = Limits.of(bounder, [grid.target - ratio * grid.group for ratio in ends]).errors
+    return ends, float(errors.max()) / size
+
+
+def _ratio_limits(bounder: Bounder, level: float) -> Floats:
     """Limits for a share of a group: the ratios r at which share - r x group may be 0 (Fieller)."""
     from scipy.optimize import brentq
 
     grid = bounder.grid
     inside = grid.target[grid.allowed & (grid.group > 0)]
-    if not inside.size or Limits.of(bounder, [grid.group]).at(level)[1, 0] < 1e-12:
-        raise InputError("The group after | holds nobody. Ask about another.")
 
     def excess(ratio: float, side: int) -> float:
         value = (2 * side - 1) * (grid.target - ratio * grid.group)

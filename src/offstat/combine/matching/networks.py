@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from offstat.combine.matching.files import Files, blaming
+from offstat.combine.matching.files import Files
 from offstat.combine.matching.margins import Margins
-from offstat.combine.matching.scales import Block, Scale
+from offstat.combine.matching.scales import Block, Scale, blaming
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.errors import InputError, listing, unknown
 from offstat.io.categories import spell

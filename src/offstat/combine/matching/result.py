@@ -7,14 +7,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from offstat.combine.matching import report
 from offstat.combine.matching.bounds import Bounder
 from offstat.combine.matching.files import Files
 from offstat.combine.matching.fusing import Fuser
 from offstat.combine.matching.fusion import Fusion
-from offstat.combine.matching.limits import Limits, ratio_limits
+from offstat.combine.matching.limits import Limits, question_limits
 from offstat.combine.matching.networks import Graph
 from offstat.combine.matching.ridge import Ridge, third_counts
 from offstat.combine.matching.rules import Grid, Statement
@@ -38,20 +37,11 @@ class Range(Result):
     lower: float
     upper: float
 
-    @staticmethod
-    def ends(bounder: Bounder, level: float) -> tuple[Floats, float]:
-        """The limits on the grid's question, and their larger standard error."""
-        if bounder.grid.group.all():
-            limits = Limits.of(bounder, [bounder.grid.target])
-            return limits.at(level)[:, 0], float(limits.errors[0])
-        ends = ratio_limits(bounder, level)
-        return ends, float(
-            np.abs(ends - ratio_limits(bounder, 1e-9)).max() / special.ndtri((1 + level) / 2)
-        )
-
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row, with the columns of the table's summary."""
-        ends = (self.lower, self.upper) if level == 0.95 else self.ends(self.bounder, level)[0]
+        ends = (
+            (self.lower, self.upper) if level == 0.95 else question_limits(self.bounder, level)[0]
+        )
         return estimates([self.text], [self.estimate], [self.error], [ends[0]], [ends[1]])
 
     def finding(self) -> str:
@@ -114,7 +104,7 @@ class Matching(Result):
         """
         grid = Grid.of(self._files, self.rules, Statement.of(share, self._files, is_question=True))
         bounder = replace(self.limits.bounder, grid=grid)
-        (lower, upper), error = Range.ends(bounder, 0.95)
+        (lower, upper), error = question_limits(bounder, 0.95)
         if grid.is_common_free:
             table = np.zeros(grid.allowed.shape)
             table[0] = self._estimate.reshape(self._files.shape)
@@ -173,7 +163,8 @@ class Matching(Result):
         fusion = Fusion.of(self, self._files, self.bounds, draws, columns)
         if draws.grid is None:
             return fusion
-        lower, upper = Range.ends(replace(self.limits.bounder, grid=draws.grid), 0.95)[0]
+        ends = question_limits(replace(self.limits.bounder, grid=draws.grid), 0.95)[0]
+        lower, upper = np.clip(ends, -1, 1) if target is None else ends
         return replace(fusion, target_bounds=(float(lower), float(upper)))
 
     def frames(self) -> Mapping[str, pd.DataFrame]:

@@ -1,7 +1,8 @@
 """The variables as codes that mean the same in every file."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -45,7 +46,9 @@ class Scale:
         column = table.key(name)
         if not column.is_numeric:
             return cls(name, column, table.labelled(name, column.levels))
-        numbers = table.quantities(name).values.to_numpy(np.float64)
+        numbers = column.values.to_numpy(np.float64)
+        if np.isinf(numbers).any():
+            table.quantities(name)  # which refuses them, and names the rows
         is_amount = numbers.size > MOST_NUMBERS and not has_labels(table, name, column)
         labels = [] if is_amount else table.labelled(name, column.levels)
         return cls(name, column, labels, np.stack([numbers, numbers]), is_amount)
@@ -56,13 +59,13 @@ class Scale:
         return self.column.codes
 
     def banded(self) -> Self:
-        """An amount cut near its deciles, at round numbers. A common value ends a band."""
+        """An amount cut at 0, and at round numbers near its deciles."""
         if not self.is_amount or self.ends is None:
             return self
         values, numbers = self.ends[0], self.column.as_numbers()
         deciles = np.nanquantile(numbers, np.arange(1, BANDS) / BANDS, method="lower")
         spread = np.ptp(deciles) or np.ptp(values)
-        cuts = np.unique(np.round(deciles, 1 - int(np.floor(np.log10(spread)))))
+        cuts = np.union1d(np.round(deciles, 1 - int(np.floor(np.log10(spread)))), 0.0)
         cuts = cuts[np.unique(np.searchsorted(cuts, values))[:-1]]  # no band is empty
         band = np.searchsorted(cuts, values)
         edges = [spell(x) for x in (-np.inf, *cuts)]
@@ -138,6 +141,15 @@ class Block:
         ]
 
 
+@contextmanager
+def blaming(file: str) -> Iterator[None]:
+    """Say which file an error in this block is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {file}: {error}") from None
+
+
 def distinct(codes: Codes | Ints) -> tuple[Ints, Ints]:
     """Number rows in dictionary order, and give one row for each number. Nothing is compiled."""
     key, size = np.zeros(len(codes), np.int64), 1
@@ -160,7 +172,11 @@ def has_labels(table: Table, name: str, column: Categories) -> bool:
 
 def shared_scale(tables: Mapping[str, Table], name: str) -> Scale:
     """A column of two files, one above the other, with the levels matched by their labels."""
-    a, b = (Scale.of(table, name) for table in tables.values())
+    scales = []
+    for file, table in tables.items():
+        with blaming(file):
+            scales.append(Scale.of(table, name))
+    a, b = scales
     labelled = [has_labels(t, name, s.column) for t, s in zip(tables.values(), (a, b), strict=True)]
     if a.ends is not None and b.ends is not None and not any(labelled):
         numbers = pd.Series(np.concatenate([s.column.as_numbers() for s in (a, b)]))

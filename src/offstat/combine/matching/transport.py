@@ -68,7 +68,7 @@ class Transport:
     def _merged(self, multipliers: Floats, p: Floats, q: Floats) -> tuple[Floats, Floats, Floats]:
         _, rows, columns = self.layers.shape
         return (
-            np.tensordot(multipliers, self.layers, 1),
+            np.einsum("l,ljk->jk", multipliers, self.layers),
             np.eye(rows)[:, self.row_group] @ p,
             np.eye(columns)[:, self.column_group] @ q,
         )
@@ -93,10 +93,11 @@ def penalised(values: Floats, allowed: Flags) -> Floats:
     return np.where(allowed, values, middle - penalty)
 
 
-def _alike(items: Floats) -> tuple[Ints, Ints]:
+def _alike(items: Floats) -> tuple[Ints, list[int]]:
+    """Each item's group of equal ones, and the first of each group."""
     found: dict[bytes, int] = {}
-    group = np.array([found.setdefault((item + 0.0).tobytes(), len(found)) for item in items])
-    return group, np.unique(group, return_index=True)[1]
+    group = [found.setdefault(item.tobytes(), len(found)) for item in items + 0.0]  # -0 becomes 0
+    return np.array(group), [group.index(number) for number in range(len(found))]
 
 
 def _two_columns(values: Floats, p: Floats, q: Floats, blur: float) -> tuple[Floats, Floats]:
