@@ -22,8 +22,11 @@ from offstat.release.steps import (
     Groups,
     MaskStep,
     MeanWeights,
+    MergedAreas,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
+    NoisyCounts,
     OutputNoise,
     Pram,
     Recoding,
@@ -36,8 +39,11 @@ from offstat.release.steps import (
     Synthesis,
     TailCodes,
 )
+from offstat.release.verify_areas import area_faults
+from offstat.release.verify_counts import count_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
+from offstat.release.verify_networks import synthesis_faults
 from offstat.release.verify_noise import noise_faults
 
 _BLANKS = frozenset(Blank)
@@ -56,7 +62,10 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
     if any(isinstance(step, Synthesis) and step.changes for step in mechanism):
         _blank_the_redrawn(path.with_name("synthetic.csv"), columns)
     for place, step in enumerate(mechanism):
-        for fault in _faults(step, mechanism[place + 1 :], columns):
+        faults = _faults(step, mechanism[place + 1 :], columns)
+        if isinstance(step, NoisyCounts):
+            faults = count_faults(step, names, len(mechanism), columns)
+        for fault in faults:
             raise UnsafeError(
                 f"Nothing was written, because the data do not match their mechanism: {fault}. "
                 "Protect the original data again, and do not edit the release."
@@ -79,6 +88,8 @@ def _household(step: Step) -> str:
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
     if isinstance(step, Structure):
         yield from structure_faults(step, columns)
+    elif isinstance(step, MergedAreas):
+        yield from area_faults(step, columns)
     elif isinstance(step, Calibration):
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):
@@ -104,6 +115,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
     elif isinstance(step, OutputNoise):
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from noise_faults(step, columns)
+    elif isinstance(step, NetworkSynthesis):
+        yield from synthesis_faults(step, later, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
         if (
