@@ -1,6 +1,7 @@
 """Check `match_surveys` against reference bounds, against known tables, and by simulation."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -153,6 +154,37 @@ def coverage():
         }  # fmt: skip
 
 
+def small_groups():
+    """Shares of groups with about 10 to 100 records in a file."""
+    homes = read("household_survey").dropna().astype("category")
+    options = {"y": "householder", "z": "dual_incomes", "common": ["age", "sex", "home_type"]}
+    sharp, rng = (
+        offstat.match_surveys(homes, homes, **options, method="plug_in"),
+        np.random.default_rng(2),
+    )
+    sizes = homes.groupby(["age", "home_type"], observed=True).size() * RECORDS / len(homes)
+    questions = [
+        "P(dual_incomes == 'Yes' | householder == 'Own' "
+        f"and age == {age!r} and home_type == {home!r})"
+        for age, home in sizes[sizes.between(10, 100)].index
+    ]
+    exact, held = {}, []
+    for question in questions:
+        with suppress(offstat.InputError):  # nobody there owns a home
+            exact[question] = sharp.query(question)
+    for seed in range(REPEATS // 5):
+        a, b = (drawn(homes, rng, "simple") for _ in "ab")
+        match = offstat.match_surveys(a, b, **options, seed=seed)
+        for question, true in exact.items():
+            with suppress(offstat.InputError):
+                found = match.query(question)
+                held.append(
+                    (question, found.lower - 1e-6 <= true.lower <= true.upper <= found.upper + 1e-6)
+                )
+    rates = pd.DataFrame(held).groupby(0)[1].mean()
+    yield {"groups": len(rates), "cover": rates.mean(), "worst group": rates.min()}
+
+
 def fused():
     a, b, c = (read(f"samp_{name}") for name in "abc")
     common = ["c.age", "sex", "edu7", "marital", "hsize5", "area5", "urb"]
@@ -183,4 +215,5 @@ if __name__ == "__main__":
     show("The plug-in against the reference bounds", references())
     show("Known tables", known_tables())
     show("Fused files", fused())
+    show("Queries about small groups", small_groups())
     show("Limits that hold both sharp bounds", coverage())

@@ -234,3 +234,24 @@ def test_the_papers_graph_is_sequentially_removable():
     chain = np.eye(3, k=-1, dtype=bool)  # its middle can go only after its end
     assert blocking_pair(chain, [1]) == (1, 0, 2)
     assert blocking_pair(chain, [1, 2]) is None
+
+
+def test_a_few_records_with_no_case_do_not_rule_one_out(pair, names):
+    a, b = (x.assign(isle=np.arange(len(x)) % (len(x) // 10) == 0) for x in pair)
+    b = b[~b["isle"] | (b["job"] != "idle")]
+    match = offstat.match_surveys(a, b, **names | {"common": ["age", "isle"]})
+    found = match.query("P(job == 'idle' | isle == 'True')")
+    assert found.lower == 0
+    assert 1 - 0.05 ** (1 / b["isle"].sum()) < found.upper < 0.8
+
+
+def test_a_share_that_a_rule_fixes_has_no_sampling_error(pair, names):
+    share = "P(pay == 'low' and job == 'idle')"
+    found = offstat.match_surveys(*pair, **names, constraints=f"{share} == 0.05").query(share)
+    assert (found.lower, found.upper) == pytest.approx((0.05, 0.05), abs=1e-3)
+
+
+def test_an_inequality_that_a_zero_rules_out_is_named_with_it(pair, names, zeros):
+    rules = [zeros[0], "P(job == 'employee' and pay == 'none') >= 0.01"]
+    with pytest.raises(offstat.InputError, match=r">= 0.01.* and .*job != 'employee'.* together"):
+        offstat.match_surveys(*pair, **names, constraints=rules)

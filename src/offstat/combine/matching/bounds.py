@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,9 @@ from scipy import sparse, special
 
 from offstat.combine.matching.files import Files
 from offstat.combine.matching.margins import Margins, Part
-from offstat.combine.matching.rules import MOST_ENTRIES, Grid, partnered
+from offstat.combine.matching.rules import MOST_ENTRIES, Grid
 from offstat.combine.matching.transport import Transport, outside, penalised
 from offstat.core.arrays import Floats, Ints
-from offstat.core.checks import which_rows
 from offstat.core.errors import ConvergenceError, InputError, listing
 from offstat.core.parallel import checkpoint
 
@@ -32,10 +32,16 @@ LEAST_MULTIPLIER, MOST_MULTIPLIER = 1e-10, 1e4
 
 
 class Bound(NamedTuple):
-    """Estimates of upper bounds, and their variances."""
+    """Estimates of upper bounds, their variances, and the most that one more record could add."""
 
     estimate: Floats
     variance: Floats
+    jump: Floats
+
+    def limit(self, quantile: float) -> Floats:
+        """As in Wilson's interval, a few records leave room above them even if none is a case."""
+        skew = quantile**2 * self.jump / 2
+        return np.asarray(self.estimate + skew + np.sqrt(quantile**2 * self.variance + skew**2))
 
 
 class _Records(NamedTuple):
@@ -88,8 +94,10 @@ class Bounder:
             multipliers = self._violation[0]
             layers = self._layers(np.zeros(self.grid.allowed.shape))
             if self._breaks(np.tensordot(layers, multipliers, (1, 0))):
-                used = zip(self.grid.limits, multipliers[1:], strict=True)
-                texts = list(dict.fromkeys(text for (text, _), x in used if x > 1e-6))
+                names, values = zip(*self.grid.limits, strict=True)
+                texts = list(dict.fromkeys(compress(names, multipliers[1:] > 1e-6)))
+                if not self._breaks(-np.tensordot(multipliers[1:], values, 1)):
+                    texts += [text for text, _ in self.grid.zeros]
                 raise _contradiction(texts, len(texts) > 1)
 
     def independent(self) -> Floats:
@@ -113,8 +121,7 @@ class Bounder:
 
     def _breaks(self, value: Floats) -> bool:
         """Whether a mean that the rules hold at 0 or above is surely below it."""
-        estimate, variance = self._evaluate(value[:, None], np.ones(1))
-        return bool(estimate + CONTRADICTED * np.sqrt(variance) < -1e-9)
+        return bool(Bound(*self._evaluate(value[:, None], np.ones(1))).limit(CONTRADICTED) < -1e-9)
 
     def _layers(self, value: Floats) -> Floats:
         """By pattern: the value, and the room in each inequality."""
@@ -130,10 +137,12 @@ class Bounder:
         ]
         return np.array(rooms).reshape(len(allowed), -1, *self.files.shape)
 
-    def _evaluate(self, layers: Floats, multipliers: Floats) -> tuple[float, float]:
+    def _evaluate(self, layers: Floats, multipliers: Floats) -> Floats:
+        """The fields of a `Bound`."""
         checkpoint()
         files, total = self.files, float(self._unknown_totals(layers, multipliers) @ multipliers)
         scores = np.empty(len(files.a)), np.empty(len(files.b))
+        tops = [-np.inf, -np.inf]
         for number, part in enumerate(self._parts):
             problem = Transport.of(layers[part.pattern])
             prices = problem.prices(multipliers, part.p, part.q, BLUR * self._noise)
@@ -149,10 +158,15 @@ class Bounder:
                 rows, place, level = self._records[number][side]
                 surprise = price[group[level], place] - expected[place]
                 scores[side][rows] = share * modelled[place] + self._ratios[side][rows] * surprise
+                tops[side] = max(tops[side], (share * modelled + price - expected).max())
         if self.ratios is None:
-            return total, 0.0
-        in_a, in_b = files.a.mean(scores[0]), files.b.mean(scores[1])
-        return in_a[0] + in_b[0], in_a[1] + in_b[1]
+            return np.array([total, 0, 0])
+        surveys = files.a, files.b
+        means, variances = np.transpose(
+            [x.mean(own) for x, own in zip(surveys, scores, strict=True)]
+        )
+        jumps = (tops - means) * [x.unit_variance * x.effect for x in surveys]
+        return np.array([means.sum(), variances.sum(), max(*jumps, 0)])
 
     def _unknown_totals(self, layers: Floats, multipliers: Floats) -> Floats:
         """Each layer's total in the units that one file lacks, where any partner may be taken."""
@@ -246,22 +260,6 @@ class Bounder:
                 rows = np.flatnonzero(number[unit] == i) if len(found) > 1 else slice(None)
                 records.append(_Records(rows, place[unit[rows]], own.of_record[rows]))
         return found
-
-
-def require_partners(files: Files, grid: Grid) -> None:
-    """Refuse structural zeros that a record breaks whatever its unknown variable is."""
-    cells = files.split(files.x.of_record)
-    for side, (file, cell, own) in enumerate(zip("ab", cells, (files.y, files.z), strict=True)):
-        place = grid.pattern[cell], own.of_record
-        if (stranded := ~partnered(grid.allowed, side)[place]).any():
-            first = place[0][stranded.argmax()], place[1][stranded.argmax()]
-            alone = [text for text, x in grid.zeros if not partnered(x, side)[first]]
-            texts = alone or [text for text, x in grid.zeros if partnered(~x, side)[first]]
-            other = listing((files.z if file == "a" else files.y).names)
-            raise InputError(
-                f"Under {listing(map(repr, texts))}, no value of {other} is possible for "
-                f"{which_rows(stranded)} of {file}. Correct the rules or the records."
-            )
 
 
 def _contradiction(texts: Sequence[str], together: bool) -> InputError:

@@ -66,16 +66,8 @@ class Limits:
         surveys = self.bounder.files.a, self.bounder.files.b
         freedom = min(survey.design.freedom for survey in surveys)
         lower, upper = (
-            x.estimate + special.stdtrit(freedom, 1 - tail) * np.sqrt(x.variance)
-            for x in (self.below, self.above)
+            x.limit(special.stdtrit(freedom, 1 - tail)) for x in (self.below, self.above)
         )
-        if self.bounder.ratios is not None:  # a rare level's few records understate its error
-            share, variance = self.above
-            units = [survey.unit_variance * survey.effect for survey in surveys]
-            unit = variance / np.maximum(share * (1 - share), 1e-12)
-            unit = np.clip(unit, 1 / (1 / units[0] + 1 / units[1]), max(units))
-            wilson = share_interval(share, variance, unit, freedom, 1 - tail)[1]
-            upper = np.where(self._is_share, np.maximum(upper, wilson), upper)
         ends = np.clip([-lower.min(axis=0), upper.min(axis=0)], *self.reach)
         return np.asarray(np.sort(ends, axis=0) + 0.0)
 
@@ -118,11 +110,8 @@ def _ratio_limits(bounder: Bounder, level: float) -> Floats:
         return float(Limits.of(bounder, [value]).at(level)[1, 0]) - 1e-12
 
     ends = [float(inside.min()), float(inside.max())]
-    return np.sort(
-        [
-            brentq(excess, *ends, (side,), 1e-9)
-            if excess(ends[1 - side], side) > 0
-            else ends[1 - side]
-            for side in (0, 1)
-        ]
-    )
+    found = [
+        brentq(excess, *ends, (side,), 1e-9) if excess(ends[1 - side], side) > 0 else ends[1 - side]
+        for side in (0, 1)
+    ]
+    return np.sort(np.round(found, 8)) + 0.0

@@ -7,15 +7,15 @@ import numpy as np
 from scipy import special
 
 from offstat.combine.matching import margins as fixed
-from offstat.combine.matching.bounds import Bounder, require_partners
+from offstat.combine.matching.bounds import Bounder
 from offstat.combine.matching.files import DesignNames, Files
 from offstat.combine.matching.limits import Limits
 from offstat.combine.matching.margins import Margins
 from offstat.combine.matching.models import Folds
 from offstat.combine.matching.networks import Graph
 from offstat.combine.matching.result import Matching
-from offstat.combine.matching.rules import Grid, Statement, split_rules
-from offstat.core.checks import require_choice, require_list, require_names
+from offstat.combine.matching.rules import Grid, Statement, partnered, split_rules
+from offstat.core.checks import require_choice, require_list, require_names, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, counted, listing
 from offstat.core.progress import announce
@@ -88,7 +88,7 @@ def match_surveys(
     files = Files.open((a, b, third), names, DesignNames(weight, strata, cluster))
     rules = [Statement.of(text, files) for text in require_list("constraints", texts)]
     grid = Grid.of(files, rules)
-    require_partners(files, grid)
+    _require_partners(files, grid)
     comparison = fixed.compare_common(files)
     differing = listing(comparison.index[comparison["differs"]])
     notes, ratios, deviance, network = list[str](), None, None, None
@@ -132,6 +132,22 @@ def match_surveys(
         graph=network,
         notes=notes,
     )
+
+
+def _require_partners(files: Files, grid: Grid) -> None:
+    """Refuse structural zeros that a record breaks whatever its unknown variable is."""
+    cells = files.split(files.x.of_record)
+    for side, (file, cell, own) in enumerate(zip("ab", cells, (files.y, files.z), strict=True)):
+        place = grid.pattern[cell], own.of_record
+        if (stranded := ~partnered(grid.allowed, side)[place]).any():
+            first = place[0][stranded.argmax()], place[1][stranded.argmax()]
+            alone = [text for text, x in grid.zeros if not partnered(x, side)[first]]
+            texts = alone or [text for text, x in grid.zeros if partnered(~x, side)[first]]
+            other = listing((files.z if file == "a" else files.y).names)
+            raise InputError(
+                f"Under {listing(map(repr, texts))}, no value of {other} is possible for "
+                f"{which_rows(stranded)} of {file}. Correct the rules or the records."
+            )
 
 
 def _plug_in(files: Files, grid: Grid, notes: list[str]) -> tuple[Margins, float | None]:
