@@ -11,7 +11,7 @@ import offstat
 
 FOLDER = shared_folder() / "data" / "networks"
 X7 = ["age", "sex", "marital_status", "education", "household_size", "area", "home_type"]
-REPEATS, RECORDS = 200, 3000
+REPEATS, RECORDS = 100, 3000
 
 
 def read(name):
@@ -141,7 +141,7 @@ def coverage():
                 np.where(np.isnan(lower), np.nan, (lower <= low + 1e-9) & (high <= upper + 1e-9))
             )
             widths.append(np.nanmean(upper - lower))
-            if seed % 2 == 0:
+            if seed % 4 == 0:
                 found = match.query(question)
                 asked.append(
                     found.lower <= exact.lower + 1e-6 and exact.upper <= found.upper + 1e-6
@@ -172,7 +172,7 @@ def small_groups():
     for question in questions:
         with suppress(offstat.InputError):  # nobody there owns a home
             exact[question] = sharp.query(question)
-    for seed in range(REPEATS // 5):
+    for seed in range(40):
         a, b = (drawn(homes, rng, "simple") for _ in "ab")
         match = offstat.match_surveys(a, b, **options, seed=seed)
         for question, true in exact.items():

@@ -114,4 +114,4 @@ def _ratio_limits(bounder: Bounder, level: float) -> Floats:
         brentq(excess, *ends, (side,), 1e-9) if excess(ends[1 - side], side) > 0 else ends[1 - side]
         for side in (0, 1)
     ]
-    return np.sort(np.round(found, 8)) + 0.0
+    return np.asarray(np.sort(np.round(found, 8)) + 0.0)
