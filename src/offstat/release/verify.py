@@ -22,11 +22,15 @@ from offstat.release.steps import (
     Groups,
     MaskStep,
     MeanWeights,
+    MergedAreas,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
+    NoisyCounts,
     OutputNoise,
     Pram,
     Recoding,
+    RoundedCoordinates,
     Rounding,
     StandIn,
     Step,
@@ -36,8 +40,12 @@ from offstat.release.steps import (
     Synthesis,
     TailCodes,
 )
+from offstat.release.verify_areas import area_faults
+from offstat.release.verify_coordinates import coordinate_faults
+from offstat.release.verify_counts import count_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
+from offstat.release.verify_networks import synthesis_faults
 from offstat.release.verify_noise import noise_faults
 
 _BLANKS = frozenset(Blank)
@@ -56,7 +64,10 @@ def verify(path: Path, names: Sequence[str], mechanism: Sequence[Step]) -> None:
     if any(isinstance(step, Synthesis) and step.changes for step in mechanism):
         _blank_the_redrawn(path.with_name("synthetic.csv"), columns)
     for place, step in enumerate(mechanism):
-        for fault in _faults(step, mechanism[place + 1 :], columns):
+        faults = _faults(step, mechanism[place + 1 :], columns)
+        if isinstance(step, NoisyCounts):
+            faults = count_faults(step, names, len(mechanism), columns)
+        for fault in faults:
             raise UnsafeError(
                 f"Nothing was written, because the data do not match their mechanism: {fault}. "
                 "Protect the original data again, and do not edit the release."
@@ -73,16 +84,22 @@ def _blank_the_redrawn(path: Path, columns: dict[str, list[str]]) -> None:
 
 
 def _household(step: Step) -> str:
-    return (isinstance(step, MaskStep | Microaggregation | StandIn) and step.household) or ""
+    if isinstance(step, MaskStep | Microaggregation | StandIn | RoundedCoordinates):
+        return step.household or ""
+    return ""
 
 
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
     if isinstance(step, Structure):
         yield from structure_faults(step, columns)
+    elif isinstance(step, MergedAreas):
+        yield from area_faults(step, columns)
     elif isinstance(step, Calibration):
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):
         yield from stand_in_faults(step, later, columns)
+    elif isinstance(step, RoundedCoordinates):
+        yield from coordinate_faults(step, later, columns)
     elif (home := _household(step)) in columns and home:
         for name in step.changes:
             if len(set(zip(columns[home], columns[name], strict=True))) > len(set(columns[home])):
@@ -104,6 +121,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
     elif isinstance(step, OutputNoise):
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from noise_faults(step, columns)
+    elif isinstance(step, NetworkSynthesis):
+        yield from synthesis_faults(step, later, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
         if (

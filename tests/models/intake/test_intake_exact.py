@@ -32,7 +32,7 @@ def fit(request, recalls, columns):
     result = offstat.usual_intake(recalls(200, **truth), **columns, covariates=["age"], **QUICK)
     found = result.groups[0].analysis.stages[0].fit
     point = np.append(found.mode[: found.model.names.index("within_share")], bounded)
-    return replace(found, model=replace(found.model, **form), mode=point)
+    return replace(found, model=replace(found.model, **form), mode=point, offset=0 * point)
 
 
 def test_the_likelihood_is_a_mixture_of_multivariate_normals(fit):

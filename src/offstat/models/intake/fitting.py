@@ -31,6 +31,8 @@ class Fit:
     recalls: Recalls
     model: Model
     mode: Floats
+    offset: Floats
+    """From the mode to the centre of that law, which the bounds then cut."""
     covariance: Floats
     freedom: float
     influence: Floats | None
@@ -38,7 +40,9 @@ class Fit:
 
     def draw(self, count: int, rng: Generator) -> Floats:
         """Independent draws of the t law, within the bounds."""
-        law = StudentLaw(self.mode, root_of(self.covariance), 0 * self.mode, self.freedom)
+        law = StudentLaw(
+            self.mode + self.offset, root_of(self.covariance), 0 * self.mode, self.freedom
+        )
         points = np.empty((0, self.mode.size))
         for _ in range(MOST_REDRAWS):
             more = law.draw(count, rng)
@@ -60,8 +64,9 @@ def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:
     free = _climb(recalls, model, model.free(_start(recalls, model) if start is None else start))
     free, covariance = find_mode(partial(_log_posterior, recalls, model), free)
     mode, freedom, influence = model.natural(free), 1e6, None
-    slopes = model.slopes(mode)
+    slopes, offset = model.slopes(mode), 0 * mode
     if recalls.weighting.is_complex:
+        offset, covariance = _without_jacobian(model, free, covariance)
         influence = _scores(recalls, model, free) @ covariance * slopes
         prior = covariance * (model.stress * _prior_bends(model, free)[1]) @ covariance
         covariance = recalls.weighting.covariance(influence) + prior * np.outer(slopes, slopes)
@@ -69,7 +74,7 @@ def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:
         freedom = recalls.weighting.freedom(bool(model.borrowed) or recalls.totals > 1)
     else:
         covariance *= np.outer(slopes, slopes)
-    return Fit(recalls, model, mode, covariance, freedom, influence)
+    return Fit(recalls, model, mode, offset * slopes, covariance, freedom, influence)
 
 
 def with_two_populations(fit: Fit) -> Fit:
@@ -110,7 +115,23 @@ def at_maximum_likelihood(fit: Fit) -> Fit:
     free, covariance = find_mode(height, model.free(fit.mode))
     for _ in range(2):
         free = _best(height, free, covariance @ (recalls.weights @ _scores(recalls, model, free)))
-    return replace(fit, mode=model.natural(free))
+    return replace(fit, mode=model.natural(free), offset=0 * free)
+
+
+def _without_jacobian(model: Model, free: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """The step to the centre of the quadratic in natural coordinates, and its inverse Hessian.
+
+    The Jacobian holds the free mode away from a bound, and adds curvature there. A law that is cut
+    at the bound must not count that again. At most half of any direction's curvature is taken off.
+    """
+    moves = 1e-3 * np.array([[-1], [0], [1]])
+    behind, here, ahead = np.log(model.slopes(model.natural(free + moves)))
+    own = np.array([name not in model.borrowed for name in model.names]) * model.stress
+    pull, bend = (ahead - behind) / 2e-3, (2 * here - ahead - behind) / 1e-6
+    root = root_of(covariance)
+    shares, axes = np.linalg.eigh(root * (own * (pull**2 + bend)) @ root)
+    inverse = root @ (axes / (1 - shares.clip(0, 0.5))) @ axes.T @ root
+    return -inverse @ (own * pull), inverse
 
 
 def _log_posterior(recalls: Recalls, model: Model, free: Floats) -> Floats:

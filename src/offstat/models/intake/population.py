@@ -118,7 +118,8 @@ class Population:
         return np.where(limits > 0, shares.clip(0, 1), 0)
 
     def _blocks(self, points: Floats, rng: Generator) -> Iterator[tuple[Floats, Floats]]:
-        moves = (points - self.fit.mode) @ self.links + errors(self.root, len(points), rng)
+        gaps = points - self.fit.mode - self.fit.offset
+        moves = gaps @ self.links + errors(self.root, len(points), rng)
         parts = (self.parts + moves).clip(1e-9, 1)
         for start in range(0, len(points), BLOCK):
             checkpoint()

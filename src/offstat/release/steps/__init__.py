@@ -2,14 +2,18 @@
 
 from typing import TypeAlias
 
+from offstat.release.steps.areas import MergedAreas
 from offstat.release.steps.base import LEAST_HOLDERS, ColumnStep, MaskStep, Step
 from offstat.release.steps.calibration import Calibration
+from offstat.release.steps.coordinates import RoundedCoordinates
+from offstat.release.steps.counts import NoisyCounts
 from offstat.release.steps.derived import Derived
 from offstat.release.steps.designs import PseudoDesign, ReplicateWeights, StandIn
 from offstat.release.steps.errors import AddedError
 from offstat.release.steps.households import DroppedHouseholds, Structure, Swap
 from offstat.release.steps.masking import Noise, Rounding, StratumTails
 from offstat.release.steps.microaggregation import Microaggregation
+from offstat.release.steps.networks import NetworkSynthesis
 from offstat.release.steps.output_noise import OutputNoise
 from offstat.release.steps.pram import Pram, Transition
 from offstat.release.steps.recoding import Bands, Groups, Recoding, TailCodes
@@ -38,6 +42,10 @@ AnyStep: TypeAlias = (
     | DroppedHouseholds
     | Swap
     | OutputNoise
+    | RoundedCoordinates
+    | NetworkSynthesis
+    | NoisyCounts
+    | MergedAreas
 )
 
 __all__ = [
@@ -52,13 +60,17 @@ __all__ = [
     "Groups",
     "MaskStep",
     "MeanWeights",
+    "MergedAreas",
     "Microaggregation",
+    "NetworkSynthesis",
     "Noise",
+    "NoisyCounts",
     "OutputNoise",
     "Pram",
     "PseudoDesign",
     "Recoding",
     "ReplicateWeights",
+    "RoundedCoordinates",
     "RoundedWeights",
     "Rounding",
     "StandIn",
