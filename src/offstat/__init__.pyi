@@ -22,6 +22,7 @@ from offstat.io.files import read_table as read_table
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
+from offstat.models.simultaneous.analysis import simultaneous as simultaneous
 from offstat.protect.calibrating import calibrate as calibrate
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights

@@ -36,6 +36,7 @@ COMMANDS = {
     "swap_households": ("protect.households", "Swap households with rare rosters between areas."),
     "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
+    "simultaneous": ("models.simultaneous.analysis", "Estimate the effects of chosen inputs."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),

@@ -80,16 +80,18 @@ def run_chains(
     rng: Generator,
     pool: Pool,
     rows: Collection[str] = (),
+    warm_up: int | None = None,
 ) -> Answer:
     """Warm chains up, then double their length until every quantity has converged.
 
     `advance(data, state, rng, steps)` runs one chain on and must not change `state` in place.
     `finish` turns the draws into the answer, or into the partial one at the cap. Quantities named
-    in `rows` (one value an area or period) get the looser limit on R-hat.
+    in `rows` (one value an area or period) get the looser limit on R-hat. The warm-up is as long as
+    the first attempt, unless the sampler knows better.
     """
     first = sampling.draws or 1000
     blocks = [Block(start, child) for child in rng.spawn(sampling.chains)]
-    blocks = pool.map(_extend, blocks, shared=(advance, data, first))
+    blocks = pool.map(_extend, blocks, shared=(advance, data, warm_up or first))
     blocks = [Block(block.state, block.rng) for block in blocks]
     length = 0
     while True:

@@ -67,3 +67,23 @@ def occupied_tables(customers: int, concentration: float, rng: Generator) -> int
             tables += rng.random() * chance < concentration / (concentration + seated)
         seated += 1
     return tables
+
+
+@kernel
+def normal_given_precision(precision: Floats, pull: Floats, rng: Generator) -> Floats:
+    """A normal draw with mean inverse(precision) @ pull. Reads the upper triangle; spoils both."""
+    size = pull.size
+    for i in range(size):
+        for k in range(i + 1, size):
+            share = precision[i, k] / precision[i, i]
+            pull[k] -= share * pull[i]
+            row, pivot = precision[k, k:], precision[i, k:]
+            for m in range(row.size):
+                row[m] -= share * pivot[m]
+    draw = np.empty(size)
+    for i in range(size - 1, -1, -1):
+        total = pull[i] + math.sqrt(precision[i, i]) * rng.standard_normal()
+        for k in range(i + 1, size):
+            total -= precision[i, k] * draw[k]
+        draw[i] = total / precision[i, i]
+    return draw

@@ -1,0 +1,1 @@
+"""Recursive systems of binary and continuous equations with correlated errors."""

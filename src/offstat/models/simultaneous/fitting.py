@@ -1,0 +1,198 @@
+"""One group's fit, and the guard against a probit input that rests on normal errors alone.
+
+A probit input lets the shape of an output's errors inform its effect. If they are not normal, the
+effect can be precise and absurd. So the input is also fitted as linear, which uses only the
+instruments, and that fit leads unless the two bear each other out.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from offstat.core.arrays import Flags
+from offstat.core.draws import generator
+from offstat.core.errors import ConvergenceError, listing
+from offstat.models.simultaneous.evidence import Evidence, evidence
+from offstat.models.simultaneous.identification import classical
+from offstat.models.simultaneous.sampling import Modes, Sampler, find_modes
+from offstat.models.simultaneous.structure import Structure
+from offstat.models.simultaneous.system import Priors, Rows, System
+from offstat.results.display import number
+from offstat.results.posterior import Posterior
+
+Method: TypeAlias = Literal["guarded", "paper"]
+
+WEAK_F = 10
+TIED = 0.9
+"""A correlation of errors that a probit reaches more often by misfit than in truth."""
+MOST_GAP, NOTABLE_GAP = 2.0, 1.0
+"""Between the two fits' effects, in sds of the linear one."""
+BORROWED = 2 / 3
+"""A probit fit whose sd is under this share of the linear one's owes most of it to normality."""
+NOT_NORMAL = 13.8
+"""The Jarque-Bera statistic that normal errors exceed once in a thousand."""
+
+
+class Request(NamedTuple):
+    """What is the same for every group."""
+
+    priors: Priors
+    method: Method
+    sampler: Sampler
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Fit:
+    """The leading fit's system and posterior. `rivals` has the probit and linear fits, if both ran."""
+
+    system: System
+    posterior: Posterior
+    rows: Rows
+    request: Request
+    seed: int
+    classical: pd.DataFrame
+    modes: pd.DataFrame | None = None
+    rivals: Mapping[str, Posterior] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def structure(self) -> Structure:
+        """That of the leading fit."""
+        return self.system.structure
+
+    def evidence(self, zero: Sequence[str]) -> Evidence:
+        """For these being zero. Terms that the system leaves out are added, and it is refitted."""
+        system, posterior, rng = self.system, self.posterior, generator(self.seed)
+        if added := [name for name in zero if name not in posterior.draws]:
+            structure = self.structure.with_terms(added)
+            classical(structure, self.rows, self.request.priors)
+            system = System.of(structure, self.rows, self.request.priors)
+            posterior = self.request.sampler.posterior(system, rng)
+        return evidence(system, posterior, zero, rng)
+
+
+def fitted(structure: Structure, rows: Rows, request: Request, seed: int) -> Fit:
+    """Check the system on these rows, and sample it."""
+    table, rng = classical(structure, rows, request.priors), generator(seed)
+    system, sampler = System.of(structure, rows, request.priors), request.sampler
+    is_probit = np.array([equation.is_probit for equation in structure.equations])
+    modes = find_modes(system, rng) if is_probit.any() else None
+    peaks = None if modes is None else modes.table()
+
+    def sampled(system: System, request: Request, modes: Modes | None = None) -> Fit:
+        def as_fit(posterior: Posterior) -> Fit:
+            return Fit(
+                system=system,
+                posterior=posterior,
+                rows=rows,
+                request=request,
+                seed=seed,
+                classical=table,
+                modes=peaks,
+                cautions=tuple(_weak(table)),
+            )
+
+        with ConvergenceError.presented(as_fit):
+            return as_fit(sampler.posterior(system, rng, modes))
+
+    is_exposed = structure.feeds & structure.free & is_probit[:, None]
+    inputs = np.flatnonzero((is_exposed & ~is_probit).any(axis=1)).tolist()
+    if not inputs:
+        fit = sampled(system, request, modes)
+        return _cautioned(
+            fit,
+            [
+                f"{x}, so the fit rests on normal errors."
+                for x in _tied(structure, peaks, is_exposed)
+            ],
+        )
+
+    linear = structure.with_linear(inputs)
+    of_inputs = [structure.coefficients[p] for p in np.flatnonzero(np.isin(system.owners, inputs))]
+    plain = request._replace(priors={k: x for k, x in request.priors.items() if k not in of_inputs})
+    robust = sampled(System.of(linear, rows, plain.priors), plain)
+    doubts = list(_tied(structure, peaks, is_exposed))
+    return _guarded(robust, lambda: sampled(system, request, modes), inputs, doubts)
+
+
+def _guarded(robust: Fit, sample: Callable[[], Fit], inputs: list[int], doubts: list[str]) -> Fit:
+    """Choose between the linear fit and the probit, which is not sampled if it is already out."""
+    is_guarded = robust.request.method == "guarded"
+    names = listing(robust.structure.names[k] for k in inputs)
+    probit, rivals, notes = None, {"linear": robust.posterior}, []
+    if not (doubts and is_guarded):
+        try:
+            probit = sample()
+        except ConvergenceError:
+            if not is_guarded:
+                raise
+            doubts = ["Its chains did not converge"]
+    if probit is not None:
+        rivals["probit"] = probit.posterior
+        more, notes = _compared(probit, robust, inputs)
+        doubts = doubts + more
+    why = "".join(f" {doubt}." for doubt in doubts[:3])
+    if probit is None or (doubts and is_guarded):
+        caution = (
+            f"The estimates treat {names} as linear, because the fit with a probit cannot be "
+            f"trusted: it depends on normal errors, and the linear fit does not.{why}"
+        )
+        return _cautioned(replace(robust, rivals=rivals), [caution])
+    caution = f"The fit with {names} as a probit cannot be trusted, unlike the linear one.{why}"
+    return _cautioned(replace(probit, rivals=rivals, notes=tuple(notes)), [caution] * bool(doubts))
+
+
+def _compared(probit: Fit, robust: Fit, inputs: list[int]) -> tuple[list[str], list[str]]:
+    """Reasons to doubt the probit fit, and lesser things to tell."""
+    doubts, notes, structure = [], [], probit.structure
+    for name, sources, j in structure.effects():
+        if structure.equations[j].is_probit or not set(sources) & set(inputs):
+            continue
+        ours, theirs = probit.posterior.draws[name], robust.posterior.draws[name]
+        gap = abs(ours.mean() - theirs.mean()) / theirs.std()
+        both = (
+            f"{name} is {number(ours.mean())} (sd {number(ours.std())}) with the probit and "
+            f"{number(theirs.mean())} (sd {number(theirs.std())}) in the linear fit"
+        )
+        is_odd = _jarque_bera(probit, j) > NOT_NORMAL
+        odd = f"The errors of {structure.names[j]} are not normal, and {both}"
+        if gap > MOST_GAP:
+            doubts.append(f"The two disagree: {both}")
+        elif is_odd and ours.std() < BORROWED * theirs.std():
+            doubts.append(odd)
+        elif is_odd and gap > NOTABLE_GAP:
+            notes.append(f"{odd}.")
+    return doubts, notes
+
+
+def _jarque_bera(fit: Fit, j: int) -> float:
+    equation = fit.structure.equations[j]
+    errors = fit.rows.values[equation.outcome].copy()
+    for name, term in equation.terms.items():
+        errors -= fit.posterior.draws[f"{equation.name}:{name}"].mean() * fit.rows.column(term)
+    z = (errors - errors.mean()) / errors.std()
+    return float(z.size * (np.mean(z * z * z) ** 2 / 6 + (np.mean((z * z) ** 2) - 3) ** 2 / 24))
+
+
+def _tied(structure: Structure, peaks: pd.DataFrame | None, is_exposed: Flags) -> Iterator[str]:
+    for name, (k, j) in structure.correlations.items():
+        if peaks is not None and is_exposed[k, j] and abs(value := peaks[name].iloc[0]) > TIED:
+            yield f"At the probit fit's highest mode, {name} is {value:.3f}"
+
+
+def _weak(table: pd.DataFrame) -> Iterator[str]:
+    weak = table["conditional_f"][table["conditional_f"] < WEAK_F]
+    if len(weak):
+        yield (
+            f"The instruments are weak for {listing((f'{n} (F {x:.1f})' for n, x in weak.items()), 4)}"
+            f": with a first-stage F under {WEAK_F}, an effect depends on the prior, and on the "
+            "errors' being normal."
+        )
+
+
+def _cautioned(fit: Fit, cautions: Sequence[str]) -> Fit:
+    return replace(fit, cautions=(*cautions, *fit.cautions))
