@@ -85,7 +85,7 @@ def climb(density: Density, start: Floats, root: Floats, tolerance: float = 1e-3
 
 def dispersed(normals: Sequence[Normal], rng: Generator) -> Walker:
     """A chain that starts near any one of the modes."""
-    normal = normals[rng.integers(len(normals))]
+    normal = normals[int(rng.integers(len(normals)))]
     noise = rng.standard_normal(normal.centre.size)
     return Walker(normal.centre + normal.root @ noise, tuple(normals))
 
@@ -176,7 +176,7 @@ def _reshaped(normal: Normal, points: Sequence[Point]) -> Normal:
     return Normal(
         normal.centre + normal.root @ (x.mean(axis=0) + covariance @ pull.mean(axis=0)),
         normal.root @ root,
-        np.linalg.solve(root, normal.inverse),
+        _power(covariance, -0.5) @ normal.inverse,
         normal.log_volume + float(np.linalg.slogdet(root)[1]),
         normal.log_mass,
     )

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from offstat.core.arrays import Floats
-from offstat.core.kernel import kernel
+from offstat.core.kernel import inlined, kernel
 
-_EDGE, _PER_UNIT = 32.0, 64
+_EDGE, _PER_UNIT, _KNOTS = 32.0, 64, 2048
 _FAR = 26.0
 """Below minus this a series takes over from the table, so that no product of two underflows."""
 _LOG_ROOT = math.log(2 * math.pi) / 2
@@ -29,14 +29,16 @@ def _table() -> Floats:
 
 
 _TABLE = _table()
+_QUANTILES = special.ndtri(np.arange(_KNOTS) / _KNOTS)
+_RATES = np.exp(_QUANTILES**2 / 2 + _LOG_ROOT)
 
 
 @kernel
 def cdf_and_density(x: float) -> tuple[float, float]:
     """Several times as quick as erfc and exp, and good to 9 digits within 4 of zero."""
-    if not abs(x) < _EDGE:
-        return (1.0 if x > 0 else 0.0), 0.0
-    knot = np.uint64((x + _EDGE) * _PER_UNIT + 0.5)
+    x = x if x > -_EDGE else -_EDGE
+    x = x if x < _EDGE else _EDGE
+    knot = np.uint32(np.int32(x * _PER_UNIT + (_EDGE * _PER_UNIT + 0.5)))
     d = x - (knot / _PER_UNIT - _EDGE)
     a, b, c = _TABLE[knot, 1], _TABLE[knot, 2], _TABLE[knot, 3]
     e, f = _TABLE[knot, 4], _TABLE[knot, 5]
@@ -64,6 +66,13 @@ def quantile_below(top: float, share: float) -> tuple[float, float]:
         return x, top / x
     chance, edge = cdf_and_density(top)
     chance *= share
+    if 0.01 < chance < 0.99:  # a Taylor series about the nearest knot
+        knot = np.uint32(np.int32(chance * _KNOTS + 0.5))
+        x, rate = _QUANTILES[knot], _RATES[knot]
+        d, bend = (chance - knot / _KNOTS) * rate, 0.5 + x * x
+        return x + d * (1 + d * (x / 2 + d * bend / 3)), share * edge * rate * (
+            1 + d * (x + d * bend)
+        )
     tail = max(min(chance, 1 - chance), 1e-200)
     # Abramowitz and Stegun 26.2.23, then one of Halley's steps.
     t = math.sqrt(-2 * math.log(tail))
@@ -77,39 +86,48 @@ def quantile_below(top: float, share: float) -> tuple[float, float]:
 
 
 @kernel
-def orthant_nodes(slope: float) -> Floats:
-    """What `log_orthant` needs for the correlation slope / sqrt(1 + slope²), of either sign.
+def log_orthants(a: Floats, b: Floats, signs: Floats, slope: float) -> Floats:
+    """log P(X < a, Y < b) where the correlation is signs * slope / sqrt(1 + slope²).
 
-    The probability is that under independence, plus the integral of the density over the
+    The rows of the answer are that, and its derivatives in a, in b and in the correlation.
+    The probability is the one under independence, plus the integral of the density over the
     correlation (Plackett 1954). That is smooth in the correlation's atanh, even near 1.
     """
-    reach, size = math.asinh(abs(slope)), _LEGENDRE.shape[1]
-    panels = int(reach / _PANEL) + 1
-    half, nodes = reach / panels / 2, np.empty((panels * size, 3))
-    for i in range(panels * size):
-        z = half * (2 * (i // size) + 1 + _LEGENDRE[0, i % size])
-        nodes[i, 0], nodes[i, 1] = math.cosh(z), math.sinh(z)
-        nodes[i, 2] = half * _LEGENDRE[1, i % size] / math.cosh(z)
-    return nodes
+    reach, size, norm = math.asinh(slope), _LEGENDRE.shape[1], math.sqrt(1 + slope * slope)
+    panels = int(abs(reach) / _PANEL) + 1
+    half, sums, found = reach / panels / 2, np.zeros(a.size), np.empty((4, a.size))
+    for node in range(panels * size):
+        z = half * (2 * (node // size) + 1 + _LEGENDRE[0, node % size])
+        cosh, sinh = math.cosh(z), math.sinh(z)
+        weight = half * _LEGENDRE[1, node % size] / cosh / math.sqrt(2 * math.pi)
+        for i in range(a.size):
+            sums[i] += weight * _bell(b[i] * cosh - signs[i] * a[i] * sinh)
+    for i in range(a.size):
+        x, y, signed = a[i], b[i], signs[i] * slope
+        (chance_x, density_x), (chance_y, density_y) = cdf_and_density(x), cdf_and_density(y)
+        chance = chance_x * chance_y + signs[i] * density_x * sums[i]
+        given_x, across = cdf_and_density(y * norm - signed * x)
+        given_y = cdf_and_density(x * norm - signed * y)[0]
+        is_safe = chance > 1e-3 * chance_x * chance_y and min(x, y) > -8
+        found[0, i], found[1, i] = chance if is_safe else 0.0, density_x * given_x / chance
+        found[2, i], found[3, i] = density_y * given_y / chance, density_x * across * norm / chance
+    for i in range(a.size):
+        if found[0, i] > 0:
+            found[0, i] = math.log(found[0, i])
+        else:
+            far = _far_orthant(a[i], b[i], signs[i] * slope)
+            found[0, i], found[1, i], found[2, i], found[3, i] = far
+    return found
 
 
-@kernel
-def log_orthant(
-    a: float, b: float, slope: float, nodes: Floats
-) -> tuple[float, float, float, float]:
-    """log P(X < a, Y < b), and its derivatives in a, b and the correlation."""
-    sign, norm = math.copysign(1.0, slope), math.sqrt(1 + slope * slope)
-    (chance_a, density_a), (chance_b, density_b) = cdf_and_density(a), cdf_and_density(b)
-    total = 0.0
-    for i in range(nodes.shape[0]):
-        total += nodes[i, 2] * cdf_and_density(b * nodes[i, 0] - sign * a * nodes[i, 1])[1]
-    chance = chance_a * chance_b + sign * density_a * total
-    if not (chance > 1e-3 * chance_a * chance_b and min(a, b) > -8):
-        return _far_orthant(a, b, slope)
-    given_a, across = cdf_and_density(b * norm - slope * a)
-    given_b = cdf_and_density(a * norm - slope * b)[0]
-    density_a, density_b = density_a / chance, density_b / chance
-    return math.log(chance), density_a * given_a, density_b * given_b, density_a * across * norm
+@inlined
+def _bell(x: float) -> float:
+    """exp(-x² / 2) in a form that compiles to vector instructions."""
+    y = min(x * x, 200.0) / -512
+    y = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * (1 / 720))))))
+    for _ in range(8):
+        y *= y
+    return y
 
 
 @kernel

@@ -91,6 +91,10 @@ def simultaneous(
     linear = require_names("linear", linear, least=0)
     structure = Structure.of(formulas, table, linear=linear, uncorrelated=uncorrelated)
     restrictions = require_names("restrictions", restrictions, least=0)
+    if present := [name for name in restrictions if name in structure.coefficients]:
+        raise InputError(
+            f"restrictions is for terms that are left out, and the system already has {present[0]}."
+        )
     request = Request(
         _priors({} if priors is None else priors, structure.with_terms(restrictions)),
         method,

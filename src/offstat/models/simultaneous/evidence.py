@@ -31,8 +31,8 @@ class Evidence(NamedTuple):
 
 def exogeneity(structure: Structure) -> list[str]:
     """The correlations of inputs, which depend on no outcome, with the outcomes that do."""
-    is_output = structure.feeds.any(axis=0)
-    is_input = structure.feeds.any(axis=1) & ~is_output
+    is_output = structure.feeds.sum(axis=0) > 0
+    is_input = (structure.feeds.sum(axis=1) > 0) & ~is_output
     return [
         name
         for name, (k, j) in structure.correlations.items()
@@ -68,7 +68,8 @@ def log_density_at_zero(draws: Floats) -> tuple[float, bool]:
     mean, covariance = draws.mean(axis=0), np.atleast_2d(np.cov(draws.T))
     whole, distance = _log_normal(mean, covariance)
     inverse = np.linalg.inv(np.linalg.cholesky(covariance))
-    reach = np.linalg.norm((draws - mean) @ inverse.T, axis=1).max()
+    whitened = (draws - mean) @ inverse.T
+    reach = np.linalg.norm(whitened[whitened @ (inverse @ mean) <= 0], axis=1).max()
     if distance > reach:
         return whole + (distance**2 - (distance + reach) ** 2 / 4) / 2, True
     squares = ((draws @ inverse.T) ** 2).sum(axis=1)

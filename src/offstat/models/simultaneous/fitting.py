@@ -46,7 +46,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Fit:
-    """The leading fit's system and posterior. `rivals` has the probit and linear fits, if both ran."""
+    """The leading system and its posterior. `rivals` has the guard's linear and probit fits."""
 
     system: System
     posterior: Posterior
@@ -54,7 +54,7 @@ class Fit:
     request: Request
     seed: int
     classical: pd.DataFrame
-    modes: pd.DataFrame | None = None
+    modes: pd.DataFrame
     rivals: Mapping[str, Posterior] = field(default_factory=dict)
     cautions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -81,7 +81,7 @@ def fitted(structure: Structure, rows: Rows, request: Request, seed: int) -> Fit
     system, sampler = System.of(structure, rows, request.priors), request.sampler
     is_probit = np.array([equation.is_probit for equation in structure.equations])
     modes = find_modes(system, rng) if is_probit.any() else None
-    peaks = None if modes is None else modes.table()
+    peaks = pd.DataFrame() if modes is None else modes.table()
 
     def sampled(system: System, request: Request, modes: Modes | None = None) -> Fit:
         def as_fit(posterior: Posterior) -> Fit:
@@ -105,10 +105,7 @@ def fitted(structure: Structure, rows: Rows, request: Request, seed: int) -> Fit
         fit = sampled(system, request, modes)
         return _cautioned(
             fit,
-            [
-                f"{x}, so the fit rests on normal errors."
-                for x in _tied(structure, peaks, is_exposed)
-            ],
+            [f"{x}: the fit rests on normal errors." for x in _tied(structure, peaks, is_exposed)],
         )
 
     linear = structure.with_linear(inputs)
@@ -123,7 +120,8 @@ def _guarded(robust: Fit, sample: Callable[[], Fit], inputs: list[int], doubts: 
     """Choose between the linear fit and the probit, which is not sampled if it is already out."""
     is_guarded = robust.request.method == "guarded"
     names = listing(robust.structure.names[k] for k in inputs)
-    probit, rivals, notes = None, {"linear": robust.posterior}, []
+    probit, rivals = None, {"linear": robust.posterior}
+    notes: list[str] = []
     if not (doubts and is_guarded):
         try:
             probit = sample()
@@ -138,8 +136,8 @@ def _guarded(robust: Fit, sample: Callable[[], Fit], inputs: list[int], doubts: 
     why = "".join(f" {doubt}." for doubt in doubts[:3])
     if probit is None or (doubts and is_guarded):
         caution = (
-            f"The estimates treat {names} as linear, because the fit with a probit cannot be "
-            f"trusted: it depends on normal errors, and the linear fit does not.{why}"
+            f"The estimates treat {names} as linear, which is robust to errors that are not "
+            f"normal, because the fit with a probit cannot be trusted.{why}"
         )
         return _cautioned(replace(robust, rivals=rivals), [caution])
     caution = f"The fit with {names} as a probit cannot be trusted, unlike the linear one.{why}"
@@ -178,19 +176,19 @@ def _jarque_bera(fit: Fit, j: int) -> float:
     return float(z.size * (np.mean(z * z * z) ** 2 / 6 + (np.mean((z * z) ** 2) - 3) ** 2 / 24))
 
 
-def _tied(structure: Structure, peaks: pd.DataFrame | None, is_exposed: Flags) -> Iterator[str]:
+def _tied(structure: Structure, peaks: pd.DataFrame, is_exposed: Flags) -> Iterator[str]:
     for name, (k, j) in structure.correlations.items():
-        if peaks is not None and is_exposed[k, j] and abs(value := peaks[name].iloc[0]) > TIED:
+        if is_exposed[k, j] and abs(value := peaks[name].iloc[0]) > TIED:
             yield f"At the probit fit's highest mode, {name} is {value:.3f}"
 
 
 def _weak(table: pd.DataFrame) -> Iterator[str]:
     weak = table["conditional_f"][table["conditional_f"] < WEAK_F]
     if len(weak):
+        names = listing((f"{name} (F {f:.1f})" for name, f in weak.items()), 4)
         yield (
-            f"The instruments are weak for {listing((f'{n} (F {x:.1f})' for n, x in weak.items()), 4)}"
-            f": with a first-stage F under {WEAK_F}, an effect depends on the prior, and on the "
-            "errors' being normal."
+            f"The instruments are weak for {names}: with a first-stage F under {WEAK_F}, an "
+            "estimate leans on the prior and towards least squares."
         )
 
 

@@ -44,6 +44,8 @@ def classical(structure: Structure, rows: Rows, with_priors: Collection[str]) ->
     stand_in = dict(zip(stand_ins, triangle[len(terms) :], strict=True))
     exogenous = [column[term] for term in terms if not structure.sources(term)]
     for equation in structure.equations:
+        if not np.ptp(rows.values[equation.outcome]):
+            raise InputError(f"The outcome {equation.name} never varies. Drop its equation.")
         _require_distinct(equation, column)
         if equation.is_probit:
             _require_overlap(equation, rows, with_priors)
@@ -59,7 +61,7 @@ def classical(structure: Structure, rows: Rows, with_priors: Collection[str]) ->
     residuals: list[Floats] = []
     for j, equation in enumerate(structure.equations):
         own = list(equation.terms.values())
-        is_tied = (structure.reaches & structure.free[:, [j]]).any(axis=0)
+        is_tied = structure.free[j] @ structure.reaches
         is_endogenous = np.array([is_tied[structure.sources(term)].any() for term in own])
         # What each term would be without the errors that are correlated with this equation's.
         clean = column | {x: stand_in[x] for x in stand_in if is_tied[structure.sources(x)].any()}
@@ -101,7 +103,7 @@ def _triangle(columns: Sequence[Floats]) -> Floats:
     for start in range(0, columns[0].size, ROWS_A_BLOCK):
         checkpoint()
         block = np.array([column[start : start + ROWS_A_BLOCK] for column in columns])
-        triangle = np.linalg.qr(np.hstack([triangle.T, block]).T, mode="r")
+        triangle[:] = np.linalg.qr(np.hstack([triangle.T, block]).T, mode="r")
     return triangle
 
 
@@ -166,8 +168,8 @@ def _require_identified(equation: Equation, implied: Floats, is_endogenous: list
     raise InputError(
         f"The equation for {equation.name} is not identified: {listing(inputs)} "
         f"{'needs an instrument' if len(inputs) == 1 else f'need {len(inputs)} instruments'}, and "
-        f"it has {found or 'none'}. An instrument is a term in an input's equation that is left out "
-        f"of this one. Add one, or name the errors that are uncorrelated."
+        f"it has {found or 'none'}. An instrument is a term in an input's equation that is left "
+        f"out of this one. Add one, or name the errors that are uncorrelated."
     )
 
 

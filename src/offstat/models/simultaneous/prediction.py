@@ -60,9 +60,9 @@ class Parameters(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """An outcome's `index` without its error; and given the earlier errors, its mean and sd."""
+    """An outcome without its error; given the earlier errors, its mean and sd; and a draw."""
 
-    index: Floats
+    predictor: Floats
     mean: Floats
     sd: Floats
     value: Floats
@@ -79,7 +79,7 @@ def predicted(
     """By equation, each row's mean, sd and interval: of a new value, or of a probability."""
     unset = [j for j in range(len(structure.names)) if j not in given]
     is_inner = {
-        j: structure.equations[j].is_binary and structure.feeds[unset, j].any() for j in unset
+        j: structure.equations[j].is_binary and any(structure.feeds[unset, j]) for j in unset
     }
     found = {j: np.empty((rows.size, 4)) for j in unset}
     for inner in sorted(set(is_inner.values())):
@@ -170,14 +170,14 @@ def _reported(structure: Structure, j: int, outcome: Outcome, *, is_inner: bool)
     equation = structure.equations[j]
     if not equation.is_binary:
         return outcome.value
-    index = outcome.mean / outcome.sd if is_inner and equation.is_probit else outcome.index
+    index = outcome.mean / outcome.sd if is_inner and equation.is_probit else outcome.predictor
     chances = special.ndtr(index) if equation.is_probit else index
     return np.asarray(chances.mean(axis=1, keepdims=True).clip(0, 1))
 
 
 def _mixture(grid: Floats, outcome: Outcome) -> Floats:
-    """The average of the normal densities, none of which is narrower than the grid can show."""
+    """The average of the normal densities, widened where they are too narrow to join up."""
     means, sds = (x.ravel() for x in np.broadcast_arrays(outcome.mean, outcome.sd))
-    sds = np.maximum(sds, grid[1] - grid[0])
+    sds = np.maximum(sds, np.subtract(*np.quantile(means, [0.75, 0.25])) / 10)
     heights = np.exp(-(((grid[:, None] - means) / sds) ** 2) / 2) / sds
     return np.asarray(heights.mean(axis=1) / math.sqrt(2 * math.pi))

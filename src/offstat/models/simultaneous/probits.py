@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from offstat.core.arrays import Floats
-from offstat.core.kernel import inlined, kernel
-from offstat.stats.normal import log_cdf, log_orthant, orthant_nodes, quantile_below
+from offstat.core.kernel import kernel
+from offstat.stats.normal import log_cdf, log_orthants, quantile_below
 
 TILE = 128
 
@@ -42,8 +42,7 @@ def add_probits(
     """
     count, width = weights.shape
     index, sums = np.empty((count, TILE)), np.zeros((count, width, TILE))
-    nodes = orthant_nodes(slopes[count - 1, max(count - 2, 0)])
-    work, total = np.zeros((4, 2, count)), 0.0
+    total = 0.0
     for tile in range(len(columns)):
         for j in range(count):
             for i in range(TILE):
@@ -60,7 +59,7 @@ def add_probits(
                     logs[tile, i], slope = log_cdf(sign * index[0, i])
                     index[0, i] = sign * slope
         else:
-            _several(index, signs[tile], uniforms[tile], slopes, nodes, work, by_slopes, logs[tile])
+            _several(index, signs[tile], uniforms[tile], slopes, by_slopes, logs[tile])
         for i in range(TILE):
             total += logs[tile, i]
         for j in range(count):
@@ -74,62 +73,65 @@ def add_probits(
     return total
 
 
-@inlined
-def _limit(index: Floats, slopes: Floats, z: Floats, copy: int, j: int, i: int) -> float:
-    total = index[j, i]
-    for k in range(min(j, len(index) - 2)):
-        total += slopes[j, k] * z[copy, k]
-    return float(total)
-
-
 @kernel
 def _several(
-    index: Floats,
-    signs: Floats,
-    uniforms: Floats,
-    slopes: Floats,
-    nodes: Floats,
-    work: Floats,
-    by_slopes: Floats,
-    logs: Floats,
+    index: Floats, signs: Floats, uniforms: Floats, slopes: Floats, by_slopes: Floats, logs: Floats
 ) -> None:
-    """One tile of two or more probits. Replaces each index by the derivative in it."""
-    z, z_by_index, by_index, found = work[0], work[1], work[2], work[3]
+    """One tile of two or more probits. Replaces each index by the derivative in it.
+
+    Where there are uniforms, the arrays hold the rows twice: at u, and then at 1 - u.
+    """
     count, s, t = len(index), len(index) - 2, len(index) - 1
-    copies, shrink = 1 + (count > 2), 1 / math.sqrt(1 + slopes[t, s] ** 2)
+    size, shrink = TILE * (1 + (count > 2)), 1 / math.sqrt(1 + slopes[t, s] ** 2)
+    limits, by_index = np.empty((count, size)), np.empty((count, size))
+    z, z_by_index, sign = np.empty((s, size)), np.empty((s, size)), np.empty((count, size))
+    totals, both = np.zeros(size), np.empty(size)
+    for j in range(count):
+        for i in range(size):
+            limits[j, i], sign[j, i] = index[j, i % TILE], signs[j, i % TILE]
+        for k in range(min(j, s)):
+            for i in range(size):
+                limits[j, i] += slopes[j, k] * z[k, i]
+        for i in range(size):
+            limits[j, i] *= sign[j, i] * (shrink if j == t else 1.0)
+        if j < s:
+            for i in range(size):
+                value, slope = log_cdf(limits[j, i])
+                totals[i], by_index[j, i] = totals[i] + value, sign[j, i] * slope
+            for i in range(size):
+                x, x_by_top = quantile_below(limits[j, i], abs(i // TILE - uniforms[j, i % TILE]))
+                z[j, i], z_by_index[j, i] = -sign[j, i] * x, -x_by_top
+    for i in range(size):
+        both[i] = sign[s, i] * sign[t, i]
+    found = log_orthants(limits[s], limits[t], both, slopes[t, s])
+    for i in range(size):
+        totals[i] += found[0, i]
+        by_index[s, i], by_index[t, i] = sign[s, i] * found[1, i], sign[t, i] * found[2, i] * shrink
+    for j in range(s - 1, -1, -1):
+        for later in range(j + 1, count):
+            for i in range(size):
+                by_index[j, i] += by_index[later, i] * slopes[later, j] * z_by_index[j, i]
+
+    shares = np.ones(size)
     for i in range(TILE):
-        if signs[0, i] == 0:
-            break
-        for copy in range(copies):
+        logs[i] = totals[i]
+        if count > 2:
+            ratio = math.exp(min(totals[TILE + i] - totals[i], 300.0))
+            shares[i], shares[TILE + i] = 1 / (1 + ratio), ratio / (1 + ratio)
+            logs[i] = max(totals[i] + math.log((1 + ratio) / 2), totals[TILE + i] - math.log(2))
+        logs[i] *= abs(signs[0, i])
+    total = 0.0
+    for i in range(size):
+        by_limit = found[2, i] * limits[t, i] * slopes[t, s]
+        total += shares[i] * (both[i] * found[3, i] * shrink - by_limit)
+    by_slopes[t, s] += total * shrink**2
+    for j in range(count):
+        for i in range(size):
+            by_index[j, i] *= shares[i]
+        for i in range(TILE):
+            index[j, i] = by_index[j, i] + (by_index[j, TILE + i] if count > 2 else 0.0)
+        for k in range(min(j, s)):
             total = 0.0
-            for j in range(s):
-                sign = signs[j, i]
-                top = sign * _limit(index, slopes, z, copy, j, i)
-                value, slope = log_cdf(top)
-                x, x_by_top = quantile_below(top, abs(copy - uniforms[j, i]))
-                z[copy, j], z_by_index[copy, j] = -sign * x, -x_by_top
-                by_index[copy, j] = sign * slope
-                total += value
-            a = signs[s, i] * _limit(index, slopes, z, copy, s, i)
-            b = signs[t, i] * _limit(index, slopes, z, copy, t, i) * shrink
-            both = signs[s, i] * signs[t, i]
-            value, by_a, by_b, by_rho = log_orthant(a, b, both * slopes[t, s], nodes)
-            by_index[copy, s], by_index[copy, t] = signs[s, i] * by_a, signs[t, i] * by_b * shrink
-            found[copy, 0] = total + value
-            found[copy, 1] = shrink**2 * (both * by_rho * shrink - by_b * b * slopes[t, s])
-            for j in range(s - 1, -1, -1):
-                for later in range(j + 1, count):
-                    by_index[copy, j] += (
-                        by_index[copy, later] * slopes[later, j] * z_by_index[copy, j]
-                    )
-        logs[i], share = found[0, 0], 1.0
-        if copies == 2:
-            ratio = math.exp(-abs(found[0, 0] - found[1, 0]))
-            logs[i] = max(found[0, 0], found[1, 0]) + math.log((1 + ratio) / 2)
-            share = (1.0 if found[0, 0] > found[1, 0] else ratio) / (1 + ratio)
-        by_slopes[t, s] += share * found[0, 1] + (1 - share) * found[1, 1]
-        for j in range(count):
-            first, second = share * by_index[0, j], (1 - share) * by_index[1, j]
-            index[j, i] = first + second
-            for k in range(min(j, s)):
-                by_slopes[j, k] += first * z[0, k] + second * z[1, k]
+            for i in range(size):
+                total += by_index[j, i] * z[k, i]
+            by_slopes[j, k] += total

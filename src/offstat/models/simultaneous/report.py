@@ -51,8 +51,8 @@ def sections(result: "Simultaneous") -> list[Section]:
         pd.DataFrame({"Bayes factor": figures}, factors.index),
     ]
     modes: list[Part] = [
-        "The modes of the fit with probits. log_mass is set against the greatest, and the chains "
-        "visit every mode that has any mass.",
+        "The modes of the fit with probits. log_mass is set against the greatest, and "
+        "its chains visit every mode that has any mass.",
         result.modes,
     ]
     coefficients: list[Part] = [
@@ -67,10 +67,7 @@ def sections(result: "Simultaneous") -> list[Section]:
         Section("Effects", list(_effects(result))),
         Section("Instruments", list(_instruments(result))),
         Section("Bayes factors", evidence if len(factors) else []),
-        Section(
-            "Modes",
-            modes if len(result.modes) > len(fits) or result.cautions and len(result.modes) else [],
-        ),
+        Section("Modes", modes if len(result.modes) > len(fits) else []),
         Section("Predictive densities", list(_densities(result))),
         Section("All the parameters", coefficients),
     ]

@@ -64,15 +64,15 @@ class Simultaneous(Result):
         """Every coefficient by least squares and in two stages, with the instruments' tests."""
         return self._by_group(lambda fit: fit.classical)
 
-    @property
+    @cached_property
     def effects(self) -> pd.DataFrame:
         """The outcomes' effects on each other: the summary's, and those of every other fit."""
         return self._by_group(_effects)
 
     @property
     def modes(self) -> pd.DataFrame:
-        """The modes that the fit with probits has, the greatest first. Empty if it has no probit."""
-        return self._by_group(lambda fit: pd.DataFrame() if fit.modes is None else fit.modes)
+        """The modes of the fit with probits, if there is one; the greatest first."""
+        return self._by_group(lambda fit: fit.modes)
 
     @property
     def cautions(self) -> list[str]:
@@ -96,7 +96,7 @@ class Simultaneous(Result):
         return self._by_group(lambda fit: tables[fit])
 
     def bayes_factor(self, zero: Sequence[str] = ()) -> "float | pd.Series[float]":
-        """The Bayes factor for exogeneity, or for these quantities' all being zero; by group if any.
+        """The Bayes factor for exogeneity, or for some quantities' being zero; one a group.
 
         Over 1, the data favour that. `zero` names rows of the summary, or terms that an equation
         leaves out. Where zero lies beyond all the draws, the figure is an upper bound.
@@ -166,7 +166,8 @@ class Simultaneous(Result):
         effects = self.effects
         if not self.by and 0 < len(effects) <= 3:
             parts = [
-                f"{name} is {number(x.estimate)} (95% interval {number(x.lower)} to {number(x.upper)})"
+                f"{name} is {number(x.estimate)} "
+                f"(95% interval {number(x.lower)} to {number(x.upper)})"
                 for name, x in effects.iterrows()
             ]
             words.append(f"The effect {listing(parts)}.")

@@ -23,7 +23,9 @@ from offstat.stats.hamiltonian import Normal, Walker, climb, curvature_at
 FAR_CORRELATION = 0.96
 NEGLIGIBLE = 12.0
 """Chains leave out a mode whose mass is this many log units below the greatest."""
-DRAWS_WITH_PROBITS, DRAWS_A_REFRESH = 750, 4
+DRAWS, DRAWS_A_REFRESH = 750, 5
+CHEAP_DRAWS, FEW_COEFFICIENTS = 2000, 60
+"""A small linear system draws more, which costs a tenth of a second."""
 
 
 class Modes(NamedTuple):
@@ -57,12 +59,12 @@ class Sampler:
         if not any(equation.is_probit for equation in system.structure.equations):
             announce("Sampling the linear system")
             start = gibbs.State(np.eye(len(system.targets)))
-            return run(
-                gibbs.advance, system, start=start, sampling=self.sampling, warm_up=gibbs.WARM_UP
-            )
+            draws = CHEAP_DRAWS if len(system.owners) <= FEW_COEFFICIENTS else DRAWS
+            sampling = replace(self.sampling, draws=self.sampling.draws or draws)
+            return run(gibbs.advance, system, start=start, sampling=sampling, warm_up=gibbs.WARM_UP)
         modes = modes or find_modes(system, rng)
         announce("Sampling the system with probits")
-        sampling = replace(self.sampling, draws=self.sampling.draws or DRAWS_WITH_PROBITS)
+        sampling = replace(self.sampling, draws=self.sampling.draws or DRAWS)
         return run(_advance, modes, start=None, sampling=sampling, warm_up=hamiltonian.WARM_UP)
 
 

@@ -210,15 +210,13 @@ def in_order(formulas: Sequence[Formula]) -> list[Formula]:
 def _outcome(factor: Factor, table: Table) -> tuple[Piece, bool]:
     """The outcome's piece, and whether it is binary."""
     count = table.categories(factor.column).size
-    if count < 2:
-        raise InputError(f"The outcome {factor.text} never varies. Drop its equation.")
     pieces = pieces_of(factor, table)
     if len(pieces) > 2:
         raise InputError(
             f"The outcome {factor.text} must be a number, or have two levels. Correct any text "
             f"among its numbers, or name a level, as in I({factor.column} == 'level')."
         )
-    if pieces[0].level is not None or count > 2 or factor.function:
+    if pieces[0].level is not None or count != 2 or factor.function:
         return pieces[-1], pieces[0].level is not None
     is_dummy = np.isin(pieces[0].values(table), (0, 1)).all()
     return pieces_of(factor, table, as_levels=not is_dummy)[-1], True

@@ -79,7 +79,7 @@ class System:
         scales = np.where(is_probit, 1.0, spreads[targets])
         slopes = scales[owners] / spreads[places]
         to_user, shift = np.diag(slopes), np.zeros(len(slots))
-        for p in np.flatnonzero(places == keys.get(((), False), -1)):
+        for p in np.flatnonzero(places == keys.get(((), False), -1)).tolist():
             to_user[p] -= np.where(owners == owners[p], slopes * centres[places], 0)
             shift[p] = 0.0 if is_probit[owners[p]] else centres[targets[owners[p]]]
         root, pull = np.eye(len(slots)) / PRIOR_SD, np.zeros(len(slots))
@@ -98,7 +98,7 @@ class System:
             shift,
             to_user,
             root,
-            np.linalg.solve(root, pull),
+            np.asarray(np.linalg.solve(root, pull), np.float64),
         )
 
     @property
