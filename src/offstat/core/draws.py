@@ -71,7 +71,10 @@ def occupied_tables(customers: int, concentration: float, rng: Generator) -> int
 
 @kernel
 def normal_given_precision(precision: Floats, pull: Floats, rng: Generator) -> Floats:
-    """A normal draw with mean inverse(precision) @ pull. Reads the upper triangle; spoils both."""
+    """A normal draw with mean inverse(precision) @ pull, from the upper triangle.
+
+    Both are left as Gaussian elimination leaves them, with the pivots on the diagonal.
+    """
     size = pull.size
     for i in range(size):
         for k in range(i + 1, size):

@@ -167,3 +167,29 @@ def test_bayes_factors_match_ratios_of_marginal_likelihoods():
     )
     exact = log_evidence(apart, sources, 0) - log_evidence(fit, sources, math.log(0.5))
     assert math.log(fit.bayes_factor()) == pytest.approx(exact, abs=0.12)
+
+
+def test_both_arms_of_a_weak_instruments_ridge_get_their_mass():
+    """Against exact draws of the reduced form, weighted to our prior."""
+    rng, rows, count = np.random.default_rng(4), 300, 100_000
+    z, first, own = rng.normal(size=(3, rows))
+    data = pd.DataFrame({"z": z, "x": 0.05 * z + first, "y": 0.2 * z + first + own / 2})
+    data = (data - data.mean()) / data.std(ddof=0)
+    outcomes = data[["x", "y"]].to_numpy()
+    slopes = data.z.to_numpy() @ outcomes / rows
+    scatter = outcomes.T @ outcomes - rows * np.outer(slopes, slopes)
+    omega = stats.invwishart(rows - 2, scatter).rvs(count, rng)
+    noise = np.linalg.cholesky(omega / rows) @ rng.normal(size=(count, 2, 1))
+    pi, gamma = (slopes + noise[:, :, 0]).T
+    beta = gamma / pi
+    sds = np.sqrt(
+        [omega[:, 0, 0], omega[:, 1, 1] - beta * (2 * omega[:, 0, 1] - beta * omega[:, 0, 0])]
+    )
+    logs = -(sds + 2 * np.log(sds)).sum(axis=0) - (pi**2 + beta**2) / 12.5 - np.log(np.abs(pi))
+    weights = special.softmax(logs + 1.5 * np.log(np.linalg.det(omega)))
+    exact = weights @ (pi < 0)
+    draws = offstat.simultaneous(data, equations=["x ~ z", "y ~ x"], seed=1).posterior.draws
+    is_negative = (draws["x:z"] < 0) * 1.0
+    ess = offstat.Posterior({"x": is_negative}).diagnostics()["ess_bulk"].item()
+    assert 0.01 < exact < 0.99
+    assert abs(is_negative.mean() - exact) < 4 * math.sqrt(exact * (1 - exact) / ess)

@@ -82,13 +82,16 @@ def test_the_trap_of_a_probit_input_is_avoided_and_explained():
     assert "highest mode" in fit.finding()
 
 
-def test_a_probit_that_disagrees_with_the_instruments_does_not_lead(data):
-    rng = np.random.default_rng(1)
-    d = (0.35 * data.z + rng.normal(size=1000) > 1) * 1
-    skewed = data.assign(d=d, u=rng.exponential(size=1000) * (1 + d) - d)
-    with pytest.warns(OffstatWarning, match="treat d as linear"):
-        fit = offstat.simultaneous(skewed, equations=["d ~ z", "u ~ d"], seed=1, workers=1)
-    assert fit.summary().lower["u:d"] < 0 < fit.summary().upper["u:d"]
+@pytest.mark.parametrize("reason", ["are not normal", "variance that depends on d"])
+def test_a_probit_that_owes_its_precision_to_a_false_model_does_not_lead(data, reason):
+    first, own, more = np.random.default_rng(1).normal(size=(3, 1000))
+    d = (0.3 * data.z + first > 0) * 1
+    errors = np.exp(own / 2) if "normal" in reason else own + 0.75 * d * more
+    with pytest.warns(OffstatWarning, match=f"treat d as linear.*{reason}"):
+        fit = offstat.simultaneous(
+            data.assign(d=d, u=errors), equations=["d ~ z", "u ~ d"], seed=1, workers=1
+        )
+    assert fit.effects["sd"].item() > fit.effects["probit_sd"].item()
 
 
 def test_a_weak_instrument_is_reported(data):

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from offstat.core.arrays import Flags
+from offstat.core.arrays import Flags, Floats
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, listing
 from offstat.models.simultaneous.evidence import Evidence, evidence
@@ -30,10 +31,10 @@ TIED = 0.9
 """A correlation of errors that a probit reaches more often by misfit than in truth."""
 MOST_GAP, NOTABLE_GAP = 2.0, 1.0
 """Between the two fits' effects, in sds of the linear one."""
-BORROWED = 2 / 3
-"""A probit fit whose sd is under this share of the linear one's owes most of it to normality."""
-NOT_NORMAL = 13.8
-"""The Jarque-Bera statistic that normal errors exceed once in a thousand."""
+BORROWED = 0.9
+"""A probit fit whose sd is under this share of the linear one's owes that to its assumptions."""
+NOT_NORMAL, UNEQUAL = 13.8, 3.3
+"""Jarque and Bera's statistic, and a z for the variances, that the model exceeds once in 1,000."""
 
 
 class Request(NamedTuple):
@@ -156,24 +157,40 @@ def _compared(probit: Fit, robust: Fit, inputs: list[int]) -> tuple[list[str], l
             f"{name} is {number(ours.mean())} (sd {number(ours.std())}) with the probit and "
             f"{number(theirs.mean())} (sd {number(theirs.std())}) in the linear fit"
         )
-        is_odd = _jarque_bera(probit, j) > NOT_NORMAL
-        odd = f"The errors of {structure.names[j]} are not normal, and {both}"
+        misfit = _misfit(probit, [k for k in sources if k in inputs], j)
+        odd = f"The errors of {structure.names[j]} {misfit}, and {both}"
         if gap > MOST_GAP:
             doubts.append(f"The two disagree: {both}")
-        elif is_odd and ours.std() < BORROWED * theirs.std():
+        elif misfit and ours.std() < BORROWED * theirs.std():
             doubts.append(odd)
-        elif is_odd and gap > NOTABLE_GAP:
+        elif misfit and gap > NOTABLE_GAP:
             notes.append(f"{odd}.")
     return doubts, notes
 
 
-def _jarque_bera(fit: Fit, j: int) -> float:
-    equation = fit.structure.equations[j]
-    errors = fit.rows.values[equation.outcome].copy()
-    for name, term in equation.terms.items():
-        errors -= fit.posterior.draws[f"{equation.name}:{name}"].mean() * fit.rows.column(term)
+def _misfit(fit: Fit, inputs: list[int], j: int) -> str | None:
+    """How an output's errors depart from the model, if they clearly do."""
+    structure, draws = fit.structure, fit.posterior.draws
+    errors = fit.rows.values[structure.equations[j].outcome] - _fitted_values(fit, j)
     z = (errors - errors.mean()) / errors.std()
-    return float(z.size * (np.mean(z * z * z) ** 2 / 6 + (np.mean((z * z) ** 2) - 3) ** 2 / 24))
+    if z.size * (np.mean(z**3) ** 2 / 6 + (np.mean(z**4) - 3) ** 2 / 24) > NOT_NORMAL:
+        return "are not normal"
+    for name, (k, output) in structure.correlations.items():
+        if output == j and k in inputs:
+            chosen = fit.rows.values[structure.equations[k].outcome]
+            a = (2 * chosen - 1) * _fitted_values(fit, k)
+            mills = np.exp(-a * a / 2 - special.log_ndtr(a)) / np.sqrt(2 * np.pi)
+            excess = (z * z - 1 + draws[name].mean() ** 2 * a * mills) * (chosen - chosen.mean())
+            if abs(excess.sum()) > UNEQUAL * np.linalg.norm(excess):
+                return f"have a variance that depends on {structure.names[k]}"
+    return None
+
+
+def _fitted_values(fit: Fit, j: int) -> Floats:
+    equation, total = fit.structure.equations[j], np.zeros(fit.rows.size)
+    for name, term in equation.terms.items():
+        total += fit.posterior.draws[f"{equation.name}:{name}"].mean() * fit.rows.column(term)
+    return total
 
 
 def _tied(structure: Structure, peaks: pd.DataFrame, is_exposed: Flags) -> Iterator[str]:

@@ -2,10 +2,11 @@
 
 With a weak instrument, an effect and its errors' correlation lie on a long ridge. Regressing an
 outcome on its terms and the other equations' errors draws the two together, along the ridge.
+A weaker one still gives the ridge two arms, one for each sign of the first stage; a leap joins them.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -20,7 +21,7 @@ from offstat.models.simultaneous.system import System
 WARM_UP = 200
 UNCHECKED = 20
 """The first sweeps ignore the prior of the sds, which could hold a chain at a far start."""
-WORK_A_CALL = 10**9
+SWEEPS_A_LEAP, WORK_A_CALL = 4, 10**9
 
 
 class State(NamedTuple):
@@ -30,85 +31,139 @@ class State(NamedTuple):
     done: int = 0
 
 
-def advance(system: System, state: State, rng: Generator, steps: int) -> Block[State]:
-    """Run one chain on."""
-    covariance, size = state.covariance.copy(), len(system.owners)
-    coefficients, covariances = np.empty((steps, size)), np.empty((steps, *covariance.shape))
-    precision, stride = system.prior_precision, max(WORK_A_CALL // size**3, 1)
-    for start in range(0, steps, stride):
-        checkpoint()
-        _sweeps(
+class Arrays(NamedTuple):
+    """What the kernels need of a `System`. A row of `leaps` is an effect's place, and its input."""
+
+    gram: Floats
+    rows: int
+    owners: Ints
+    places: Ints
+    targets: Ints
+    free: Flags
+    prior: Floats
+    prior_pull: Floats
+    leaps: Ints
+
+    @classmethod
+    def of(cls, system: System) -> Self:
+        """An effect may leap if adding its input's error to its output's keeps every zero."""
+        free, prior = system.structure.free, system.prior_precision
+        may_share = free | np.eye(len(free), dtype=np.bool_)
+        leaps = [
+            (p, k)
+            for p, (j, place) in enumerate(zip(system.owners, system.places, strict=True))
+            for k in np.flatnonzero(system.targets == place)
+            if (may_share[j] >= may_share[k]).all()
+        ]
+        return cls(
             system.gram,
             system.columns.shape[1],
             system.owners,
             system.places,
             system.targets,
-            system.structure.free,
-            precision,
-            precision @ system.prior_mean,
-            covariance,
-            UNCHECKED - state.done - start,
-            rng,
-            coefficients[start : start + stride],
-            covariances[start : start + stride],
+            free,
+            prior,
+            prior @ system.prior_mean,
+            np.array(leaps, np.int64).reshape(-1, 2),
         )
-    return Block(
-        State(covariance, state.done + steps), rng, system.named(coefficients, covariances)
-    )
+
+
+def advance(system: System, state: State, rng: Generator, steps: int) -> Block[State]:
+    """Run one chain on."""
+    covariance, size = state.covariance.copy(), len(system.owners)
+    coefficients, covariances = np.empty((steps, size)), np.empty((steps, *covariance.shape))
+    arrays, stride = Arrays.of(system), max(WORK_A_CALL // size**3, 1)
+    for start in range(0, steps, stride):
+        checkpoint()
+        part = slice(start, start + stride)
+        _sweeps(arrays, covariance, state.done + start, rng, coefficients[part], covariances[part])
+    state = State(covariance, state.done + steps)
+    return Block(state, rng, system.named(coefficients, covariances))
 
 
 @kernel
 def _sweeps(
-    gram: Floats,
-    rows: int,
-    owners: Ints,
-    places: Ints,
-    targets: Ints,
-    free: Flags,
-    prior: Floats,
-    prior_pull: Floats,
+    arrays: Arrays,
     covariance: Floats,
-    unchecked: int,
+    done: int,
     rng: Generator,
     coefficients: Floats,
     covariances: Floats,
 ) -> None:
     """Fill the last two arrays with draws; O(coefficients³) each."""
-    size, count = owners.size, targets.size
-    precision, pull = np.empty((size, size)), np.empty(size)
+    size, count = arrays.owners.size, len(covariance)
     for step in range(len(coefficients)):
-        inverse = _inverse_without(covariance, count)
-        for p in range(size):
-            pull[p] = prior_pull[p]
-            for j in range(count):
-                pull[p] += inverse[owners[p], j] * gram[places[p], targets[j]]
-            for q in range(p, size):
-                weight = inverse[owners[p], owners[q]]
-                precision[p, q] = prior[p, q] + weight * gram[places[p], places[q]]
-        b = normal_given_precision(precision, pull, rng)
+        b = _coefficients(arrays, covariance, size, 0.0, rng)[0]
+        turn, phase = divmod(done + step, SWEEPS_A_LEAP)
+        if phase == 0 and len(arrays.leaps):
+            b = _leap(arrays, turn % len(arrays.leaps), b, covariance, rng)
         for j in range(count):
-            inverse = _inverse_without(covariance, j)
-            moments, first, own = _moments(j, b, inverse, gram, owners, places, targets, free)
-            _redraw(
-                j,
-                b,
-                covariance,
-                inverse,
-                moments,
-                first,
-                own,
-                rows,
-                free,
-                prior,
-                prior_pull,
-                step < unchecked,
-                rng,
-            )
+            _redraw(arrays, j, b, covariance, done + step < UNCHECKED, rng)
         for p in range(size):
             coefficients[step, p] = b[p]
         for j in range(count):
             for k in range(count):
                 covariances[step, j, k] = covariance[j, k]
+
+
+@kernel
+def _coefficients(
+    arrays: Arrays, covariance: Floats, held: int, value: float, rng: Generator
+) -> tuple[Floats, float]:
+    """Draw all the coefficients but `held`, if that is one. Also the log mass that they sum to."""
+    gram, _, owners, places, targets, _, prior, prior_pull, _ = arrays
+    size, inverse = owners.size, _inverse_without(covariance, len(covariance))
+    precision, pull, mass = np.empty((size, size)), np.empty(size), 0.0
+    for p in range(size):
+        pull[p] = prior_pull[p]
+        for j in range(targets.size):
+            pull[p] += inverse[owners[p], j] * gram[places[p], targets[j]]
+        for q in range(p, size):
+            weight = inverse[owners[p], owners[q]]
+            precision[p, q] = prior[p, q] + weight * gram[places[p], places[q]]
+    if held == size:
+        return normal_given_precision(precision, pull, rng), mass
+    mass = value * (pull[held] - value * precision[held, held] / 2)
+    for p in range(size):
+        pull[p] -= value * precision[min(p, held), max(p, held)]
+        precision[min(p, held), max(p, held)] = 0.0
+    pull[held], precision[held, held] = 0.0, 1.0
+    b = normal_given_precision(precision, pull, rng)
+    b[held] = value
+    for p in range(size):
+        mass += (pull[p] ** 2 / precision[p, p] - math.log(precision[p, p])) / 2
+    for j in range(targets.size):
+        for k in range(targets.size):
+            mass -= inverse[j, k] * gram[targets[j], targets[k]] / 2
+    return b, mass
+
+
+@kernel
+def _leap(arrays: Arrays, leap: int, b: Floats, covariance: Floats, rng: Generator) -> Floats:
+    """Offer an effect any place on its ridge, with every other coefficient integrated out.
+
+    The output's error takes up the change, so that the reduced form's errors stay as they are.
+    The tangent of their correlation's arcsine is proposed from a Cauchy distribution.
+    """
+    p, k = arrays.leaps[leap, 0], arrays.leaps[leap, 1]
+    j = arrays.owners[p]
+    slope = covariance[j, k] / covariance[k, k]
+    rest = covariance[j, j] - slope * covariance[j, k]
+    change = slope - math.tan(math.pi * rng.random()) * math.sqrt(rest / covariance[k, k])
+    offered, power = covariance.copy(), 1
+    for m in range(len(covariance)):
+        offered[j, m] = offered[m, j] = covariance[j, m] - change * covariance[k, m]
+        power += arrays.free[j, m]
+    offered[j, j] = rest + (slope - change) ** 2 * covariance[k, k]
+    fresh, gain = _coefficients(arrays, offered, p, b[p] + change, rng)
+    loss = _coefficients(arrays, covariance, p, b[p], rng)[1]
+    # The Cauchy density is inversely proportional to the variance: hence the powers less 2.
+    loss += _log_prior(covariance[j, j], power - 2) - _log_prior(offered[j, j], power - 2)
+    if not rng.standard_exponential() > loss - gain:
+        return b
+    for m in range(len(covariance)):
+        covariance[j, m] = covariance[m, j] = offered[j, m]
+    return fresh
 
 
 @kernel
@@ -132,21 +187,13 @@ def _inverse_without(covariance: Floats, left_out: int) -> Floats:
 
 
 @kernel
-def _moments(
-    j: int,
-    b: Floats,
-    inverse: Floats,
-    gram: Floats,
-    owners: Ints,
-    places: Ints,
-    targets: Ints,
-    free: Flags,
-) -> tuple[Floats, int, int]:
+def _moments(arrays: Arrays, j: int, b: Floats, inverse: Floats) -> tuple[Floats, int, int]:
     """Cross products of equation j's terms, the other errors times `inverse`, and its outcome.
 
     The slopes on those errors are then the covariances themselves, so that one fixed at zero is
     just left out (Chaudhuri et al. 2007). Also gives the first of its coefficients, and how many.
     """
+    gram, _, owners, places, targets, free, _, _, _ = arrays
     width = len(gram)
     basis, size, first = np.zeros((owners.size + targets.size, width)), 0, 0
     for p in range(owners.size):
@@ -182,24 +229,15 @@ def _moments(
 
 @kernel
 def _redraw(
-    j: int,
-    b: Floats,
-    covariance: Floats,
-    inverse: Floats,
-    moments: Floats,
-    first: int,
-    own: int,
-    rows: int,
-    free: Flags,
-    prior: Floats,
-    prior_pull: Floats,
-    is_unchecked: bool,
-    rng: Generator,
+    arrays: Arrays, j: int, b: Floats, covariance: Floats, is_unchecked: bool, rng: Generator
 ) -> None:
     """Draw equation j's coefficients with its covariances, and then its residual variance.
 
     Each comes from the regression's own posterior, and is accepted by the ratio of the priors.
     """
+    _, rows, _, _, _, free, prior, prior_pull, _ = arrays
+    inverse = _inverse_without(covariance, j)
+    moments, first, own = _moments(arrays, j, b, inverse)
     count, size = len(covariance), len(moments) - 1
     rest = covariance[j, j] - _square(inverse, covariance[j])
     precision, pull = np.empty((size, size)), np.empty(size)
