@@ -19,8 +19,7 @@ def test_chains_give_each_mode_its_exact_share_and_shape():
     rng, normals = np.random.default_rng(1), []
     for start in (0.0, 6.0):
         peak = hamiltonian.climb(two_skewed_modes, np.full(2, start), np.eye(2) / 3)
-        curvature = hamiltonian.curvature_at(two_skewed_modes, peak.position)
-        normals.append(hamiltonian.Normal.at(peak.position, peak.height, curvature))
+        normals.append(hamiltonian.laplace(two_skewed_modes, peak.position))
     walkers = [hamiltonian.dispersed(normals, rng) for _ in range(4)]
     x = np.array([hamiltonian.walk(two_skewed_modes, w, rng, 1400)[1] for w in walkers])
     x = x[:, hamiltonian.WARM_UP :, 0]

@@ -43,6 +43,12 @@ class Normal(NamedTuple):
         """The x of a point."""
         return self.inverse @ (point - self.centre)
 
+    def holding(self, places: Sequence[int]) -> Floats:
+        """A root for the other parameters, given these."""
+        is_free = ~np.isin(np.arange(self.centre.size), places)
+        part = self.inverse[:, is_free]
+        return np.eye(is_free.size)[:, is_free] @ _power(part.T @ part, -0.5)
+
 
 class Point(NamedTuple):
     """A position, with the log density and its gradient there."""
@@ -62,11 +68,11 @@ class Walker(NamedTuple):
     visits: tuple[tuple[int, Point], ...] = ()
 
 
-def curvature_at(density: Density, point: Floats) -> Floats:
-    """Minus the Hessian, by central differences of the gradient, for coordinates of order 1."""
+def laplace(density: Density, point: Floats) -> Normal:
+    """The normal fit at a mode, by differences of the gradient, for coordinates of order 1."""
     shifts = 1e-4 * np.eye(point.size)
     rows = np.array([density(point - x)[1] - density(point + x)[1] for x in shifts]) / 2e-4
-    return np.asarray((rows + rows.T) / 2)
+    return Normal.at(point, density(point)[0], (rows + rows.T) / 2)
 
 
 def climb(density: Density, start: Floats, root: Floats, tolerance: float = 1e-3) -> Point:

@@ -18,11 +18,13 @@ from offstat.models.simultaneous.density import Target
 from offstat.models.simultaneous.system import System
 from offstat.results.posterior import Posterior
 from offstat.stats import hamiltonian
-from offstat.stats.hamiltonian import Normal, Walker, climb, curvature_at
+from offstat.stats.hamiltonian import Normal, Walker, climb, laplace
+from offstat.stats.ridges import Shear
 
 FAR_CORRELATION = 0.96
 NEGLIGIBLE = 12.0
 """Chains leave out a mode whose mass is this many log units below the greatest."""
+MOST_BEND = 0.4
 DRAWS, DRAWS_A_REFRESH = 750, 5
 CHEAP_DRAWS, FEW_COEFFICIENTS = 2000, 60
 """A small linear system draws more, which costs a tenth of a second."""
@@ -32,6 +34,7 @@ class Modes(NamedTuple):
     """The modes of a system with probits, the greatest first."""
 
     target: Target
+    uniforms: Floats
     normals: list[Normal]
 
     def table(self) -> pd.DataFrame:
@@ -44,6 +47,14 @@ class Modes(NamedTuple):
             {"log_mass": masses - masses[0], **{name: values[name] for name in names}},
             pd.RangeIndex(1, len(masses) + 1, name="mode"),
         )
+
+
+class Course(NamedTuple):
+    """What a Hamiltonian chain runs on. The normal fits are to the straightened posterior."""
+
+    target: Target
+    shear: Shear
+    normals: list[Normal]
 
 
 @dataclass(frozen=True)
@@ -62,41 +73,64 @@ class Sampler:
             draws = CHEAP_DRAWS if len(system.owners) <= FEW_COEFFICIENTS else DRAWS
             sampling = replace(self.sampling, draws=self.sampling.draws or draws)
             return run(gibbs.advance, system, start=start, sampling=sampling, warm_up=gibbs.WARM_UP)
-        modes = modes or find_modes(system, rng)
+        course = _straightened(modes or find_modes(system, rng))
         announce("Sampling the system with probits")
         sampling = replace(self.sampling, draws=self.sampling.draws or DRAWS)
-        return run(_advance, modes, start=None, sampling=sampling, warm_up=hamiltonian.WARM_UP)
+        return run(_advance, course, start=None, sampling=sampling, warm_up=hamiltonian.WARM_UP)
 
 
 def find_modes(system: System, rng: Generator) -> Modes:
     """Climb from uncorrelated errors, and from each input's being almost tied to an output's."""
     announce("Searching for modes")
-    target, structure = Target.of(system), system.structure
-    density = functools.partial(target.density, target.uniforms(rng))
+    target = Target.of(system)
+    uniforms = target.uniforms(rng)
+    density = functools.partial(target.density, uniforms)
 
-    def normal_at(point: hamiltonian.Point) -> tuple[Normal, Floats]:
-        curvature = curvature_at(density, point.position)
-        return Normal.at(point.position, point.height, curvature), curvature
+    def polished(point: Floats) -> Normal:
+        return laplace(density, climb(density, point, laplace(density, point).root).position)
 
-    apart = climb(density, *_start(target), 0.1)
-    first, curvature = normal_at(climb(density, apart.position, normal_at(apart)[0].root))
+    def is_new(point: Floats) -> bool:
+        return all(np.linalg.norm(normal.whiten(point)) > 1 for normal in normals)
+
+    first = polished(climb(density, *_start(target), 0.1).position)
     normals = [first]
-    for k, j in structure.correlations.values():
-        has_probit = structure.equations[k].is_probit or structure.equations[j].is_probit
-        if not (structure.feeds[k, j] and has_probit):
-            continue
-        is_held = np.arange(target.size) == target.place(k, j)
-        rest = Normal.at(first.centre[~is_held], 0, curvature[np.ix_(~is_held, ~is_held)])
-        root = np.eye(target.size)[:, ~is_held] @ rest.root
+    for place in _ridges(target, with_probit=True):
+        root = first.holding([place])
         for side in (-1, 1):
-            start = np.where(is_held, side * math.atanh(FAR_CORRELATION), first.centre)
+            start = first.centre.copy()
+            start[place] = side * math.atanh(FAR_CORRELATION)
             peak = climb(density, climb(density, start, root, 0.5).position, first.root, 0.01)
-            distances = [np.linalg.norm(normal.whiten(peak.position)) for normal in normals]
-            if min(distances) > 1 and math.isfinite(peak.height):
-                peak = climb(density, peak.position, normal_at(peak)[0].root)
-                if all(np.linalg.norm(x.whiten(peak.position)) > 1 for x in normals):
-                    normals.append(normal_at(peak)[0])
-    return Modes(target, sorted(normals, key=lambda normal: -normal.log_mass))
+            if math.isfinite(peak.height) and is_new(peak.position):
+                normal = polished(peak.position)
+                normals += [normal] * is_new(normal.centre)
+    return Modes(target, uniforms, sorted(normals, key=lambda normal: -normal.log_mass))
+
+
+def _ridges(target: Target, *, with_probit: bool = False) -> list[int]:
+    """The parameters for the correlations of inputs with their outputs."""
+    structure = target.system.structure
+    is_probit = [equation.is_probit or not with_probit for equation in structure.equations]
+    return [
+        target.place(k, j)
+        for k, j in structure.correlations.values()
+        if structure.feeds[k, j] and (is_probit[k] or is_probit[j])
+    ]
+
+
+def _straightened(modes: Modes) -> Course:
+    """The modes that have mass, with the ridges that weak instruments leave made straight."""
+    target, top = modes.target, modes.normals[0]
+    normals = [x for x in modes.normals if x.log_mass > top.log_mass - NEGLIGIBLE]
+    # A ridge bends by about its variance, and its width falls with the root of the rows.
+    bends = (top.root**2).sum(axis=1) * math.sqrt(target.system.columns.shape[1])
+    places = [place for place in _ridges(target) if bends[place] > MOST_BEND or len(normals) > 1]
+    if not places:
+        return Course(target, Shear(), normals)
+    plain = functools.partial(target.density, modes.uniforms)
+    shear = Shear.along(plain, top, places)
+    density = functools.partial(shear.density, plain)
+    centres = [normal.centre - shear.offset(normal.centre) for normal in normals]
+    return Course(target, shear, [laplace(density, centre) for centre in centres])
 
 
 def _start(target: Target) -> tuple[Floats, Floats]:
@@ -122,18 +156,16 @@ def _start(target: Target) -> tuple[Floats, Floats]:
 
 
 def _advance(
-    modes: Modes, state: tuple[Walker, Floats] | None, rng: Generator, steps: int
+    course: Course, state: tuple[Walker, Floats] | None, rng: Generator, steps: int
 ) -> Block[tuple[Walker, Floats] | None]:
-    target, least = modes.target, modes.normals[0].log_mass - NEGLIGIBLE
-    walker, uniforms = state or (
-        hamiltonian.dispersed([x for x in modes.normals if x.log_mass > least], rng),
-        target.uniforms(rng),
-    )
+    target, shear, normals = course
+    walker, uniforms = state or (hamiltonian.dispersed(normals, rng), target.uniforms(rng))
     stride, parts = DRAWS_A_REFRESH if uniforms.size else steps, []
     for done in range(0, steps, stride):
         if uniforms.size:
-            uniforms = target.refreshed(uniforms, walker.position, rng)
-        density = functools.partial(target.density, uniforms)
+            position = walker.position + shear.offset(walker.position)
+            uniforms = target.refreshed(uniforms, position, rng)
+        density = functools.partial(shear.density, functools.partial(target.density, uniforms))
         walker, positions = hamiltonian.walk(density, walker, rng, min(stride, steps - done))
-        parts.append(positions)
+        parts.append(positions + shear.offset(positions))
     return Block((walker, uniforms), rng, target.named(np.concatenate(parts)))
