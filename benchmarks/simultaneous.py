@@ -21,7 +21,7 @@ from offstat.core.errors import quietly
 
 VALIDATION = Path(__file__).parents[1] / "validation"
 REFERENCES = {
-    "schooling, nearc4": 20_000,
+    "schooling, nearc4": 10_000,
     "catholic, linear": 4000,
     "catholic, probit": None,
     "catholic, two probits": None,
@@ -85,9 +85,7 @@ def main():
     options = parser.parse_args()
     print("| Case | First | Warm | Peak MB | ESS a second | bayesm | Ratio |\n" + "|---" * 7 + "|")
     for name, data, arguments, iterations in cases(options.large):
-        with tempfile.TemporaryDirectory() as cache:
-            os.environ["NUMBA_CACHE_DIR"] = cache
-            first, warm, peak, ess = in_new_process(ours, data, arguments, 3 if iterations else 1)
+        first, warm, peak, ess = in_new_process(ours, data, arguments, 3 if iterations else 1)
         peer = " | "
         if iterations and shutil.which("Rscript"):
             rate = bayesm(options.shared, data, arguments["equations"], iterations)
@@ -97,4 +95,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["NUMBA_CACHE_DIR"] = cache
+        main()

@@ -2,7 +2,7 @@
 
 With a weak instrument, an effect and its errors' correlation lie on a long ridge. Regressing an
 outcome on its terms and the other equations' errors draws the two together, along the ridge.
-A weaker one still gives the ridge two arms, one for each sign of the first stage; a leap joins them.
+A weaker one gives the ridge two arms, one for each sign of the first stage, which a leap joins.
 """
 
 import math
