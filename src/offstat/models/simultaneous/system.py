@@ -72,7 +72,7 @@ class System:
         for place, (term, is_centred) in enumerate(keys):
             values = rows.column(term)
             centres[place] = values.mean() if is_centred else 0.0
-            spreads[place] = _spread(values, centres[place])
+            spreads[place] = _spread(values, is_centred=is_centred)
             columns[place] = (values - centres[place]) / spreads[place]
 
         is_probit = np.array([equation.is_probit for equation in structure.equations])
@@ -121,9 +121,9 @@ class System:
         }
 
 
-def _spread(values: Floats, centre: float) -> float:
-    """The gap between a column's two values, or else its root mean square about the centre."""
+def _spread(values: Floats, *, is_centred: bool) -> float:
+    """The gap between a column's two values, or else its root mean square about its centre or 0."""
     low, high = values.min(), values.max()
     if low < high and ((values == low) | (values == high)).all():
-        return float(high - low if centre else max(-low, high))
-    return float(np.sqrt(np.mean((values - centre) ** 2)))
+        return float(high - low if is_centred else max(-low, high))
+    return float(values.std() if is_centred else np.sqrt(np.mean(values**2)))
