@@ -19,7 +19,7 @@ from offstat.models.simultaneous.system import System
 from offstat.results.posterior import Posterior
 from offstat.stats import hamiltonian
 from offstat.stats.hamiltonian import Normal, Walker, climb, laplace
-from offstat.stats.ridges import Shear
+from offstat.stats.shears import Shear
 
 FAR_CORRELATION = 0.96
 NEGLIGIBLE = 12.0
