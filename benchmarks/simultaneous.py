@@ -3,17 +3,15 @@
 import argparse
 import json
 import os
-import resource
 import runpy
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from outputs import ours
 from run import in_new_process
 
 import offstat
@@ -41,20 +39,19 @@ def generated(rows, controls, *, binary=False):
     return data, {"equations": [f"x ~ z + v + {shared}", f"y ~ x + {shared}"]}
 
 
-def ours(data, arguments, repeats):
+def measured(data, arguments, repeats):
     """The first call's time, the least of the later ones, the peak memory and the least ESS."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.process_time()
-        with quietly():
-            fit = offstat.simultaneous(data, **arguments, seed=1, workers=1)
-        times.append(time.process_time() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak //= 2**20 if sys.platform == "darwin" else 2**10
-    return times[0], min(times[1:]), peak, fit.diagnostics["ess_bulk"].min()
+    with quietly():
+        row = ours("", lambda: offstat.simultaneous(data, **arguments, seed=1, workers=1), repeats)
+    return (
+        row["first s"],
+        row["warm s"],
+        row["peak MB"],
+        row["answer"].diagnostics["ess_bulk"].min(),
+    )
 
 
-def bayesm(shared, data, equations, iterations):
+def bayesm(rscript, shared, data, equations, iterations):
     (chosen, first), (output, second) = (x.replace(" ", "").split("~") for x in equations)
     controls = second.split("+")[1:]
     instruments = [name for name in first.split("+") if name not in controls]
@@ -62,13 +59,13 @@ def bayesm(shared, data, equations, iterations):
         data.to_csv(Path(folder, "data.csv"), index=False)
         script = shared.resolve() / "peers" / "simultaneous-equations.R"
         words = [output, chosen, ",".join(instruments), ",".join(controls), str(iterations)]
-        text = subprocess.check_output(["Rscript", script, "data.csv", *words], cwd=folder)
+        text = subprocess.check_output([rscript, script, "data.csv", *words], cwd=folder)
     found = json.loads(text)
     return found["min_ess"] / found["seconds"]
 
 
 def cases(large):
-    sys.path.insert(0, str(VALIDATION))
+    sys.path.append(str(VALIDATION))
     references = runpy.run_path(str(VALIDATION / "simultaneous.py"))["references"]()
     yield "400 rows, strong instruments", *generated(400, 1), 20_000
     for name, iterations in REFERENCES.items():
@@ -81,14 +78,15 @@ def cases(large):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
+    parser.add_argument("--rscript", help="an Rscript that has bayesm, coda and jsonlite")
     parser.add_argument("--large", action="store_true")
     options = parser.parse_args()
     print("| Case | First | Warm | Peak MB | ESS a second | bayesm | Ratio |\n" + "|---" * 7 + "|")
     for name, data, arguments, iterations in cases(options.large):
-        first, warm, peak, ess = in_new_process(ours, data, arguments, 3 if iterations else 1)
+        first, warm, peak, ess = in_new_process(measured, data, arguments, 3 if iterations else 1)
         peer = " | "
-        if iterations and shutil.which("Rscript"):
-            rate = bayesm(options.shared, data, arguments["equations"], iterations)
+        if iterations and options.rscript:
+            rate = bayesm(options.rscript, options.shared, data, arguments["equations"], iterations)
             peer = f"{rate:,.{int(rate < 10)}f} | {ess / warm / rate:,.0f}"
         row = f"| {name} | {first:.1f} | {warm:.2g} | {peak:,} | {ess / warm:,.0f} | {peer} |"
         print(row, flush=True)
