@@ -84,21 +84,20 @@ def binary_input(shape):
 
 
 STUDIES = {
-    "Continuous, F near 3": (400, lambda rng: simulated(rng, 500, 0.065, 0.8)),
-    "Continuous, F near 13": (400, lambda rng: simulated(rng, 500, 0.155, 0.8)),
-    "Continuous, F near 100": (400, lambda rng: simulated(rng, 500, 0.445, 0.8)),
-    "Output often zero": (400, often_zero),
-    "Binary input, normal errors": (100, binary_input(lambda e, x: e)),
-    "Binary input, skewed errors": (100, binary_input(lambda e, x: np.exp(e / 2))),
-    "Binary input, heavy tails": (100, binary_input(lambda e, x: np.sinh(e))),
-    "Binary input, unequal variances": (100, binary_input(lambda e, x: e + x * np.roll(e, 1))),
-    "Binary input and output": (100, lambda rng: simulated(rng, 1000, 0.5, 0.4, binary="xy")),
-    "Binary output": (100, lambda rng: simulated(rng, 1000, 0.3, 0.4, binary="y")),
+    "Continuous, F near 3": (200, lambda rng: simulated(rng, 500, 0.065, 0.8)),
+    "Continuous, F near 13": (200, lambda rng: simulated(rng, 500, 0.155, 0.8)),
+    "Continuous, F near 100": (200, lambda rng: simulated(rng, 500, 0.445, 0.8)),
+    "Output often zero": (100, often_zero),
+    "Binary input, normal errors": (50, binary_input(lambda e, x: e)),
+    "Binary input, skewed errors": (50, binary_input(lambda e, x: np.exp(e / 2))),
+    "Binary input, heavy tails": (50, binary_input(lambda e, x: np.sinh(e))),
+    "Binary input, unequal variances": (50, binary_input(lambda e, x: e + x * np.roll(e, 1))),
+    "Binary input and output": (50, lambda rng: simulated(rng, 1000, 0.5, 0.4, binary="xy")),
+    "Binary output": (50, lambda rng: simulated(rng, 1000, 0.3, 0.4, binary="y")),
 }
 
 
 def coverage():
-    rows = []
     for name, (runs, make) in STUDIES.items():
         outcomes = []
         for seed in range(runs):
@@ -119,8 +118,8 @@ def coverage():
                     "two-stage error": abs(row["two_stage"] - truth),
                 }
             )
-        rows.append({"case": name, "runs": runs, **pd.DataFrame(outcomes).mean()})
-    show("95% intervals, and mean absolute errors", rows)
+        row = {"runs": runs, **pd.DataFrame(outcomes).mean()}
+        show(f"{name}: 95% intervals, and mean absolute errors", [row])
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ def test_the_trap_of_a_probit_input_is_avoided_and_explained():
 def test_a_probit_that_owes_its_precision_to_a_false_model_does_not_lead(data, reason):
     first, own, more = np.random.default_rng(1).normal(size=(3, 1000))
     d = (0.3 * data.z + first > 0.5) * 1
-    errors = np.exp(own / 2) if "normal" in reason else own + 0.9 * d * more
+    errors = np.exp(0.2 * first + own / 2) if "normal" in reason else own + 0.9 * d * more
     with pytest.warns(OffstatWarning, match=f"treat d as linear.*{reason}"):
         fit = offstat.simultaneous(
             data.assign(d=d, u=errors), equations=["d ~ z", "u ~ d"], seed=1, workers=1
