@@ -10,14 +10,18 @@ import pandas as pd
 
 from offstat.core.errors import counted, listing
 from offstat.io.codebook import COMMON_BLANKS, Blank, Variable
+from offstat.release import areas, counts_guide
 from offstat.release.known import structure_of
 from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
     AddedError,
     Derived,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
+    NoisyCounts,
     Pram,
+    RoundedCoordinates,
     StandIn,
     Step,
     StratumTails,
@@ -52,10 +56,16 @@ def column_summary(contents: Contents) -> pd.DataFrame:
 
 def headline(contents: Contents) -> str:
     """The release in a sentence."""
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        return areas.headline(merging)
     steps = [step for step in contents.mechanism if not isinstance(step, StandIn)]
+    if steps and isinstance(steps[-1], NoisyCounts):
+        return counts_guide.headline(steps[-1])
     changed = dict.fromkeys(name for step in steps for name in step.changes)
     size = f"{counted(len(contents.table), 'record')} and "
     size += counted(contents.table.frame.shape[1], "column")
+    if any(isinstance(step, NetworkSynthesis) for step in steps):
+        return f"This release has {size}. Every record is synthetic: it was drawn from a model."
     if not changed:
         return f"This release has {size}. No value was changed."
     return f"This release has {size}. To protect respondents, {listing(changed)} " + (
@@ -76,7 +86,11 @@ def described(mechanism: Sequence[Step]) -> list[str]:
 
 def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool = False) -> Page:
     """The page that goes out with a release."""
+    if (merging := areas.merging_of(contents.mechanism)) is not None:
+        return areas.guide(merging, contents, confidential)
     mechanism, summary = contents.mechanism, column_summary(contents)
+    if mechanism and isinstance(mechanism[-1], NoisyCounts):
+        return counts_guide.guide(mechanism[-1], contents.table, confidential=confidential)
     biased = any(
         isinstance(step, Suppression | Pram | Microaggregation | Noise | AddedError)
         and step.changes
@@ -152,6 +166,8 @@ def _other_formats(files: Sequence[str]) -> list[Part]:
 def _advice(contents: Contents) -> list[Part]:
     design = contents.design
     points = list(dict.fromkeys(step.advice() for step in contents.mechanism if step.changes))
+    if any(isinstance(step, NetworkSynthesis) for step in contents.mechanism):
+        return [Points(points)]
     if design.weight:
         points.append(f"Weight by the column {design.weight}, as tabulate does without being told.")
     if design.strata:
@@ -170,7 +186,9 @@ def _advice(contents: Contents) -> list[Part]:
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])
     by = [name for name in names if name not in (*design.names, *masked)][:2]
-    if masked:
+    if any(isinstance(step, RoundedCoordinates) for step in contents.mechanism):
+        command, call = "density FOLDER --out map", "density('FOLDER')"
+    elif masked:
         command, call = (
             f"mean FOLDER --column {shlex.quote(masked[0])}",
             f"mean('FOLDER', column={masked[0]!r})",
