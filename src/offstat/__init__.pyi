@@ -31,8 +31,8 @@ from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
 from offstat.models.networks.learn import learn_network as learn_network
 from offstat.models.networks.network import read_network as read_network
-from offstat.protect.areas.aggregate import aggregate_areas as aggregate_areas
 from offstat.models.simultaneous.analysis import simultaneous as simultaneous
+from offstat.protect.areas.aggregate import aggregate_areas as aggregate_areas
 from offstat.protect.calibrating import calibrate as calibrate
 from offstat.protect.coordinates import round_coordinates as round_coordinates
 from offstat.protect.counting import noisy_counts as noisy_counts

@@ -173,7 +173,7 @@ def _methods(result: type) -> list[_Parameter]:
 
 def _further(result: type, method: str) -> list[_Parameter]:
     """The options for the other arguments of a method in `OPTIONS`."""
-    return _parameters(getattr(result, method))[1:]
+    return [p._replace(positional=False) for p in _parameters(getattr(result, method))[1:]]
 
 
 def _output(writes: bool) -> list[_Parameter]:
