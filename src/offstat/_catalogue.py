@@ -47,6 +47,7 @@ COMMANDS = {
     "usual_intake": ("models.intake.estimating", "Estimate long-run diet from daily recalls."),
     "learn_network": ("models.networks.learn", "Learn a Bayesian network; query or publish it."),
     "read_network": ("models.networks.network", "Read a Bayesian network from a BIF file."),
+    "simultaneous": ("models.simultaneous.analysis", "Estimate the effects of chosen inputs."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),
