@@ -1,0 +1,1 @@
+"""Time series: seasonal adjustment, and clustering by dynamics."""

@@ -1,0 +1,130 @@
+"""A column of dates, periods or whole numbers as places on a regular grid."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from offstat.core.arrays import Flags, Ints
+from offstat.core.checks import which_rows
+from offstat.core.errors import InputError
+from offstat.io import dates
+from offstat.io.categories import Categories, spell
+from offstat.io.table import Table
+
+MOST_EMPTINESS = 20
+"""A grid may have this many places for each that is used. More suggests a mistyped date."""
+_FREQUENCIES = {3: "Q", 12: "Y"}
+
+
+def timeline(table: Table, name: str) -> tuple["pd.Index[Any]", Ints]:
+    """Every time from the column's first to its last, and each row's place among them.
+
+    Dates become periods of the frequency that they show. Other whole numbers stay as they are.
+    """
+    column = table.categories(name)
+    if column.blanks:
+        rows = which_rows(~column.has_value)
+        raise InputError(f"Column {name!r} is blank in {rows}. Give every row a time.")
+    given = periods(table, name)
+    if given is not None:
+        given = _coarsest(name, given[column.codes])
+        numbers = np.asarray(given.astype("int64"))
+    elif column.is_numeric and (column.values % 1 == 0).all():
+        numbers = column.as_numbers().astype(np.int64)
+    else:
+        raise _unreadable(name, column)
+    step = _step(name, numbers, lenient=given is not None and given.freqstr == "M")
+    first, last = int(numbers.min()), int(numbers.max())
+    if (last - first) // step > MOST_EMPTINESS * len(column.values):
+        raise InputError(f"Column {name!r} skips most of its span. Look for a mistyped time.")
+    grid = np.arange(first, last + 1, step)
+    index = (
+        pd.Index(grid) if given is None else pd.PeriodIndex.from_ordinals(grid, freq=given.freqstr)
+    )
+    return index.rename(name), (numbers - first) // step
+
+
+def periods(table: Table, name: str) -> pd.PeriodIndex | None:
+    """The distinct values of a column as days, months or quarters, if that is what they are."""
+    column = table.categories(name)
+    values = column.values
+    if isinstance(values, pd.PeriodIndex):
+        return values
+    if isinstance(values, pd.DatetimeIndex):
+        return values.tz_localize(None).to_period("D")
+    texts = _from_numbers(column) if column.is_numeric else column.value_levels
+    readings = {tuple(found) for order in dates.ORDERS if (found := dates.respelt(texts, order))}
+    if len(readings) > 1:
+        raise InputError(dates.ambiguity(name))
+    if not readings:
+        return None
+    spelt = readings.pop()
+    return pd.PeriodIndex(spelt, freq="Q" if "Q" in spelt[0] else "M" if len(spelt[0]) < 8 else "D")
+
+
+def _from_numbers(column: Categories) -> list[str]:
+    """Respell 202001, 20200131, and the decimal years that R writes, such as 2020.083."""
+    numbers = column.values.to_numpy(np.float64)
+    if not np.isfinite(numbers).all():
+        return []
+    if (numbers % 1 == 0).all():
+        texts = map(spell, numbers)
+        return [
+            "-".join(filter(None, (x[:4], x[4:6], x[6:]))) if len(x) in (6, 8) else "?"
+            for x in texts
+        ]
+    months = np.round(12 * numbers).astype(np.int64)
+    if np.abs(months - 12 * numbers).max() > 0.07:
+        return []
+    return [f"{month // 12}-{month % 12 + 1}" for month in months]
+
+
+def _coarsest(name: str, given: pd.PeriodIndex) -> pd.PeriodIndex:
+    """The days or months as the months, quarters or years that they stand for."""
+    if given.freqstr == "D" and _usual_step(np.asarray(given.astype("int64"))) >= 28:
+        days = given.to_timestamp()
+        usual = np.bincount(days.day).argmax()
+        business = pd.offsets.BMonthBegin(), pd.offsets.BMonthEnd()
+        patterns = [days.day == np.minimum(day, days.days_in_month) for day in (usual, 31)]
+        patterns += [days == days - offset + offset for offset in business]
+        _require_regular(name, np.asarray(max(patterns, key=np.count_nonzero)))
+        given = given.asfreq("M")
+    if given.freqstr == "M":
+        step = _step(name, np.asarray(given.astype("int64")), lenient=True)
+        return given.asfreq(_FREQUENCIES.get(step, "M"))
+    return given
+
+
+def _usual_step(numbers: Ints) -> int:
+    steps, counts = np.unique(np.diff(np.unique(numbers)), return_counts=True)
+    return int(steps[counts.argmax()]) if steps.size else 1
+
+
+def _step(name: str, numbers: Ints, *, lenient: bool) -> int:
+    """The spacing of the grid. If `lenient`, one that is no whole quarters only means gaps."""
+    step = _usual_step(numbers)
+    if lenient and step % 3:
+        return 1
+    phases, counts = np.unique(numbers % step, return_counts=True)
+    _require_regular(name, numbers % step == phases[counts.argmax()])
+    return step
+
+
+def _require_regular(name: str, fits: Flags) -> None:
+    if not fits.all():
+        raise InputError(
+            f"Column {name!r} is irregular: the times in {which_rows(~fits)} are out of step "
+            "with the rest. Correct them, or write periods such as 2020-01 or 2020Q1."
+        )
+
+
+def _unreadable(name: str, column: Categories) -> InputError:
+    is_date = np.array(
+        [any(dates.respelt([x], order) for order in dates.ORDERS) for x in column.value_levels]
+    )
+    where = f" in {which_rows(~is_date[column.codes])}" if not is_date.all() else " of one kind"
+    return InputError(
+        f"Column {name!r} does not hold times{where}. Write them all like 2020-01-31, 2020-01 or "
+        "2020Q1."
+    )

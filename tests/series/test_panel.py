@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from offstat import InputError
+from offstat.series.panel import read_panel
+
+MONTHS = pd.period_range("2019-11", periods=16, freq="M")
+QUARTERS = pd.period_range("2019Q4", periods=16, freq="Q")
+Y = np.arange(16.0)
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        (MONTHS, MONTHS),
+        (MONTHS.astype(str), MONTHS),
+        (MONTHS.strftime("%b %Y"), MONTHS),
+        (MONTHS.to_timestamp().tz_localize("Europe/Rome"), MONTHS),
+        (MONTHS.to_timestamp(how="end").strftime("%d/%m/%Y"), MONTHS),
+        (pd.date_range("2019-11", periods=16, freq="BME"), MONTHS),
+        (pd.date_range("2019-11", periods=16, freq="BMS"), MONTHS),
+        (MONTHS.year * 100 + MONTHS.month, MONTHS),
+        (np.round(MONTHS.year + (MONTHS.month - 1) / 12, 3), MONTHS),
+        (QUARTERS.strftime("%Y-Q%q"), QUARTERS),
+        (QUARTERS.to_timestamp(), QUARTERS),
+        (QUARTERS.year + (QUARTERS.quarter - 1) / 4, QUARTERS),
+        (range(1950, 2030, 5), range(1950, 2030, 5)),
+    ],
+)
+def test_every_spelling_gives_the_same_grid(times, expected):
+    frame = pd.DataFrame({"when": times, "y": Y}).drop(index=5).sample(frac=1, random_state=0)
+    panel = read_panel(frame, time="when")
+    assert list(panel.times) == list(expected)
+    np.testing.assert_array_equal(panel.values, [np.where(Y == 5, np.nan, Y)])
+
+
+def test_long_and_wide_tables_agree(tmp_path):
+    wide = pd.DataFrame({"a": Y, "b": np.where(Y < 3, np.nan, -Y)}, MONTHS)
+    long = wide.rename_axis("month").reset_index().melt("month").dropna().assign(x=1.0)
+    long.to_csv(tmp_path / "long.csv", index=False)
+    first = read_panel(wide)
+    second = read_panel(tmp_path / "long.csv", by="variable", beside=["x"])
+    assert first.names == second.names == ["a", "b"]
+    assert first.per_year == second.per_year == 12
+    np.testing.assert_array_equal(first.values, second.values)
+    np.testing.assert_array_equal(np.isnan(second.beside["x"]), np.isnan(first.values))
+
+
+def test_without_times_the_rows_are_in_order():
+    panel = read_panel(pd.DataFrame({"a": Y, "b": -Y}))
+    assert panel.per_year is None
+    np.testing.assert_array_equal(panel.values, [Y, -Y])
+
+
+def test_a_faulty_series_is_named_and_the_rest_are_read():
+    wide = pd.DataFrame({"month": MONTHS, "a": Y, "b": ["1"] * 15 + ["secret"]})
+    assert "number 16" in read_panel(wide).faults["b"]
+    long = pd.DataFrame({"month": [*MONTHS, *MONTHS[[0, 0]]], "g": [*"a" * 16, *"bb"], "y": 1.0})
+    assert list(read_panel(long, by="g").faults) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([*MONTHS[:15], MONTHS[3]], r"repeats a time in 1 row \(number 16\)"),
+        ([*MONTHS[:15].to_timestamp(), pd.Timestamp("2021-02-17")], "irregular.*number 16"),
+        ([*QUARTERS[:15].to_timestamp(), pd.Timestamp("2023-08-01")], "irregular.*number 16"),
+        ([*MONTHS[:15].astype(str), "soon"], r"does not hold times in 1 row \(number 16\)"),
+        ([*MONTHS[:15].astype(str), "2021Q1"], "of one kind"),
+        ([*MONTHS[:15].astype(str), None], "blank"),
+        ([*MONTHS[:15].astype(str), "2121-02"], "mistyped"),
+        (MONTHS.strftime("01/%m/%Y"), "day or the month"),
+    ],
+)
+def test_bad_times_are_refused(times, message):
+    with pytest.raises(InputError, match=message):
+        read_panel(pd.DataFrame({"when": times, "y": Y}), time="when")
