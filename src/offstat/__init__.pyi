@@ -5,6 +5,7 @@ from offstat.analyse.figures import poverty_rate as poverty_rate
 from offstat.analyse.figures import quantile as quantile
 from offstat.analyse.figures import ratio as ratio
 from offstat.analyse.figures import total as total
+from offstat.analyse.intervals.mean import interval_mean as interval_mean
 from offstat.analyse.regression import regress as regress
 from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.combine.linkage.deduplicate import deduplicate as deduplicate
@@ -42,6 +43,7 @@ from offstat.release.release import Release as Release
 from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior
 from offstat.results.result import Result as Result
+from offstat.series.clusters.cluster import cluster_series as cluster_series
 from offstat.workflow.approving import approve as approve
 from offstat.workflow.choosing import choose_release as choose_release
 from offstat.workflow.demo import demo as demo

@@ -37,6 +37,8 @@ COMMANDS = {
     "swap_households": ("protect.households", "Swap households with rare rosters between areas."),
     "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
+    "interval_mean": ("analyse.intervals.mean", "Estimate a mean from answers given as ranges."),
+    "cluster_series": ("series.clusters.cluster", "Group time series by their dynamics."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),

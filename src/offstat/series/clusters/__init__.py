@@ -1,0 +1,1 @@
+"""Clusters of series that follow the same autoregression."""
