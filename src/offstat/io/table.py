@@ -16,6 +16,8 @@ from offstat.io import numerals
 from offstat.io.categories import Categories
 from offstat.io.codebook import REASONS, Variable
 
+_NUMBER, _CATEGORY = Variable(kind="number"), Variable(kind="category")
+
 
 class Column(NamedTuple):
     """One column as a reader gives it: its array, its `Table.reasons` and its codebook entry."""
@@ -53,11 +55,13 @@ class Table:
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
         """Wrap a frame, which is never changed, and infer its codebook."""
-        frame = frame.rename(columns=str)
+        given = frame.columns.tolist()
+        names = list(map(str, given))
+        frame = frame.copy(deep=False) if names == given else frame.rename(columns=str)
         if frame.columns.has_duplicates:
             twice = frame.columns[frame.columns.duplicated()][0]
             raise InputError(f"Two columns are named {twice!r}. Rename one.")
-        return cls(frame, {str(name): _variable(dtype) for name, dtype in frame.dtypes.items()})
+        return cls(frame, dict(zip(names, map(_variable, frame.dtypes.tolist()), strict=True)))
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Column]) -> Self:
@@ -95,7 +99,9 @@ class Table:
 
     def spelt_as(self, names: Iterable[str]) -> Self:
         """This table with the columns that `names` mean renamed to exactly those names."""
-        renames: dict[str, str] = {}
+        names, renames = list(names), dict[str, str]()
+        if set(names) <= set(self.frame.columns.tolist()):
+            return self
         for name in names:
             if renames.setdefault(self.find(name), name) != name:
                 raise InputError(f"Column {name!r} is spelt in two ways. Use one spelling.")
@@ -255,7 +261,7 @@ class Table:
 
 
 def _variable(dtype: Any) -> Variable:
-    return Variable(kind="number" if dtype.kind in "iuf" else "category")
+    return _NUMBER if dtype.kind in "iuf" else _CATEGORY
 
 
 def _read_numbers(name: str, categories: Categories) -> Floats:

@@ -25,10 +25,11 @@ def as_input(
     """
     release = data if isinstance(data, Release) else _open(data)
     names = [name for name in columns if name is not None]
+    present = set(release.data.columns.tolist())
     for name in names:
         if not isinstance(name, str):
             raise InputError(f"A column is named by text, not by {name!r}.")
-        if name not in release.data and release.table.find(name) in release.named:
+        if name not in present and release.table.find(name) in release.named:
             raise unknown("column", name, release.data.columns)  # a mechanism's names are fixed
     kinds = tuple(allows)
     for step in release.mechanism:

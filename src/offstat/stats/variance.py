@@ -83,6 +83,13 @@ class Variance:
         own = sparse.csr_array(spread[cell] * weights[:, None])
         return shares, self.of(Scores(own, sparse.csr_array(weights[:, None]), -shares[None]))
 
+    def skewness(self, scores: sparse.csr_array) -> Floats:
+        """Of each estimate, from the clusters' totals of scores that add up to 0."""
+        _, order, cluster_starts, _ = self.sample
+        totals = sparse.csr_array((np.ones(order.size), order, cluster_starts)) @ scores
+        squares, cubes = (totals.power(power).sum(axis=0) for power in (2, 3))
+        return np.asarray(cubes / np.where(squares > 0, squares, 1) ** 1.5)
+
     def _residuals(self, scores: Scores) -> Scores:
         own, common, loadings = scores
         weighted, explain = self._regression

@@ -45,7 +45,9 @@ def dendrogram(tree: Tree, names: "pd.Index[str]", codes: Ints) -> Chart:
         axes.set_yticks(range(shown), labels, fontsize=8)
         for label, k in zip(axes.get_yticklabels(), commonest, strict=True):
             label.set_color(COLOURS[k % len(COLOURS)])
-        axes.set(xlim=(0, 1.06 * shown), ylim=(shown - 0.4, -0.8), xticks=[], xlabel="Later merges →")
+        axes.set(
+            xlim=(0, 1.06 * shown), ylim=(shown - 0.4, -0.8), xticks=[], xlabel="Later merges →"
+        )
         axes.tick_params(length=0)
         axes.spines[["left", "bottom"]].set_visible(False)
 

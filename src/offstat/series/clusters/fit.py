@@ -21,16 +21,21 @@ class Mixture(NamedTuple):
     parameters: Floats
     shares: Floats
 
-    def weigh(self, moments: Moments) -> tuple[Floats, float, bool]:
-        """Probabilities by cluster and series; the log likelihood; whether no cluster is empty."""
-        joint = self.likelihood(moments, self.parameters) + np.log(self.shares)[:, None]
-        top = joint.max(axis=0)
-        joint -= top
-        is_full = bool((joint.max(axis=1) == 0).all())
-        odds = np.exp(np.maximum(joint, -300, out=joint), out=joint)  # subnormal numbers are slow
-        total = odds.sum(axis=0)
-        odds /= total
-        return odds, float(top.sum() + np.log(total).sum()), is_full
+    def probabilities(self, moments: Moments) -> Floats:
+        """By cluster and series."""
+        return weighed(self.likelihood(moments, self.parameters), self.shares)[0]
+
+
+def weighed(log_likelihoods: Floats, shares: Floats) -> tuple[Floats, float, bool]:
+    """Probabilities by cluster and series; the log likelihood; whether no cluster is empty."""
+    joint = log_likelihoods + np.log(shares)[:, None]
+    top = joint.max(axis=0)
+    joint -= top
+    is_full = bool((joint.max(axis=1) == 0).all())
+    odds = np.exp(np.maximum(joint, -300, out=joint), out=joint)  # subnormal numbers are slow
+    total = odds.sum(axis=0)
+    odds *= 1 / total
+    return odds, float(top.sum() + np.log(total).sum()), is_full
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

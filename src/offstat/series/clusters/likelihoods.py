@@ -12,7 +12,12 @@ from offstat.series.clusters.moments import Moments, filters, quadratic
 
 def conditional(moments: Moments, coefficients: Floats) -> Floats:
     """Given the first lags. It holds for any coefficients, but favours too little persistence."""
-    return (1 - moments.rows) / 2 * np.log(moments.residual_squares(coefficients))
+    return of_squares(moments, moments.residual_squares(coefficients))
+
+
+def of_squares(moments: Moments, residual_squares: Floats) -> Floats:
+    """`conditional`, for a caller that has use for the squares too."""
+    return (1 - moments.rows) / 2 * np.log(residual_squares)
 
 
 def stationary(moments: Moments, coefficients: Floats) -> Floats:
@@ -20,7 +25,9 @@ def stationary(moments: Moments, coefficients: Floats) -> Floats:
     extra, of_level, of_start = _from_start(moments, coefficients)
     squares = moments.residual_squares(coefficients) + extra
     freedom = moments.rows + moments.order - 1
-    return (np.linalg.slogdet(of_start)[1][:, None] - np.log(of_level) - freedom * np.log(squares)) / 2
+    return (
+        np.linalg.slogdet(of_start)[1][:, None] - np.log(of_level) - freedom * np.log(squares)
+    ) / 2
 
 
 def start_surprise(moments: Moments, coefficients: Floats) -> Floats:

@@ -12,21 +12,27 @@ from scipy import special
 
 from offstat.core.arrays import Floats, Ints
 from offstat.core.parallel import checkpoint
-from offstat.series.clusters.fit import Fit, Mixture
-from offstat.series.clusters.likelihoods import conditional, start_surprise, stationary
-from offstat.series.clusters.moments import Moments, persistence, regressed
+from offstat.series.clusters.fit import Fit, Mixture, weighed
+from offstat.series.clusters.likelihoods import conditional, of_squares
+from offstat.series.clusters.moments import Moments, flat, persistence, regressed
+from offstat.series.clusters.refining import Curvature, as_stationary
 from offstat.series.clusters.tree import Tree, alike, grow
 
 LEAVES = 128
 MOST_STEPS = 200
 SETTLED = 1e-4
 """EM stops when the log likelihood gains less than this for each series."""
-MOST_PERSISTENCE = 0.998
+PATIENCE = 20
+"""It gives up if this many more steps like the last would not make it the best."""
+NEAR_UNIT_ROOT = 10
+UNIT_ROOT_DISTORTION = 0.06
+"""Splitting simulated random walks of any length gains up to 0.05 for each series."""
 
 
 class _Trial(NamedTuple):
     mixture: Mixture
     probabilities: Floats
+    weights: Floats
     precisions: Floats
     log_likelihood: float
 
@@ -56,28 +62,32 @@ def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
     """Cluster the series `values`, whose moments are given."""
     precision = (moments.rows - 1 - moments.order) / regressed(moments.squares)[1]
     tree = _tree(moments.squares * precision[:, None, None], max(LEAVES, clusters or 0))
-    trials, evidence, best = {}, {}, 0
+    evidence, best = dict[int, float](), 0
     for count in [min(clusters, tree.leaves)] if clusters else range(1, tree.leaves + 1):
         members = tree.cut(count) == np.arange(count)[:, None]
-        trials[count] = _converged(moments, members.astype(np.float64), precision)
-        evidence[count] = _evidence(moments, trials[count])
-        if len(trials[count].precisions) == count or not best:
-            best = count if evidence[count] > evidence.get(best, -math.inf) else best
+        rival = evidence.get(best, -math.inf)
+        tried = _converged(moments, members.astype(np.float64), precision, rival)
+        if not best or len(tried.precisions) == count:
+            evidence[len(tried.precisions)] = height = _evidence(moments, tried)
+            if height > rival:
+                best, trial = len(tried.precisions), tried
         if count == best + 2:
             break
-    trial = _as_stationary(moments, trials[best])
-    if trial is None:
-        trial = trials[best]
+    # The information of a likelihood whose scale is integrated out is less than EM's weights say.
+    precisions = trial.precisions * (1 - 2 / (moments.rows.mean() + 1))
+    found = as_stationary(moments, trial.mixture, precisions)
+    if found is None:
+        found = Curvature.at(moments, trial.mixture, precisions)
         estimates = _less_bias(values, moments, trial)
     else:
-        estimates = trial.mixture.parameters
+        estimates = found.mixture.parameters
     return Fit(
-        mixture=trial.mixture,
-        labels=trial.probabilities.argmax(axis=0),
-        probabilities=trial.probabilities,
+        mixture=found.mixture,
+        labels=found.probabilities.argmax(axis=0),
+        probabilities=found.probabilities,
         estimates=estimates,
-        errors=_errors(moments, trial),
-        freedom=trial.probabilities @ (moments.rows - 1) - moments.order,
+        errors=found.errors(),
+        freedom=found.probabilities @ (moments.rows - 1) - moments.order,
         tree=tree,
         evidence={k: x - evidence[best] for k, x in evidence.items()},
     )
@@ -85,7 +95,7 @@ def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
 
 def _tree(squares: Floats, most: int) -> Tree:
     leaf = alike(_solved(squares)[0], most)
-    sums = [np.bincount(leaf, column) for column in squares.reshape(len(squares), -1).T]
+    sums = [np.bincount(leaf, column) for column in flat(squares).T]
     return grow(_Pooled(np.stack(sums, axis=1).reshape(-1, *squares.shape[1:])), leaf)
 
 
@@ -96,33 +106,38 @@ def _solved(squares: Floats) -> tuple[Floats, Floats]:
 
 
 def _fitted(moments: Moments, weights: Floats) -> tuple[Floats, Floats]:
-    return _solved(np.tensordot(weights, moments.squares, 1))
+    return _solved((weights @ flat(moments.squares)).reshape(-1, *moments.squares.shape[1:]))
 
 
-def _weights(moments: Moments, probabilities: Floats, coefficients: Floats) -> Floats:
-    """A series counts in a cluster by its probability, over its variance there."""
-    return probabilities * (moments.rows - 1) / moments.residual_squares(coefficients)
+def _step(moments: Moments, weights: Floats, shares: Floats) -> tuple[_Trial, bool]:
+    """Fit to the weighted series and weigh them again. Also, whether every cluster has a series."""
+    coefficients, precisions = _fitted(moments, weights)
+    squares = moments.residual_squares(coefficients)
+    probabilities, height, is_full = weighed(of_squares(moments, squares), shares)
+    # A series counts in a cluster by its probability, over its variance there.
+    weights = np.divide(probabilities, squares, out=squares)
+    weights *= moments.rows - 1
+    mixture = Mixture(conditional, coefficients, shares)
+    return _Trial(mixture, probabilities, weights, precisions, height), is_full
 
 
-def _converged(moments: Moments, members: Floats, precision: Floats) -> _Trial:
-    """EM from a partition. It stops short of a step that would leave a cluster with no series."""
-    coefficients, precisions = _fitted(moments, members * precision)
-    mixture = Mixture(conditional, coefficients, members.mean(axis=1))
-    probabilities, height, is_full = mixture.weigh(moments)
+def _converged(moments: Moments, members: Floats, precision: Floats, rival: float) -> _Trial:
+    """EM from a partition, for as long as its evidence might still reach `rival`.
+
+    It stops short of a step that would leave a cluster with no series.
+    """
+    trial, is_full = _step(moments, members * precision, members.mean(axis=1))
     if not is_full:
-        held = np.unique(probabilities.argmax(axis=0))
-        return _converged(moments, probabilities[held] / probabilities[held].sum(axis=0), precision)
-    trial = _Trial(mixture, probabilities, precisions, height)
+        held = trial.probabilities[np.unique(trial.probabilities.argmax(axis=0))]
+        return _converged(moments, held / held.sum(axis=0), precision, rival)
+    needed = rival - _evidence(moments, trial) + trial.log_likelihood
     for _ in range(MOST_STEPS):
         checkpoint()
-        weights = _weights(moments, trial.probabilities, trial.mixture.parameters)
-        coefficients, precisions = _fitted(moments, weights)
-        mixture = Mixture(conditional, coefficients, trial.probabilities.mean(axis=1))
-        probabilities, height, is_full = mixture.weigh(moments)
+        last, (trial, is_full) = trial, _step(moments, trial.weights, trial.probabilities.mean(1))
         if not is_full:
-            break
-        gain, trial = height - trial.log_likelihood, _Trial(mixture, probabilities, precisions, height)
-        if gain < SETTLED * len(precision):
+            return last
+        gain = trial.log_likelihood - last.log_likelihood
+        if gain < SETTLED * len(precision) or trial.log_likelihood + PATIENCE * gain < needed:
             break
     return trial
 
@@ -133,69 +148,23 @@ def _evidence(moments: Moments, trial: _Trial) -> float:
     of_coefficients = np.linalg.slogdet(trial.precisions)[1].sum() + np.square(coefficients).sum()
     of_shares = math.lgamma(count) + special.gammaln(1 + sizes).sum() - sizes @ np.log(shares)
     of_shares -= math.lgamma(count + len(moments.rows))
-    # A series' own intercept distorts its likelihood by order 1 / rows. In a large panel an extra
-    # cluster could profit from that, so it is charged as much.
-    guard = count * (1 / (moments.rows - 1)).sum()
-    return float(trial.log_likelihood - of_coefficients / 2 + of_shares - guard)
+    return float(trial.log_likelihood - of_coefficients / 2 + of_shares - _guard(moments, trial))
 
 
-def _scores(moments: Moments, mixture: Mixture) -> Floats:
-    """The log likelihood's slope, by cluster, coefficient and series."""
-    likelihood, coefficients, _ = mixture
-    step, here = 1e-7, likelihood(moments, coefficients)
-    moved = [likelihood(moments, coefficients + step * lag) for lag in np.eye(moments.order)]
-    return np.stack([(there - here) / step for there in moved], axis=1)
+def _guard(moments: Moments, trial: _Trial) -> float:
+    """What needless clusters could gain from the distortion that a series' own intercept causes.
 
-
-def _as_stationary(moments: Moments, trial: _Trial) -> _Trial | None:
-    """Refit with the stationary likelihood, unless a cluster or its series' starts belie it."""
-    mixture, precisions, last = trial.mixture._replace(likelihood=stationary), trial.precisions, None
-    for _ in range(MOST_STEPS):
-        checkpoint()
-        if persistence(mixture.parameters).max() > MOST_PERSISTENCE:
-            return None
-        probabilities, height, is_full = mixture.weigh(moments)
-        if not is_full:
-            return None
-        height -= float(np.square(mixture.parameters).sum()) / 2
-        if last is not None and height < last.log_likelihood + 0.02:
-            break
-        last = _Trial(mixture, probabilities, precisions, height)
-        slopes = _scores(moments, mixture) @ probabilities[:, :, None]
-        moves = np.linalg.solve(precisions, slopes - mixture.parameters[:, :, None])[:, :, 0]
-        mixture = Mixture(stationary, mixture.parameters + moves, probabilities.mean(axis=1))
-    assert last is not None
-    if height > last.log_likelihood:
-        last = _Trial(mixture, probabilities, precisions, height)
-    sizes = last.probabilities.sum(axis=1)
-    surprise = (last.probabilities * start_surprise(moments, last.mixture.parameters)).sum(axis=1)
-    allowed = 0.1 + 4 * np.sqrt(2 / moments.order / sizes)
-    return last if (np.abs(surprise / sizes - 1) < allowed).all() else None
+    That is under 1 / rows for each series, except between clusters that are near a unit root.
+    """
+    _, coefficients, shares = trial.mixture
+    usual = float((1 / (moments.rows - 1)).sum())
+    is_near = (1 - persistence(coefficients)) * moments.rows.mean() < NEAR_UNIT_ROOT
+    beyond = max(UNIT_ROOT_DISTORTION * len(moments.rows) - usual, 0) * shares[is_near].sum()
+    return float(len(shares) * usual + (is_near.sum() - 1) * beyond)
 
 
 def _less_bias(values: Floats, moments: Moments, trial: _Trial) -> Floats:
     """The bias is twice as large in half a series, so the halves measure it."""
-    weights = _weights(moments, trial.probabilities, trial.mixture.parameters)
     halves = [Moments.of(values, moments.order, part) for part in ("first", "second")]
-    biased = (_fitted(halves[0], weights)[0] + _fitted(halves[1], weights)[0]) / 2
-    return trial.mixture.parameters + _fitted(moments, weights)[0] - biased
-
-
-def _errors(moments: Moments, trial: _Trial) -> Floats:
-    """Louis's (1982) information: that with the members known, less the variance of the scores."""
-    (count, order), r = trial.mixture.parameters.shape, trial.probabilities
-    # Taking the clusters' expected sizes as Poisson means gives each one a parameter of its own.
-    scores = np.concatenate([_scores(moments, trial.mixture), np.ones_like(r)[:, None]], axis=1)
-    weighted = scores * r[:, None]
-    known = np.zeros((count, order + 1, order + 1))
-    known[:, :order, :order], known[:, order, order] = trial.precisions, r.sum(axis=1)
-    whiten = np.linalg.inv(np.linalg.cholesky(known))
-    within = whiten @ (weighted @ scores.transpose(0, 2, 1)) @ whiten.transpose(0, 2, 1)
-    flat = (whiten @ weighted).reshape(count * (order + 1), -1)
-    lost = -flat @ flat.T
-    lost.reshape(count, order + 1, count, order + 1)[range(count), :, range(count)] += within
-    shares, axes = np.linalg.eigh(lost)
-    # Clusters that the data hardly tell apart have no curvature to speak of.
-    axes = axes / np.sqrt(np.maximum(1 - shares, 0.02))
-    roots = whiten.transpose(0, 2, 1) @ axes.reshape(count, order + 1, -1)
-    return np.asarray(np.linalg.norm(roots[:, :order], axis=2))
+    whole, first, second = (_fitted(x, trial.weights)[0] for x in (moments, *halves))
+    return trial.mixture.parameters + whole - (first + second) / 2

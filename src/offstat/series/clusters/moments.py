@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from offstat.core.arrays import Flags, Floats, Ints, for_kernel
+from offstat.core.arrays import Flags, Floats, for_kernel
 from offstat.core.kernel import kernel
 from offstat.core.parallel import checkpoint
 
@@ -52,7 +52,7 @@ class Moments(NamedTuple):
         """The number of lags."""
         return int(self.start.shape[1])
 
-    def take(self, which: Ints | Flags) -> Self:
+    def take(self, which: Flags | slice) -> Self:
         """Only these series."""
         return type(self)(*(part[which] for part in self))
 
@@ -69,7 +69,12 @@ def filters(coefficients: Floats) -> Floats:
 
 def quadratic(forms: Floats, squares: Floats) -> Floats:
     """The inner product of every matrix in one stack with every matrix in another."""
-    return forms.reshape(len(forms), -1) @ squares.reshape(len(squares), -1).T
+    return flat(forms) @ flat(squares).T
+
+
+def flat(matrices: Floats) -> Floats:
+    """Each matrix as a row."""
+    return matrices.reshape(len(matrices), -1)
 
 
 def regressed(squares: Floats, ridge: float = 0.0) -> tuple[Floats, Floats]:
@@ -81,7 +86,7 @@ def regressed(squares: Floats, ridge: float = 0.0) -> tuple[Floats, Floats]:
 
 
 def persistence(coefficients: Floats) -> Floats:
-    """The factor by which each model's slowest movement shrinks in a step; under 1 if stationary."""
+    """What is left of each model's slowest movement after a step; under 1 if stationary."""
     count, order = coefficients.shape
     companions = np.tile(np.eye(order, k=1), (count, 1, 1))
     companions[:, -1] = coefficients

@@ -69,15 +69,23 @@ class Search:
         intercept = self.means[which, -1] - (slopes * lags).sum(axis=1)
         leverage = 1 / self.rows[which] + _form(lags, inverses)
         variances = np.column_stack([np.einsum("kaa->ka", inverses), leverage])
-        return np.column_stack([slopes, intercept]), np.sqrt(variances / self.precisions[which, None])
+        return np.column_stack([slopes, intercept]), np.sqrt(
+            variances / self.precisions[which, None]
+        )
 
     def _one_way(self, a: Ints, b: Ints) -> Floats:
-        apart, of_a, of_b = self.means[a] - self.means[b], self.squares[a, :-1, :-1], self.inverses[b]
+        apart, of_a, of_b = (
+            self.means[a] - self.means[b],
+            self.squares[a, :-1, :-1],
+            self.inverses[b],
+        )
         trace = self.rows[a] * (1 / self.rows[b] + _form(apart[:, :-1], of_b))
         trace += np.einsum("kab,kab->k", of_a, of_b)
         miss = (filters(self.slopes[b]) * apart).sum(axis=1)
         distance = self.rows[a] * miss**2 + _form(self.slopes[a] - self.slopes[b], of_a)
-        return np.asarray(self.precisions[a] * (trace / self.precisions[b] + distance) - apart.shape[1])
+        return np.asarray(
+            self.precisions[a] * (trace / self.precisions[b] + distance) - apart.shape[1]
+        )
 
     def _pooled(self, a: Ints, b: Ints) -> tuple[Floats, Floats, Floats]:
         rows, apart = self.rows[a] + self.rows[b], self.means[b] - self.means[a]
@@ -116,7 +124,7 @@ def fit_paper(moments: Moments, clusters: int | None) -> Fit:
     return Fit(
         mixture=mixture,
         labels=labels,
-        probabilities=mixture.weigh(moments)[0],
+        probabilities=mixture.probabilities(moments),
         estimates=estimates,
         errors=errors,
         freedom=search.rows[firsts] - moments.order - 3,

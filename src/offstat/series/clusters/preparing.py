@@ -55,6 +55,8 @@ class Recipe(NamedTuple):
 
     def prepare(self, data: DataLike, *, least: int) -> Prepared:
         """Refuse data with fewer than `least` usable series."""
+        if isinstance(data, pd.DataFrame):  # thousands of names are slow to take from Arrow's text
+            data = data.set_axis(data.columns.astype(object), axis=1)
         panel = read_panel(data, time=self.time, value=self.value, by=self.by)
         if len(panel.names) * (self.order + 1) ** 2 > MOST_PRODUCTS:
             raise InputError("There are too many series for this order. Lower it, or give fewer.")

@@ -94,7 +94,10 @@ class Memberships(Result):
         return {**super().as_json(), "members": members, "left_out": left_out}
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
-        frames = {"members": self.members, "probabilities": self.probabilities.add_prefix("cluster_")}
+        frames = {
+            "members": self.members,
+            "probabilities": self.probabilities.add_prefix("cluster_"),
+        }
         return frames | ({"left_out": self.left_out.to_frame()} if self.prepared.left_out else {})
 
     def page(self) -> Page:
@@ -137,7 +140,7 @@ class SeriesClusters(Memberships):
 
     @property
     def tree(self) -> pd.DataFrame:
-        """The merges in order: the two nodes joined, and the gain in the log marginal likelihood."""
+        """The merges in order: the nodes joined, and the gain in the log marginal likelihood."""
         return self.fit.tree.table()
 
     @property
@@ -197,7 +200,7 @@ class SeriesClusters(Memberships):
             raise InputError("The new series have another frequency. Give them as the first were.")
         if new.left_out:
             advise(new.omissions())
-        chances = self.fit.mixture.weigh(new.moments)[0]
+        chances = self.fit.mixture.probabilities(new.moments)
         origins = (*self.origins, *new.origins)
         return Memberships(origins=origins, prepared=new, codes=chances.argmax(0), chances=chances)
 
@@ -215,8 +218,8 @@ class SeriesClusters(Memberships):
         if len(sizes) == 1:
             return f"{count} form one cluster by their dynamics.{self._omitted}"
         return (
-            f"{count} form {len(sizes)} clusters by their dynamics, of {listing(sizes, 8)}. A "
-            f"series' own has a mean probability of {percent(self._certainty.mean())}.{self._omitted}"
+            f"{count} form {len(sizes)} clusters by their dynamics, of {listing(sizes, 8)}. On "
+            f"average a series is {percent(self._certainty.mean())} sure of its own.{self._omitted}"
         )
 
     def cautions(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""Means of amounts that respondents gave as points, as ranges or as both."""

@@ -1,0 +1,178 @@
+"""An amount for each respondent who gave a range, and what estimating it adds to the variance.
+
+Each stage fills some records from others. `Filled.influence` goes back through the stages, so that
+a record which lends its amount carries the weight of those that borrow it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from offstat.analyse.intervals.answers import Answers
+from offstat.analyse.intervals.tail import BEYOND_SD, Tail
+from offstat.core.arrays import Flags, Floats
+from offstat.core.errors import counted
+
+Stage: TypeAlias = Callable[[Floats, Floats], float]
+"""Adds to the scores and to the weights that records carry; returns the variance of assumptions."""
+
+LEAST_LENDERS, AMPLE_LENDERS = 5, 10
+LEAST_IN_TAIL, AMPLE_IN_TAIL = 10, 50
+TAIL_SHARE = 0.25
+POSITION_SD, CARD_POSITION_SD = 0.1, 0.05
+"""The doubt about a position that the data do not show, as a share of the width."""
+
+
+@dataclass(eq=False)
+class Filled:
+    """An amount for each of `answers`, of whom everyone gave something.
+
+    An open bracket stays NaN if too few amounts show the tail.
+    """
+
+    answers: Answers
+    values: Floats = field(init=False)
+    position: float | None = None
+    """Where answers lie on average, from 0 at the lower bound to 1 at the upper."""
+    is_thin: bool = False
+    """Whether a filled amount rests on few records."""
+    is_guessed: bool = False
+    notes: list[str] = field(default_factory=list)
+    _stages: list[Stage] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        answers = self.answers
+        self.values = np.where(answers.has_point, answers.point, answers.middle)
+        is_range = ~answers.has_point & (answers.width > 0)
+        pairs = np.unique((answers.lower + 1j * answers.upper)[is_range])
+        is_card = 3 * pairs.size <= is_range.sum()  # the same few brackets recur
+        if answers.shows_position.any():
+            self._by_position(is_range)
+        elif is_range.any():
+            left = self._by_bracket(is_range) if is_card else is_range
+            self._by_middle(left, CARD_POSITION_SD if is_card else POSITION_SD)
+        if answers.is_open.any():
+            self._by_tail(is_range & is_card)
+
+    def influence(self, weights: Floats) -> tuple[Floats, float]:
+        """What filling adds to `weights @ values`: scores, and the variance of assumptions."""
+        scores, carried = np.zeros(len(weights)), weights.copy()
+        assumed = sum(stage(scores, carried) for stage in reversed(self._stages))
+        return scores, assumed
+
+    def _by_position(self, is_range: Flags) -> None:
+        """Ranges get the position that answers have within their own bounds."""
+        answers = self.answers
+        shows, widths = answers.shows_position, answers.width[is_range]
+        weights, offsets = answers.weights[shows], (answers.point - answers.middle)[shows]
+        total = weights @ answers.width[shows]
+        shift = float(weights @ offsets / total)
+        self.position = 0.5 + shift
+        if not is_range.any():
+            return
+        self.values[is_range] += shift * widths
+        moves = weights * (offsets - shift * answers.width[shows]) / total
+        self.is_thin |= moves.size < AMPLE_LENDERS
+        # So few answers cannot show their own spread. Take that of a position chosen at random.
+        doubt = 1 / 12 / moves.size if moves.size < LEAST_LENDERS else 0
+
+        def stage(scores: Floats, carried: Floats) -> float:
+            lever = float(carried[is_range] @ widths)
+            scores[shows] += lever * moves
+            return lever**2 * doubt
+
+        self._note(
+            is_range, "bounds only", f"{self.position:.0%} of the way up, as answers are", stage
+        )
+
+    def _by_bracket(self, is_range: Flags) -> Flags:
+        """A card's brackets get the mean of the answers in them. Returns those with too few."""
+        lower, upper = self.answers.lower, self.answers.upper
+        # An edge that two brackets share belongs to the higher one.
+        is_shared = np.isin(upper, lower[~self.answers.has_point])
+        end = np.where(is_shared, upper, np.nextafter(upper, np.inf))
+        lent = self._lend(self.answers.has_point, is_range, end, "bounds only")
+        return is_range & ~lent
+
+    def _by_middle(self, is_range: Flags, doubt: float) -> None:
+        if not is_range.any():
+            return
+        self.is_thin = self.is_guessed = True
+        widths = self.answers.width[is_range]
+
+        def stage(scores: Floats, carried: Floats) -> float:
+            return float(doubt * carried[is_range] @ widths) ** 2
+
+        where = f"the mid-point, with an error of {doubt:.0%} of the width that all share"
+        self._note(is_range, "bounds only", where, stage)
+
+    def _lend(self, lends: Flags, borrows: Flags, end: Floats, who: str) -> Flags:
+        """Give records the mean of the lenders from their lower bound to `end`, if enough are."""
+        lenders = np.flatnonzero(lends)[np.argsort(self.values[lends], kind="stable")]
+        amounts, weights = self.values[lenders], self.answers.weights[lenders]
+        first, last = (np.searchsorted(amounts, x[borrows]) for x in (self.answers.lower, end))
+        is_enough, lent = last - first >= LEAST_LENDERS, borrows.copy()
+        lent[borrows] = is_enough
+        if not lent.any():
+            return lent
+        first, last = first[is_enough], last[is_enough]
+        self.is_thin |= bool((last - first < AMPLE_LENDERS).any())
+        mass, total = (np.append(0, x.cumsum()) for x in (weights, weights * amounts))
+        mass = mass[last] - mass[first]
+        self.values[lent] = means = (total[last] - total[first]) / mass
+
+        def spread(parts: Floats) -> Floats:
+            starts, ends = (np.bincount(x, parts, len(lenders) + 1) for x in (first, last))
+            return np.asarray((starts - ends).cumsum()[:-1] * weights)
+
+        def stage(scores: Floats, carried: Floats) -> float:
+            parts = carried[lent] / mass
+            more = spread(parts)
+            scores[lenders] += more * amounts - spread(parts * means)
+            carried[lenders] += more
+            return 0.0
+
+        self._note(lent, who, "the mean of the amounts in their bracket", stage)
+        return lent
+
+    def _by_tail(self, on_card: Flags) -> None:
+        """Open brackets get their mean under a tail fitted to them and the top of the rest."""
+        answers, is_open = self.answers, self.answers.is_open
+        if is_open.all():
+            return
+        lower = np.where(on_card | is_open, answers.lower, self.values)
+        upper = np.where(on_card, answers.upper, np.where(is_open, np.inf, self.values))
+        share = min(max(TAIL_SHARE, 2 * LEAST_IN_TAIL / np.count_nonzero(~is_open)), 1)
+        threshold = np.quantile(
+            lower[~is_open], 1 - share, weights=answers.weights[~is_open], method="inverted_cdf"
+        )
+        inside = (lower >= threshold) & (upper > threshold)
+        closed, high = inside & ~is_open, inside & is_open
+        if closed.sum() < LEAST_IN_TAIL:
+            return
+        if high.any():
+            self.is_thin |= bool(closed.sum() < AMPLE_IN_TAIL)
+            tail = Tail.fit(
+                lower[inside] - threshold, upper[inside] - threshold, answers.weights[inside]
+            )
+            excess = lower[high] - threshold
+            beyond = tail.beyond(excess)
+            self.values[high] = lower[high] + beyond
+            seen = np.sort(lower[closed])
+            above = len(seen) - np.searchsorted(seen, lower[high])
+            unseen = beyond * high.sum() / (high.sum() + above)
+
+            def stage(scores: Floats, carried: Floats) -> float:
+                moves, of_prior = tail.influence(excess, carried[high])
+                scores[inside] += moves
+                return of_prior + float(BEYOND_SD * carried[high] @ unseen) ** 2
+
+            self._note(high, "an open bracket", "its mean under a generalised Pareto tail", stage)
+        if (low := is_open & ~high).any():
+            self._lend(~low, low, np.full(len(low), np.inf), "an open bracket that starts low")
+
+    def _note(self, who: Flags, gave: str, where: str, stage: Stage) -> None:
+        self._stages.append(stage)
+        self.notes.append(f"{counted(int(who.sum()), 'record')} with {gave}: placed at {where}.")
