@@ -4,6 +4,7 @@ That family holds Pareto's tail, and is close to those of lognormal and normal a
 by weighted likelihood, in which a bracket counts as censored.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from offstat.core.arrays import Flags, Floats
 from offstat.core.parallel import checkpoint
 
-PRIOR_MEAN, PRIOR_SD = 0.25, 0.25
+PRIOR_MEAN, PRIOR_SD = 0.35, 0.35
 """Of -log(1 - shape), which keeps the mean finite. It matters when few brackets show the shape."""
-BEYOND_SD = 0.15
+BEYOND_SD = 0.2
 """The relative doubt about a mean excess that lies wholly beyond the amounts that were given."""
+SETTLED = 1e-8
 _PRIOR = np.diag([0, PRIOR_SD**-2])
 
 
@@ -34,31 +36,28 @@ class Tail(NamedTuple):
             return _log_likelihoods(parameters, lower, upper)
 
         def height(parameters: Floats) -> float:
-            return float(
-                weights @ each(parameters) - ((parameters[1] - PRIOR_MEAN) / PRIOR_SD) ** 2 / 2
-            )
+            away = parameters - PRIOR_MEAN
+            return float(weights @ each(parameters) - away @ _PRIOR @ away / 2)
 
         typical = np.where(np.isinf(upper), lower, (lower + upper) / 2)
         parameters = np.array([np.log(np.average(typical, weights=weights)), PRIOR_MEAN])
-        for _ in range(100):
+        for _ in range(100):  # Newton's method, with the scores' variance for the curvature
             checkpoint()
-            slopes = np.stack(
-                [each(parameters + h) - each(parameters - h) for h in 1e-6 * np.eye(2)]
-            )
-            slopes /= 2e-6
-            scores = slopes * weights
-            covariance = np.linalg.inv(scores @ slopes.T + _PRIOR + 1e-6 * np.eye(2))
+            slopes = _slopes(each, parameters)
+            scores, here = slopes * weights, height(parameters)
+            information = scores @ slopes.T + _PRIOR + 1e-6 * np.eye(2)
             gradient = scores.sum(axis=1) - _PRIOR @ (parameters - PRIOR_MEAN)
-            step, here = covariance @ gradient, height(parameters)
-            while (
-                step @ gradient > 1e-8
-                and not height(parameters + step) > here + step @ gradient / 4
-            ):
+            step = np.linalg.solve(information, gradient)
+            while (gain := step @ gradient) > SETTLED:
+                if height(parameters + step) > here + gain / 4:
+                    break
                 step /= 2
-            if step @ gradient <= 1e-8:
+            else:
                 break
             parameters = parameters + step
-        return cls(parameters, scores, covariance)
+        curvature = _PRIOR - _slopes(lambda x: _slopes(each, x) @ weights, parameters)
+        is_peak = curvature[0, 0] > 0 and np.linalg.det(curvature) > 0
+        return cls(parameters, scores, np.linalg.inv(curvature if is_peak else information))
 
     def beyond(self, excess: Floats) -> Floats:
         """How far an amount is expected to exceed each of these, if it does."""
@@ -71,6 +70,10 @@ class Tail(NamedTuple):
         slopes = stretch * np.array([scale * weights.sum(), weights @ (scale + excess)])
         moved = self.covariance @ slopes
         return moved @ self.scores, float(moved @ _PRIOR @ moved)
+
+
+def _slopes(function: Callable[[Floats], Floats], at: Floats) -> Floats:
+    return np.stack([function(at + h) - function(at - h) for h in 1e-4 * np.eye(2)]) / 2e-4
 
 
 def _log_likelihoods(parameters: Floats, lower: Floats, upper: Floats) -> Floats:
