@@ -22,7 +22,7 @@ def ours(path, method):
     import offstat
     from offstat.series.clusters.result import adjusted_rand
 
-    data, seconds = pd.read_csv(path, index_col=0).copy(), []
+    data, seconds = pd.read_csv(path, index_col=0), []
     for _ in range(6 if method == "mixture" else 2):
         start = time.process_time()
         found = offstat.cluster_series(data, method=method)

@@ -90,7 +90,7 @@ def test_scores_are_the_derivatives_of_the_filled_total(layout):
     scores = Filled(Answers(x, a, b, w)).influence(w)[0]
     up, down = (w @ Filled(Answers(x, a, b, w * (1 + h * change))).values for h in (1e-6, -1e-6))
     assert scores @ change == pytest.approx(
-        (up - down) / 2e-6, rel=0.1 if layout == "card" else 1e-5
+        (up - down) / 2e-6, rel=0.05 if layout == "card" else 1e-5
     )
 
 
@@ -246,6 +246,6 @@ def test_the_report_of_groups(tmp_path):
         )
     found.save(tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
-    assert page.count("<svg") == 4
+    assert page.count("<svg") == 6
     assert "<b>" not in page
     assert len(pd.read_csv(tmp_path / "out" / "estimators.csv")) == 12

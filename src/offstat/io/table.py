@@ -57,7 +57,7 @@ class Table:
         """Wrap a frame, which is never changed, and infer its codebook."""
         given = frame.columns.tolist()
         names = list(map(str, given))
-        frame = frame.copy(deep=False) if names == given else frame.rename(columns=str)
+        frame = frame.copy(deep=False) if names == given else frame.set_axis(names, axis=1)
         if frame.columns.has_duplicates:
             twice = frame.columns[frame.columns.duplicated()][0]
             raise InputError(f"Two columns are named {twice!r}. Rename one.")

@@ -20,8 +20,8 @@ ROW = 4
 
 def beside(
     answers: Answers, values: Floats, ours: "pd.Series[float]", others: pd.DataFrame, name: str
-) -> Chart:
-    """Respondents at evenly spaced ranks of their amounts, above the estimators."""
+) -> list[Chart]:
+    """Respondents at evenly spaced ranks above the estimators, and then the estimators alone."""
     count = min(len(values), MOST_RESPONDENTS)
     chosen = np.argsort(values)[((np.arange(count) + 0.5) * len(values) / count).astype(int)]
     some, amounts = answers.take(chosen), values[chosen]
@@ -47,7 +47,10 @@ def beside(
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
 
     caption = f"{name}: {count} of {len(values):,} respondents, at evenly spaced ranks."
-    return charts.chart(draw, caption, height=5.2)
+    closer = charts.intervals(
+        list(table.index), table, charts.shorten(name), "The estimators, closer."
+    )
+    return [charts.chart(draw, caption, height=5.2), closer]
 
 
 def positions(answers: Answers, mean: float) -> Chart:

@@ -84,7 +84,7 @@ class Filled:
             return lever**2 * doubt
 
         self._note(
-            is_range, "bounds only", f"{self.position:.0%} of the way up, as answers are", stage
+            is_range, "only a range", f"{self.position:.0%} of the way up, as answers are", stage
         )
 
     def _by_bracket(self, is_range: Flags) -> Flags:
@@ -93,7 +93,7 @@ class Filled:
         # An edge that two brackets share belongs to the higher one.
         is_shared = np.isin(upper, lower[~self.answers.has_point])
         end = np.where(is_shared, upper, np.nextafter(upper, np.inf))
-        lent = self._lend(self.answers.has_point, is_range, end, "bounds only")
+        lent = self._lend(self.answers.has_point, is_range, end, "only a range")
         return is_range & ~lent
 
     def _by_middle(self, is_range: Flags, doubt: float) -> None:
@@ -106,7 +106,7 @@ class Filled:
             return float(doubt * carried[is_range] @ widths) ** 2
 
         where = f"the mid-point, with an error of {doubt:.0%} of the width that all share"
-        self._note(is_range, "bounds only", where, stage)
+        self._note(is_range, "only a range", where, stage)
 
     def _lend(self, lends: Flags, borrows: Flags, end: Floats, who: str) -> Flags:
         """Give records the mean of the lenders from their lower bound to `end`, if enough are."""

@@ -125,7 +125,7 @@ def interval_mean(
     else:
         groups = [_by_hierarchy(answers, values, group, kappa) for group in groups]
         notes += [*whole.notes, "A record without both bounds gets the root mean square width."]
-    if method != "design" and abs(link := _width_correlation(answers)):
+    if method != "design" and abs(link := _width_correlation(answers, values)):
         cautions.append(
             f"The widths go with the amounts (Spearman's correlation is {link:.2f}), which biases "
             "this method. Use the default."
@@ -232,9 +232,9 @@ def _too_few() -> InputError:
     )
 
 
-def _width_correlation(answers: Answers) -> float:
-    """Spearman's, of the answers and their widths; 0 unless it is beyond chance."""
-    both = answers.take(answers.has_point & answers.has_bounds)
-    x, width = (pd.Series(v).rank().to_numpy() - (len(v) + 1) / 2 for v in (both.point, both.width))
+def _width_correlation(answers: Answers, values: Floats) -> float:
+    """Spearman's, of the amounts and their widths; 0 unless it is beyond chance."""
+    both = np.stack([values, answers.width])[:, answers.has_bounds & ~np.isnan(values)]
+    x, width = (pd.Series(v).rank().to_numpy() - (len(v) + 1) / 2 for v in both)
     correlation = float(x @ width / (math.sqrt((x @ x) * (width @ width)) or 1))
     return correlation if correlation**2 * (len(x) - 1) > 1.96**2 else 0.0

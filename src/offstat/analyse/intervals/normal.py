@@ -48,7 +48,7 @@ class Mixed(NamedTuple):
 
     def parameters(self) -> dict[str, float]:
         """The means and standard deviations of tau and kappa."""
-        found = {}
+        found: dict[str, float] = {}
         for name, x in {"tau": self.ratios * self.kappas, "kappa": self.kappas}.items():
             found[name] = x.flat[0] + self._expected(x - x.flat[0])
             found[f"{name}_sd"] = math.sqrt(self._expected((x - found[name]) ** 2))

@@ -68,7 +68,7 @@ class IntervalMean(Result):
         means = iter(
             self.design.means(plain_mean(x[i], weights[i], i) for i in answered if i.size > 1)
         )
-        rows = {}
+        rows: dict[tuple[object, ...], paper.Row] = {}
         for label, group, own in zip(self.index, self.groups, answered, strict=True):
             of_answers = next(means) if own.size > 1 else None
             found = paper.estimators(self.answers.take(group.records), of_answers, self.priors)
@@ -138,14 +138,15 @@ class IntervalMean(Result):
         found.append(Points([*self.notes, shared]))
         each = len(self.estimators) // len(self.groups)
         beside: list[Part] = [
-            figures.beside(
+            chart
+            for k, group in enumerate(self.groups[:MOST_DRAWN])
+            for chart in figures.beside(
                 self.answers.take(group.records),
                 self.values[group.records],
                 summary.iloc[k].rename(self.method),
                 self.estimators.iloc[k * each : (k + 1) * each],
                 labels[k] if self._is_grouped else self.name,
             )
-            for k, group in enumerate(self.groups[:MOST_DRAWN])
         ]
         beside += [self._about_estimators(), self.estimators]
         counts = np.bincount(self.answers.kind, minlength=len(KINDS))

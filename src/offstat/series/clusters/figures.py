@@ -7,6 +7,7 @@ import pandas as pd
 
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.results import charts
+from offstat.results.charts import BLUE, GREEN, GREY, ORANGE
 from offstat.results.page import Chart
 from offstat.series.clusters.preparing import Prepared
 from offstat.series.clusters.tree import Tree
@@ -14,10 +15,11 @@ from offstat.series.clusters.tree import Tree
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COLOURS = (charts.BLUE, charts.ORANGE, charts.GREEN, "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 MOST_BRANCHES = 60
 MOST_MEMBERS = 5
 MOST_TIMES = 600
+_CLEAR = {"color": "white", "pad": 0}
 
 
 def dendrogram(tree: Tree, names: "pd.Index[str]", codes: Ints) -> Chart:
@@ -39,9 +41,11 @@ def dendrogram(tree: Tree, names: "pd.Index[str]", codes: Ints) -> Chart:
             (x0, y0), (x1, y1), x = places[left], places[right], max(step - hidden + 1, 0)
             places.append((x, (y0 + y1) / 2))
             if x:
-                axes.plot([x0, x, x, x1], [y0, y0, y1, y1], color=charts.GREY, linewidth=1)
+                axes.plot([x0, x, x, x1], [y0, y0, y1, y1], color=GREY, linewidth=1)
                 gain = f"{tree.gains[step]:+,.{int(abs(tree.gains[step]) < 10)}f}"
-                axes.annotate(gain, places[-1], (2, 2), textcoords="offset points", fontsize=7)
+                axes.text(
+                    x - 0.1, (y0 + y1) / 2, gain, size=7, ha="right", va="center", bbox=_CLEAR
+                )
         axes.set_yticks(range(shown), labels, fontsize=8)
         for label, k in zip(axes.get_yticklabels(), commonest, strict=True):
             label.set_color(COLOURS[k % len(COLOURS)])
@@ -63,14 +67,15 @@ def scores(tree: Tree, chosen: int) -> Chart:
     score = np.append(0, tree.gains.cumsum())[::-1][: max(2 * chosen, 30)]
 
     def draw(axes: "Axes") -> None:
-        axes.plot(np.arange(len(score)) + 1, score, "o-", color=charts.BLUE, markersize=3)
-        axes.axvline(chosen, color=charts.ORANGE, linestyle="--", label="Clusters in the result")
+        axes.plot(np.arange(len(score)) + 1, score, "o-", color=BLUE, markersize=3)
+        axes.axvline(chosen, color=ORANGE, linestyle="--", label="Clusters in the result")
         axes.set(xlabel="Clusters left", ylabel="Score")
         axes.locator_params(axis="x", integer=True)
         axes.invert_xaxis()
         axes.legend()
 
-    return charts.chart(draw, "The score after each merge: the sum of the gains.", height=2.6)
+    caption = "The score after each merge: the sum of the gains so far."
+    return charts.chart(draw, caption, height=2.6)
 
 
 def members(series: Prepared, fitted: Floats, is_member: Flags, chances: Floats, k: int) -> Chart:
@@ -85,7 +90,7 @@ def members(series: Prepared, fitted: Floats, is_member: Flags, chances: Floats,
             last = np.flatnonzero(~np.isnan(series.values[i]))[-MOST_TIMES:]
             span, unit = slice(last[0], last[-1] + 1), 2.2 * series.moments.scale[i]
             for values, colour, name in (
-                (series.values, charts.GREY, "Observed"),
+                (series.values, GREY, "Observed"),
                 (fitted, COLOURS[k % len(COLOURS)], "Fitted"),
             ):
                 line = (values[i, span] - series.moments.centre[i]) / unit - row

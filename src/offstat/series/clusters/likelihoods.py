@@ -25,9 +25,8 @@ def stationary(moments: Moments, coefficients: Floats) -> Floats:
     extra, of_level, of_start = _from_start(moments, coefficients)
     squares = moments.residual_squares(coefficients) + extra
     freedom = moments.rows + moments.order - 1
-    return (
-        np.linalg.slogdet(of_start)[1][:, None] - np.log(of_level) - freedom * np.log(squares)
-    ) / 2
+    volume: Floats = np.linalg.slogdet(of_start)[1][:, None] - np.log(of_level)
+    return (volume - freedom * np.log(squares)) / 2
 
 
 def start_surprise(moments: Moments, coefficients: Floats) -> Floats:
@@ -41,7 +40,7 @@ def _from_start(moments: Moments, coefficients: Floats) -> tuple[Floats, Floats,
     """The squares that the first lags add; the precisions of the level, and of those lags."""
     v, order = filters(coefficients), moments.order
     # Gohberg and Semencul's inverse of the covariance of `order` neighbouring values.
-    lag = np.subtract.outer(np.arange(order), np.arange(order))
+    lag = np.arange(order)[:, None] - np.arange(order)
     newest, oldest = v[:, order - abs(lag)] * (lag >= 0), v[:, abs(lag)] * (lag >= 0)
     of_start = newest @ newest.transpose(0, 2, 1) - oldest @ oldest.transpose(0, 2, 1)
     start, towards_level = moments.start, of_start.sum(axis=2)

@@ -22,9 +22,12 @@ LEAVES = 128
 MOST_STEPS = 200
 SETTLED = 1e-4
 """EM stops when the log likelihood gains less than this for each series."""
-PATIENCE = 20
-"""It gives up if this many more steps like the last would not make it the best."""
+PATIENCE, HOPELESS = 20, 10
+"""It gives up if so many more steps like the last would leave it so far below the best."""
 NEAR_UNIT_ROOT = 10
+"""Of the rows of a series, times what its persistence falls short of 1."""
+TWINS = 0.4
+"""The most by which similar clusters differ in any coefficient."""
 UNIT_ROOT_DISTORTION = 0.06
 """Splitting simulated random walks of any length gains up to 0.05 for each series."""
 
@@ -35,6 +38,7 @@ class _Trial(NamedTuple):
     weights: Floats
     precisions: Floats
     log_likelihood: float
+    is_full: bool
 
 
 class _Pooled:
@@ -67,10 +71,9 @@ def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
         members = tree.cut(count) == np.arange(count)[:, None]
         rival = evidence.get(best, -math.inf)
         tried = _converged(moments, members.astype(np.float64), precision, rival)
-        if not best or len(tried.precisions) == count:
-            evidence[len(tried.precisions)] = height = _evidence(moments, tried)
-            if height > rival:
-                best, trial = len(tried.precisions), tried
+        evidence[count] = _evidence(moments, tried)
+        if not best or (tried.is_full and evidence[count] > rival):
+            best, trial = count, tried
         if count == best + 2:
             break
     # The information of a likelihood whose scale is integrated out is less than EM's weights say.
@@ -83,7 +86,8 @@ def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
         estimates = found.mixture.parameters
     return Fit(
         mixture=found.mixture,
-        labels=found.probabilities.argmax(axis=0),
+        # Of more clusters than the data hold, some are no series' likeliest. The cut fills them.
+        labels=found.probabilities.argmax(axis=0) if trial.is_full else tree.cut(best),
         probabilities=found.probabilities,
         estimates=estimates,
         errors=found.errors(),
@@ -96,21 +100,21 @@ def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
 def _tree(squares: Floats, most: int) -> Tree:
     leaf = alike(_solved(squares)[0], most)
     sums = [np.bincount(leaf, column) for column in flat(squares).T]
-    return grow(_Pooled(np.stack(sums, axis=1).reshape(-1, *squares.shape[1:])), leaf)
+    return grow(_Pooled(np.stack(sums, axis=1, dtype=float).reshape(-1, *squares.shape[1:])), leaf)
 
 
 def _solved(squares: Floats) -> tuple[Floats, Floats]:
     """The coefficients' posterior means and precisions."""
     precisions = squares[:, :-1, :-1] + np.eye(squares.shape[1] - 1)
-    return np.linalg.solve(precisions, squares[:, :-1, -1:])[:, :, 0], precisions
+    return np.asarray(np.linalg.solve(precisions, squares[:, :-1, -1:])[:, :, 0]), precisions
 
 
 def _fitted(moments: Moments, weights: Floats) -> tuple[Floats, Floats]:
     return _solved((weights @ flat(moments.squares)).reshape(-1, *moments.squares.shape[1:]))
 
 
-def _step(moments: Moments, weights: Floats, shares: Floats) -> tuple[_Trial, bool]:
-    """Fit to the weighted series and weigh them again. Also, whether every cluster has a series."""
+def _step(moments: Moments, weights: Floats, shares: Floats) -> _Trial:
+    """Fit to the weighted series and weigh them again."""
     coefficients, precisions = _fitted(moments, weights)
     squares = moments.residual_squares(coefficients)
     probabilities, height, is_full = weighed(of_squares(moments, squares), shares)
@@ -118,7 +122,7 @@ def _step(moments: Moments, weights: Floats, shares: Floats) -> tuple[_Trial, bo
     weights = np.divide(probabilities, squares, out=squares)
     weights *= moments.rows - 1
     mixture = Mixture(conditional, coefficients, shares)
-    return _Trial(mixture, probabilities, weights, precisions, height), is_full
+    return _Trial(mixture, probabilities, weights, precisions, height, is_full)
 
 
 def _converged(moments: Moments, members: Floats, precision: Floats, rival: float) -> _Trial:
@@ -126,15 +130,14 @@ def _converged(moments: Moments, members: Floats, precision: Floats, rival: floa
 
     It stops short of a step that would leave a cluster with no series.
     """
-    trial, is_full = _step(moments, members * precision, members.mean(axis=1))
-    if not is_full:
-        held = trial.probabilities[np.unique(trial.probabilities.argmax(axis=0))]
-        return _converged(moments, held / held.sum(axis=0), precision, rival)
-    needed = rival - _evidence(moments, trial) + trial.log_likelihood
+    trial = _step(moments, members * precision, members.mean(axis=1))
+    if not trial.is_full:
+        return trial
+    needed = rival - HOPELESS - _evidence(moments, trial) + trial.log_likelihood
     for _ in range(MOST_STEPS):
         checkpoint()
-        last, (trial, is_full) = trial, _step(moments, trial.weights, trial.probabilities.mean(1))
-        if not is_full:
+        last, trial = trial, _step(moments, trial.weights, trial.probabilities.mean(1))
+        if not trial.is_full:
             return last
         gain = trial.log_likelihood - last.log_likelihood
         if gain < SETTLED * len(precision) or trial.log_likelihood + PATIENCE * gain < needed:
@@ -154,13 +157,16 @@ def _evidence(moments: Moments, trial: _Trial) -> float:
 def _guard(moments: Moments, trial: _Trial) -> float:
     """What needless clusters could gain from the distortion that a series' own intercept causes.
 
-    That is under 1 / rows for each series, except between clusters that are near a unit root.
+    That is under 1 / rows for each series, except between similar clusters near a unit root.
     """
     _, coefficients, shares = trial.mixture
     usual = float((1 / (moments.rows - 1)).sum())
     is_near = (1 - persistence(coefficients)) * moments.rows.mean() < NEAR_UNIT_ROOT
-    beyond = max(UNIT_ROOT_DISTORTION * len(moments.rows) - usual, 0) * shares[is_near].sum()
-    return float(len(shares) * usual + (is_near.sum() - 1) * beyond)
+    near = coefficients[is_near]
+    are_twins = np.abs(near[:, None] - near).max(axis=2) < TWINS
+    shared = are_twins @ shares[is_near] * (1 - 1 / are_twins.sum(axis=1))
+    beyond = max(UNIT_ROOT_DISTORTION * len(moments.rows) - usual, 0)
+    return float(len(shares) * usual + shared.sum() * beyond)
 
 
 def _less_bias(values: Floats, moments: Moments, trial: _Trial) -> Floats:

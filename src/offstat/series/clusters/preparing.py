@@ -55,9 +55,7 @@ class Recipe(NamedTuple):
 
     def prepare(self, data: DataLike, *, least: int) -> Prepared:
         """Refuse data with fewer than `least` usable series."""
-        if isinstance(data, pd.DataFrame):  # thousands of names are slow to take from Arrow's text
-            data = data.set_axis(data.columns.astype(object), axis=1)
-        panel = read_panel(data, time=self.time, value=self.value, by=self.by)
+        panel = read_panel(_in_one_block(data), time=self.time, value=self.value, by=self.by)
         if len(panel.names) * (self.order + 1) ** 2 > MOST_PRODUCTS:
             raise InputError("There are too many series for this order. Lower it, or give fewer.")
         values, rounding, not_positive = self._transformed(panel)
@@ -111,6 +109,16 @@ class Recipe(NamedTuple):
             earlier[:, lag:] = values[:, :-lag]
             values = values - earlier
         return values, rounding, not_positive
+
+
+def _in_one_block(data: DataLike) -> DataLike:
+    """pandas is slow with thousands of columns if they lie apart, or are named in Arrow's text."""
+    if not isinstance(data, pd.DataFrame):
+        return data
+    names = data.columns.astype(object)
+    if set(data.dtypes.tolist()) == {np.dtype(np.float64)}:
+        return pd.DataFrame(data.to_numpy(), data.index, names, copy=False)
+    return data.copy().set_axis(names, axis=1)
 
 
 def has_noise(moments: Moments, rounding: Floats | float = 0.0) -> Flags:

@@ -278,7 +278,9 @@ class SeriesClusters(Memberships):
         merges: list[Part] = [
             figures.dendrogram(tree, self.prepared.names, self.codes),
             figures.scores(tree, len(self.chances)),
-            "The log evidence for each number of clusters, against the number that is used:",
+            "The log evidence for each number of clusters, against the number that is used."
+            + " It allows for doubt about each series' cluster, as the tree's score does not."
+            * (self.method == "mixture"),
             self.evidence.to_frame(),
         ]
         drawn: list[Part] = [
