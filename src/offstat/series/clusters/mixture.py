@@ -18,7 +18,8 @@ from offstat.series.clusters.moments import Moments, flat, persistence, regresse
 from offstat.series.clusters.refining import Curvature, as_stationary
 from offstat.series.clusters.tree import Tree, alike, grow
 
-LEAVES = 128
+MOST_LEAVES = 128
+"""The tree of more series than this starts from groups of similar ones."""
 MOST_STEPS = 200
 SETTLED = 1e-4
 """EM stops when the log likelihood gains less than this for each series."""
@@ -65,7 +66,8 @@ class _Pooled:
 def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
     """Cluster the series `values`, whose moments are given."""
     precision = (moments.rows - 1 - moments.order) / regressed(moments.squares)[1]
-    tree = _tree(moments.squares * precision[:, None, None], max(LEAVES, clusters or 0))
+    leaves = MOST_LEAVES // 2 if MOST_LEAVES < len(precision) <= 2000 else MOST_LEAVES
+    tree = _tree(moments.squares * precision[:, None, None], max(leaves, clusters or 0))
     evidence, best = dict[int, float](), 0
     for count in [min(clusters, tree.leaves)] if clusters else range(1, tree.leaves + 1):
         members = tree.cut(count) == np.arange(count)[:, None]

@@ -115,8 +115,9 @@ def _in_one_block(data: DataLike) -> DataLike:
     """pandas is slow with thousands of columns if they lie apart, or are named in Arrow's text."""
     if not isinstance(data, pd.DataFrame):
         return data
-    names = data.columns.astype(object)
-    if set(data.dtypes.tolist()) == {np.dtype(np.float64)}:
+    names, kinds = data.columns.astype(object), data.dtypes.tolist()
+    # The first column may hold times, which read the same as floats.
+    if set(kinds[1:]) == {np.dtype(np.float64)} and kinds[0] in (np.int64, np.float64):
         return pd.DataFrame(data.to_numpy(), data.index, names, copy=False)
     return data.copy().set_axis(names, axis=1)
 
