@@ -233,6 +233,16 @@ def test_bad_input(row, options, message):
     assert "7777" not in str(caught.value)
 
 
+def test_a_release_supplies_its_design(survey, tmp_path):
+    data = survey.assign(x=survey["income"], a=survey["income"] - 1, b=survey["income"] + 1)
+    release = offstat.recode(data, column="age", width=20).with_design(weight="weight")
+    amounts = ["x", "a", "b"]
+    release.save(tmp_path / "public", columns=amounts, exact=amounts, cluster="household")
+    theirs = offstat.mean(tmp_path / "public", column="x").summary().iloc[0, :2]
+    assert offstat.load_release(tmp_path / "public").design.effects is not None
+    assert list(estimate(tmp_path / "public").summary().iloc[0, :2]) == pytest.approx(list(theirs))
+
+
 def test_a_protected_amount_is_refused():
     with pytest.raises(offstat.InputError, match="cannot allow"):
         estimate(offstat.round_amounts(incomes(), columns=["x"], base=10))

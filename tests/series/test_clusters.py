@@ -68,6 +68,7 @@ def test_one_true_cluster_gives_one(lag, length):
     assert set(offstat.cluster_series(panel(3000, length, [(lag,)])).labels) == {1}
 
 
+@ADVICE
 @pytest.mark.parametrize("clusters", [1, 3, 7, 60])
 def test_a_fixed_number(clusters):
     assert offstat.cluster_series(panel(300), clusters=clusters).labels.nunique() == clusters
