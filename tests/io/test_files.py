@@ -246,3 +246,19 @@ def test_an_input_is_never_replaced(read, tmp_path):
     with pytest.raises(InputError, match="input"):
         offstat.write_table(read(CLEAN), tmp_path / "data.csv", force=True)
     assert (tmp_path / "data.csv").read_text() == CLEAN
+
+
+def test_short_and_long_columns_are_typed_alike(tmp_path):
+    rows = "1,0.5,007,a,01/13/2020,10.1\n,-1.2345678e-05,12, b ,,10.10\n3,NA,12,a,02/01/2020,9\n"
+    for name, times in (("short", 1), ("long", 500)):
+        (tmp_path / name).write_text("whole,real,code,word,day,section\n" + rows * times)
+    short, long = (offstat.read_table(tmp_path / name).frame for name in ("short", "long"))
+    assert [dtype.kind for dtype in short.dtypes] == list("ifOOOO")
+    pd.testing.assert_frame_equal(short, long[:3])
+
+
+def test_columns_of_several_levels_get_one_name_each():
+    frame = pd.DataFrame([[1, 2]], columns=pd.MultiIndex.from_product([["pay"], [2020, 2021]]))
+    table = offstat.read_table(frame)
+    assert table.numbers("('pay', 2021)") == [2]
+    assert frame.columns.nlevels == 2

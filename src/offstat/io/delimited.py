@@ -26,7 +26,7 @@ from offstat.io.categories import Categories
 from offstat.io.limits import require_size
 from offstat.io.numerals import possible_marks
 from offstat.io.table import Column
-from offstat.io.texts import WIDEST, Spelling, TextColumn, escaped, typed, unescaped
+from offstat.io.texts import SHORT, WIDEST, Spelling, TextColumn, escaped, typed, unescaped
 
 SEPARATORS = "\t;|,"
 """In order of preference: commas are the likeliest to be there for another reason."""
@@ -85,7 +85,7 @@ def _read_below(
     """The header, which is the first of `rows`, and every value below it as text."""
     header = [unescaped(cell.strip()) for cell in rows[0]]
     first = [row for row in rows[1:] if len(row) == len(header)] or [header]
-    sizes = [max(len(cell.encode()) for cell in cells) for cells in zip(*first, strict=True)]
+    sizes = [max(map(len, map(str.encode, cells))) for cells in zip(*first, strict=True)]
     require_size(path.name, 0, layout.columns)
     _refuse_if_long(path, layout.columns)
     # Cells of a fixed width are several times quicker than strings. One that is full may be cut.
@@ -95,7 +95,8 @@ def _read_below(
         if not is_cut.any():
             break
         widths[is_cut] = np.maximum(2 * widths[is_cut], 32)
-    return header, Pool().map(_joined, parts, shared=None)
+    workers = 1 if len(parts[0][0]) <= SHORT else None
+    return header, Pool(workers).map(_joined, parts, shared=None)
 
 
 def _joined(_: None, parts: list[NDArray[Any]]) -> TextColumn:
@@ -179,12 +180,13 @@ def _count(block: bytes, letter: str) -> int:
 
 def _chunks(source: Any, layout: Layout, widths: Ints) -> Iterator[pd.DataFrame]:
     places = list(range(widths.size))
+    kinds = [np.dtype(f"S{width}" if width <= WIDEST else object) for width in widths.tolist()]
     chunks = pd.read_csv(
         source,
         sep=layout.separator,
         names=places,
         index_col=False,
-        dtype={i: f"S{width}" if width <= WIDEST else object for i, width in enumerate(widths)},
+        dtype=dict(enumerate(kinds)),
         na_filter=False,
         skipinitialspace=layout.is_spaced,
         chunksize=max(CELLS_AT_ONCE // widths.size, 2000),

@@ -74,7 +74,7 @@ def named_columns(
 
 
 def _filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def _has_numbers(row: Sequence[str]) -> bool:

@@ -20,6 +20,8 @@ from offstat.io.table import Column
 WIDEST = 64
 """No number or date takes as many bytes. Longer cells are not padded to one width."""
 GLANCE, TABLE = 20_000, 4096
+SHORT = 400
+"""In a column of no more cells than this, the time goes on calls rather than on cells."""
 BLANK_TEXTS = dict.fromkeys(numerals.NO_NUMBER, 0) | REASONS
 """What stands for a blank among numbers or dates, with its place in `BLANKS`."""
 
@@ -48,6 +50,8 @@ class TextColumn:
     @classmethod
     def of_bytes(cls, cells: NDArray[np.bytes_]) -> Self:
         """From cells of one width. Repeats are merged where that is quicker than reading them."""
+        if len(cells) <= SHORT:
+            return cls(np.arange(len(cells)), np.strings.strip(cells))
         first = _distinct(cells[:GLANCE])[1]
         are_numbers = numerals.possible_marks(_given(x.decode() for x in first[:20].tolist()))
         has_repeats = len(first) < (0.25 if are_numbers else 0.97) * min(len(cells), GLANCE)
@@ -91,14 +95,15 @@ class TextColumn:
         """Each cell's place among the distinct shapes, unless a glance shows words."""
         if self.cells.dtype == object:
             return None
-        for cells in (self.cells[:100], self.cells):
+        glance = [self.cells[:100]] if len(self.cells) > SHORT else []
+        for cells in (*glance, self.cells):
             codes, distinct = _distinct(numerals.shapes_of(cells))
             shapes = [shape.decode().strip() for shape in distinct.tolist()]
             if not numerals.possible_marks(_given(shapes)):
                 return None
         return codes, shapes
 
-    @property
+    @cached_property
     def numerals(self) -> list[str]:
         """The shapes of the values, if all are numbers."""
         return _given(self.shapes[1]) if self.shapes else []
@@ -234,6 +239,10 @@ def _shown(options: Iterable[list[Any]]) -> Any:
 
 def _distinct(cells: NDArray[np.bytes_]) -> tuple[Ints, NDArray[np.bytes_]]:
     """Each cell's place among the distinct ones, found eight bytes at a time."""
+    if len(cells) <= SHORT:
+        places: dict[bytes, int] = {}
+        found = [places.setdefault(cell, len(places)) for cell in cells.tolist()]
+        return np.array(found, np.int64), np.array(list(places), cells.dtype)
     count = -(-cells.itemsize // 8)
     words = cells.astype(f"S{8 * count}", copy=False).view(np.uint64).reshape(-1, count).T
     codes, distinct = pd.factorize(words[0], size_hint=TABLE)
