@@ -11,6 +11,7 @@ import offstat
 COLUMNS = {"answer": "answer", "lower": "lower", "upper": "upper"}
 MEAN, SAMPLES = 50_000, 1000
 CARD = np.array([0, 15, 25, 35, 50, 75, 100, np.inf]) * 1000
+COARSE = np.array([0, 15, 75, 375, np.inf]) * 1000
 
 
 def normal(rng, narrow=1, size=300):
@@ -51,9 +52,9 @@ def weighted(rng, clusters=None):
     return data.assign(weight=np.exp(-0.35 * z), cluster=np.arange(1000) * (clusters or 1) // 1000)
 
 
-def on_card(true, uses_card):
-    bracket = np.searchsorted(CARD, true, "right")
-    bounds = np.where(uses_card, [CARD[bracket - 1], CARD[bracket]], np.nan)
+def on_card(true, uses_card, card=CARD):
+    bracket = np.searchsorted(card, true, "right")
+    bounds = np.where(uses_card, [card[bracket - 1], card[bracket]], np.nan)
     answer = np.where(uses_card, np.nan, true)
     return pd.DataFrame({"answer": answer, "lower": bounds[0], "upper": bounds[1]})
 
@@ -61,6 +62,13 @@ def on_card(true, uses_card):
 def some_on_card(rng):
     true = lognormal(rng, size=1000)
     return on_card(true, rng.random(1000) < np.where(true >= 50_000, 0.5, 0.2))
+
+
+def ticked(rng):
+    """Everyone ticks one of four brackets, and the rich are less likely to add an answer."""
+    true = lognormal(rng, 1, 1000)
+    answers = rng.random(1000) < np.where(true < 75_000, 0.8, 0.3)
+    return on_card(true, True, COARSE).assign(answer=np.where(answers, true, np.nan))
 
 
 def top_coded(true):
@@ -82,6 +90,8 @@ DESIGNS = {
     ),
     "A card for those who give no answer": (some_on_card, {}),
     "A card for all": (lambda rng: on_card(lognormal(rng, size=1000), True), {}),
+    "A card of 4 for all": (lambda rng: on_card(lognormal(rng, 1, 1000), True, COARSE), {}),
+    "The same, and some add an answer": (ticked, {}),
     "Open from 100,000": (lambda rng: top_coded(lognormal(rng, size=1000)), {}),
     "The same, 10,000 records": (lambda rng: top_coded(lognormal(rng, size=10_000)), {}),
     "The same, 1,000 with a Pareto tail": (lambda rng: top_coded(pareto(rng, 1000)), {}),

@@ -78,10 +78,10 @@ def test_the_default_by_its_formulas():
     np.testing.assert_allclose(found.records["amount"], y)
 
 
-@pytest.mark.parametrize("layout", ["own bounds", "card", "low open brackets"])
+@pytest.mark.parametrize("layout", ["own bounds", "card", "thin tail", "low open brackets"])
 def test_scores_are_the_derivatives_of_the_filled_total(layout):
-    data = incomes(4000)
-    if layout == "card":
+    data = incomes(500 if layout == "thin tail" else 4000)
+    if layout in ("card", "thin tail"):
         data = on_card(data, data["x"].isna())
     elif layout == "low open brackets":
         data.loc[data["x"].isna() & (data.index % 3 == 0) & (data["a"] < 40), "b"] = np.nan
@@ -90,7 +90,7 @@ def test_scores_are_the_derivatives_of_the_filled_total(layout):
     scores = Filled(Answers(x, a, b, w)).influence(w)[0]
     up, down = (w @ Filled(Answers(x, a, b, w * (1 + h * change))).values for h in (1e-6, -1e-6))
     assert scores @ change == pytest.approx(
-        (up - down) / 2e-6, rel=0.05 if layout == "card" else 1e-5
+        (up - down) / 2e-6, rel=0.05 if layout == "thin tail" else 1e-5
     )
 
 
@@ -116,6 +116,37 @@ def test_a_card_takes_the_mean_of_the_answers_in_each_bracket():
     np.testing.assert_allclose(amounts, data["x"][data["x"].between(50, 75)].mean())
 
 
+@pytest.mark.parametrize("ticks", ["everyone", "those who give no answer"])
+def test_a_card_is_not_placed_by_one_position(ticks):
+    data = incomes(8000)
+    is_silent = data.index % 5 < np.where(data["true"] < 50, 1, 4)
+    data = on_card(data, np.ones(len(data), bool)).assign(x=data["true"].mask(is_silent))
+    if ticks != "everyone":
+        data.loc[~is_silent, "a"], data.loc[~is_silent, "b"] = data["x"] - 1, data["x"] + 1
+    amounts = estimate(data).records["amount"]
+    for lower, upper in [(0, 15), (75, 100), (100, np.inf)]:
+        inside = data["true"].between(lower, upper)
+        np.testing.assert_allclose(amounts[inside & is_silent], data["x"][inside].mean())
+
+
+def test_a_card_alone_follows_the_slope_of_its_shares():
+    true = stats.expon.ppf((np.arange(20_000) + 0.5) / 20_000, scale=30)
+    data = on_card(pd.DataFrame({"true": true}), true > 0)
+    with pytest.warns(offstat.OffstatWarning, match="guessed"):
+        amounts = estimate(data).records["amount"]
+    means = data.assign(placed=amounts).groupby("a")[["true", "placed"]].mean()[:-1]
+    # Unequal widths leave a second-order error. Mid-points miss by 0.28 to 1.7.
+    np.testing.assert_allclose(means["placed"], means["true"], atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_amounts_with_a_ceiling_have_an_interval(seed):
+    data = pd.DataFrame({"true": np.random.default_rng(seed).uniform(0, 130, 200)})
+    row = estimate(on_card(data, data.index % 3 == 0)).summary().iloc[0]
+    assert row["estimate"] == pytest.approx(data["true"].mean(), abs=1.5)
+    assert row["sd"] == pytest.approx(data["true"].sem(), rel=0.2)
+
+
 def test_bounds_alone_give_mid_points_and_a_wider_interval():
     data = incomes(20_000).dropna(subset="a")
     with pytest.warns(offstat.OffstatWarning, match="mid-points"):
@@ -130,6 +161,7 @@ def test_a_large_group_stands_alone_and_a_small_one_borrows():
     found = estimate(data, by="sex", weight="w")
     assert list(found.summary().index) == ["f", "m", "ranges"]
     assert "1 group of one record" in " ".join(found.notes)
+    assert found.records["amount"].notna().all()
     alone = estimate(data[data["sex"] == "f"], weight="w").summary().iloc[0]
     assert found.summary().loc["f", "estimate"] == pytest.approx(alone["estimate"])
     assert found.summary().loc["f", "sd"] == pytest.approx(alone["sd"], rel=0.005)

@@ -48,11 +48,17 @@ class Filled:
         is_range = ~answers.has_point & (answers.width > 0)
         pairs = np.unique((answers.lower + 1j * answers.upper)[is_range])
         is_card = 3 * pairs.size <= is_range.sum()  # the same few brackets recur
-        if answers.shows_position.any():
-            self._by_position(is_range)
-        elif is_range.any():
-            left = self._by_bracket(is_range) if is_card else is_range
-            self._by_middle(left, CARD_POSITION_SD if is_card else POSITION_SD)
+        are_apart = is_card and bool((pairs.imag[:-1] <= pairs.real[1:]).all())
+        has_positions, left = answers.shows_position.any(), is_range
+        # One position cannot serve a card, whose amounts crowd to the foot of its higher brackets.
+        if is_range.any() and (are_apart if has_positions else is_card):
+            left = self._by_bracket(is_range)
+        if has_positions:
+            self._by_position(left)
+        elif left.any() and are_apart and pairs.size > 1:
+            self._by_slope(left, pairs.real, pairs.imag)
+        elif left.any():
+            self._guess(left, "the mid-point", CARD_POSITION_SD if is_card else POSITION_SD)
         if answers.is_open.any():
             self._by_tail(is_range & is_card)
 
@@ -96,16 +102,26 @@ class Filled:
         lent = self._lend(self.answers.has_point, is_range, end, "only a range")
         return is_range & ~lent
 
-    def _by_middle(self, is_range: Flags, doubt: float) -> None:
-        if not is_range.any():
-            return
+    def _by_slope(self, is_range: Flags, lower: Floats, upper: Floats) -> None:
+        """Within a card's bracket, the log density rises as it does between its neighbours."""
+        bracket, width = np.searchsorted(lower, self.values, "right") - 1, upper - lower
+        inside = (bracket >= 0) & (self.values <= upper[bracket])
+        inside &= self.answers.has_point | (self.answers.width > 0)  # not a box for "none"
+        density = np.bincount(bracket[inside], self.answers.weights[inside]) / width
+        rise = np.gradient(np.log(density), lower + width / 2) * width
+        rise[np.abs(rise) < 1e-6] = 1e-6
+        position = 0.5 + 0.5 / np.tanh(rise / 2) - 1 / rise
+        self.values[is_range] = (lower + position * width)[bracket[is_range]]
+        self._guess(is_range, "the mean that the brackets' shares suggest", CARD_POSITION_SD)
+
+    def _guess(self, is_range: Flags, where: str, doubt: float) -> None:
         self.is_thin = self.is_guessed = True
         widths = self.answers.width[is_range]
 
         def stage(scores: Floats, carried: Floats) -> float:
             return float(doubt * carried[is_range] @ widths) ** 2
 
-        where = f"the mid-point, with an error of {doubt:.0%} of the width that all share"
+        where += f", with an error of {doubt:.0%} of the width that all share"
         self._note(is_range, "only a range", where, stage)
 
     def _lend(self, lends: Flags, borrows: Flags, end: Floats, who: str) -> Flags:
@@ -138,7 +154,7 @@ class Filled:
         return lent
 
     def _by_tail(self, on_card: Flags) -> None:
-        """Open brackets get their mean under a tail fitted to them and the top of the rest."""
+        """Open brackets get the mean of the amounts in them if ample, or else a fitted tail's."""
         answers, is_open = self.answers, self.answers.is_open
         if is_open.all():
             return
@@ -148,21 +164,27 @@ class Filled:
         threshold = np.quantile(
             lower[~is_open], 1 - share, weights=answers.weights[~is_open], method="inverted_cdf"
         )
+        if (is_cut := on_card & (lower < threshold) & (threshold < upper)).any():
+            # Within a bracket, the fit would see those who answered and miss those who did not.
+            edge = upper[is_cut].max()
+            is_ample = np.count_nonzero(lower[~is_open] > edge) >= AMPLE_IN_TAIL
+            threshold = edge if is_ample else lower[is_cut].min()
         inside = (lower >= threshold) & (upper > threshold)
-        closed, high = inside & ~is_open, inside & is_open
-        if closed.sum() < LEAST_IN_TAIL:
+        seen = np.sort(lower[inside & ~is_open])
+        if seen.size < LEAST_IN_TAIL:
             return
+        above = seen.size - np.searchsorted(seen, lower)
+        high, tail = inside & is_open & (above < AMPLE_IN_TAIL), None
         if high.any():
-            self.is_thin |= bool(closed.sum() < AMPLE_IN_TAIL)
             tail = Tail.fit(
                 lower[inside] - threshold, upper[inside] - threshold, answers.weights[inside]
             )
+        if tail is not None:
+            self.is_thin |= seen.size < AMPLE_IN_TAIL
             excess = lower[high] - threshold
             beyond = tail.beyond(excess)
             self.values[high] = lower[high] + beyond
-            seen = np.sort(lower[closed])
-            above = len(seen) - np.searchsorted(seen, lower[high])
-            unseen = beyond * high.sum() / (high.sum() + above)
+            unseen = beyond * high.sum() / (high.sum() + above[high])
 
             def stage(scores: Floats, carried: Floats) -> float:
                 moves, of_prior = tail.influence(excess, carried[high])
@@ -170,8 +192,8 @@ class Filled:
                 return of_prior + float(BEYOND_SD * carried[high] @ unseen) ** 2
 
             self._note(high, "an open bracket", "its mean under a generalised Pareto tail", stage)
-        if (low := is_open & ~high).any():
-            self._lend(~low, low, np.full(len(low), np.inf), "an open bracket that starts low")
+        if (left := np.isnan(self.values)).any():
+            self._lend(~left, left, np.full(len(left), np.inf), "an open bracket")
 
     def _note(self, who: Flags, gave: str, where: str, stage: Stage) -> None:
         self._stages.append(stage)

@@ -107,6 +107,7 @@ def interval_mean(
             "show the tail. Give them an upper bound, or the bracket's known mean as an answer."
         )
     values, priors = np.full(len(table), np.nan), Priors(delta, phi)
+    values[given] = whole.values
     means = design.means(_linearised(whole, given, members, values))
     groups = [Group(given[x], mean) for x, mean in zip(members, means, strict=True)]
     cautions = []
@@ -116,8 +117,8 @@ def interval_mean(
             notes.append("A group with enough records places its ranges from its own.")
         if whole.is_guessed:
             cautions.append(
-                "No answers show where amounts lie within some of the bounds. Their mid-points "
-                "are used, and the interval is widened for that."
+                "No answers show where amounts lie within some of the bounds. They are guessed, "
+                "by mid-points or from a card's shares, and the interval is widened for that."
             )
     elif method == "paper":
         groups = [_by_paper(answers, group, priors, prior_mean) for group in groups]
@@ -199,7 +200,6 @@ def _linearised(
     for members in groups:
         own = whole if len(members) == len(given) else Filled(whole.answers.take(members))
         if own.is_thin or np.isnan(own.values).any():
-            values[given[members]] = whole.values[members]
             yield filled_mean(whole, given, members)
         else:
             values[given[members]] = own.values

@@ -28,8 +28,11 @@ class Tail(NamedTuple):
     covariance: Floats
 
     @classmethod
-    def fit(cls, lower: Floats, upper: Floats, weights: Floats) -> Self:
-        """Each excess over the threshold lies from `lower` to `upper`, which may be infinite."""
+    def fit(cls, lower: Floats, upper: Floats, weights: Floats) -> Self | None:
+        """Each excess over the threshold lies from `lower` to `upper`, which may be infinite.
+
+        None if the amounts stop dead at a ceiling, where the likelihood has no smooth peak.
+        """
         weights = weights * weights.sum() / np.square(weights).sum()  # Kish's effective size
 
         def each(parameters: Floats) -> Floats:
@@ -56,6 +59,8 @@ class Tail(NamedTuple):
                 break
             parameters = parameters + step
         curvature = _PRIOR - _slopes(lambda x: _slopes(each, x) @ weights, parameters)
+        if not np.isfinite([curvature, information]).all():
+            return None
         is_peak = curvature[0, 0] > 0 and np.linalg.det(curvature) > 0
         return cls(parameters, scores, np.linalg.inv(curvature if is_peak else information))
 
