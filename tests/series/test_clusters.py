@@ -83,6 +83,16 @@ def test_series_that_do_not_start_stationary_get_the_half_sample_correction():
     assert found.clusters["lag_1"].item() == pytest.approx(0.6, abs=0.01)
 
 
+@ADVICE
+@pytest.mark.parametrize("drift", [0, 0.3])
+def test_the_errors_of_many_random_walks_allow_for_the_bias_that_is_left(drift):
+    rng = np.random.default_rng(1)
+    walks = (rng.normal(size=(25, 8000)) + drift * rng.normal(size=8000)).cumsum(axis=0)
+    summary = offstat.cluster_series(pd.DataFrame(walks), clusters=1).summary()
+    assert ((summary["estimate"] - [1, 0, 0]).abs() < 2.5 * summary["sd"]).all()
+    assert summary["sd"].max() < 0.02
+
+
 def test_the_stationary_likelihood_is_that_of_the_full_covariance():
     y = panel(1, 30).to_numpy().T
     ours = likelihoods.stationary(Moments.of(y, 3), np.array(FIVE)[:, ::-1])[:, 0]
@@ -216,14 +226,32 @@ def test_the_papers_search():
 def test_series_that_cannot_be_used_are_named():
     data = panel(10).cumsum() + 1e4
     t = np.arange(50.0)
-    bad = {"empty": np.nan, "flat": 3, "line": 1e6 + 0.1 * t, "wave": 2 + np.sin(t), "text": "x"}
+    bad = {"empty": np.nan, "flat": 3, "line": 1e6 + 0.1 * t, "wave": 2 + np.sin(t)}
     data = data.assign(**bad, short=data["s0"][:12])
     with pytest.warns(offstat.OffstatWarning, match="'empty'"):
         found = offstat.cluster_series(data, transform="difference")
     assert set(found.left_out.index) == {*bad, "short"}
     assert len(found.labels) == 10
+    assert all(name in found.finding() for name in found.left_out.index)
     with pytest.raises(offstat.InputError, match=r"'flat'.*constant"):
         offstat.cluster_series(data[["s0", "flat"]])
+
+
+def test_a_slip_in_one_series_is_an_error():
+    data = panel(6)
+    with pytest.raises(offstat.InputError, match=r"'s2'.*text in 1 row"):
+        offstat.cluster_series(data.assign(s2=data["s2"].astype(object).mask(data.index == 7, "x")))
+    long = data.rename_axis("t").melt(ignore_index=False).reset_index()
+    with pytest.raises(offstat.InputError, match=r"'s0'.*repeats a time"):
+        offstat.cluster_series(pd.concat([long, long[:1]]), by="variable")
+
+
+@pytest.mark.parametrize("names", [range(6), pd.MultiIndex.from_product([["n", "s"], [1, 2, 3]])])
+def test_series_keep_names_that_are_not_text(names):
+    data = panel(6, 100)
+    found = offstat.cluster_series(data.set_axis(names, axis=1))
+    assert list(found.labels.loc[names]) == list(offstat.cluster_series(data).labels)
+    assert len(found.as_json()["members"]) == 6
 
 
 @pytest.mark.parametrize(

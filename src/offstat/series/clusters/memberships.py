@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Floats, Ints
+from offstat.core.errors import listing
 from offstat.results.display import percent
 from offstat.results.page import Page, Section
 from offstat.results.posterior import exact
@@ -26,12 +27,12 @@ class Memberships(Result):
     @property
     def labels(self) -> "pd.Series[int]":
         """Each series' cluster."""
-        return pd.Series(self.codes + 1, self.prepared.names, name="cluster")
+        return pd.Series(self.codes + 1, self.prepared.index, name="cluster")
 
     @property
     def probabilities(self) -> pd.DataFrame:
         """By series and cluster, the probability of belonging to it."""
-        return pd.DataFrame(self.chances.T, self.prepared.names, self._clusters)
+        return pd.DataFrame(self.chances.T, self.prepared.index, self._clusters)
 
     @property
     def members(self) -> pd.DataFrame:
@@ -92,5 +93,5 @@ class Memberships(Result):
 
     @property
     def _omitted(self) -> str:
-        count = len(self.prepared.left_out)
-        return f" Another {count:,} could not be used." if count else ""
+        names = list(map(repr, self.prepared.left_out))
+        return f" Another {len(names):,} could not be used: {listing(names, 5)}." if names else ""

@@ -28,6 +28,8 @@ class Prepared:
     """The usable series, transformed, and by name why each other one is left out."""
 
     names: "pd.Index[str]"
+    index: "pd.Index[Any]"
+    """The names as the user gave them, which need not be text."""
     times: "pd.Index[Any]"
     per_year: int | None
     values: Floats
@@ -40,8 +42,7 @@ class Prepared:
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.left_out.items():
             by_reason.setdefault(reason, []).append(repr(name))
-        first = list(by_reason.items())[:6]
-        return " ".join(f"Left out {listing(names, 10)}. {reason}" for reason, names in first)
+        return " ".join(f"Left out {listing(x, 10)}. {reason}" for reason, x in by_reason.items())
 
 
 class Recipe(NamedTuple):
@@ -56,6 +57,12 @@ class Recipe(NamedTuple):
     def prepare(self, data: DataLike, *, least: int) -> Prepared:
         """Refuse data with fewer than `least` usable series."""
         panel = read_panel(_in_one_block(data), time=self.time, value=self.value, by=self.by)
+        if panel.faults:  # a slip in the file, unlike a series that has nothing to cluster
+            name, fault = next(iter(panel.faults.items()))
+            raise InputError(
+                f"Cannot read the series {listing(map(repr, panel.faults), 10)}. In {name!r}: "
+                f"{fault} If a column is no series, name it in time or by, or the others in value."
+            )
         if len(panel.names) * (self.order + 1) ** 2 > MOST_PRODUCTS:
             raise InputError("There are too many series for this order. Lower it, or give fewer.")
         values, rounding, not_positive = self._transformed(panel)
@@ -70,7 +77,7 @@ class Recipe(NamedTuple):
             "A series that its own lags predict exactly, such as a straight line, has no random "
             "part to compare.": ~has_noise(moments, rounding),
         }
-        left_out, is_usable = dict(panel.faults), ~np.any(list(reasons.values()), axis=0)
+        left_out, is_usable = dict[str, str](), ~np.any(list(reasons.values()), axis=0)
         for reason, applies in reasons.items():
             for place in np.flatnonzero(applies).tolist():
                 left_out.setdefault(panel.names[place], reason)
@@ -79,6 +86,7 @@ class Recipe(NamedTuple):
             names, values, moments = names[is_usable], values[is_usable], moments.take(is_usable)
         prepared = Prepared(
             names=names,
+            index=names if len(self.by) else _as_given(names, data),
             times=panel.times,
             per_year=panel.per_year,
             values=values,
@@ -109,6 +117,16 @@ class Recipe(NamedTuple):
             earlier[:, lag:] = values[:, :-lag]
             values = values - earlier
         return values, rounding, not_positive
+
+
+def _as_given(names: "pd.Index[str]", data: DataLike) -> "pd.Index[Any]":
+    if not isinstance(data, pd.DataFrame) or data.columns.inferred_type == "string":
+        return names
+    given = {str(label): label for label in data.columns.tolist()}
+    index = pd.Index([given.get(name, name) for name in names.tolist()])
+    if index.nlevels == 1:
+        return index.rename("series")
+    return index.set_names([x or f"series_{i + 1}" for i, x in enumerate(data.columns.names)])
 
 
 def _in_one_block(data: DataLike) -> DataLike:

@@ -65,7 +65,7 @@ class SeriesClusters(Memberships):
     @property
     def leaves(self) -> "pd.Series[int]":
         """The node of `tree` at which each series starts."""
-        return pd.Series(self.fit.tree.leaf, self.prepared.names, name="leaf")
+        return pd.Series(self.fit.tree.leaf, self.prepared.index, name="leaf")
 
     @property
     def evidence(self) -> "pd.Series[float]":
@@ -89,7 +89,7 @@ class SeriesClusters(Memberships):
         intercepts = own[:, order] if self.method == "paper" else np.nanmean(shocks, axis=1)
         fitted = np.full(values.shape, np.nan)
         fitted[:, order:] = values[:, order:] - shocks + intercepts[:, None]
-        return pd.DataFrame(fitted.T, self.prepared.times, self.prepared.names)
+        return pd.DataFrame(fitted.T, self.prepared.times, self.prepared.index)
 
     @cached_property
     def stability(self) -> float:
