@@ -24,11 +24,13 @@ from offstat.release.steps import (
     MeanWeights,
     MergedAreas,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
     NoisyCounts,
     OutputNoise,
     Pram,
     Recoding,
+    RoundedCoordinates,
     Rounding,
     StandIn,
     Step,
@@ -39,9 +41,11 @@ from offstat.release.steps import (
     TailCodes,
 )
 from offstat.release.verify_areas import area_faults
+from offstat.release.verify_coordinates import coordinate_faults
 from offstat.release.verify_counts import count_faults
 from offstat.release.verify_design import Columns, calibration_faults, stand_in_faults
 from offstat.release.verify_households import roster_faults, structure_faults
+from offstat.release.verify_networks import synthesis_faults
 from offstat.release.verify_noise import noise_faults
 
 _BLANKS = frozenset(Blank)
@@ -80,7 +84,9 @@ def _blank_the_redrawn(path: Path, columns: dict[str, list[str]]) -> None:
 
 
 def _household(step: Step) -> str:
-    return (isinstance(step, MaskStep | Microaggregation | StandIn) and step.household) or ""
+    if isinstance(step, MaskStep | Microaggregation | StandIn | RoundedCoordinates):
+        return step.household or ""
+    return ""
 
 
 def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str]:
@@ -92,6 +98,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
         yield from calibration_faults(step, columns)
     elif isinstance(step, StandIn):
         yield from stand_in_faults(step, later, columns)
+    elif isinstance(step, RoundedCoordinates):
+        yield from coordinate_faults(step, later, columns)
     elif (home := _household(step)) in columns and home:
         for name in step.changes:
             if len(set(zip(columns[home], columns[name], strict=True))) > len(set(columns[home])):
@@ -113,6 +121,8 @@ def _faults(step: Step, later: Sequence[Step], columns: Columns) -> Iterator[str
     elif isinstance(step, OutputNoise):
         if not any(set(s.changes) & set(step.columns) for s in later):
             yield from noise_faults(step, columns)
+    elif isinstance(step, NetworkSynthesis):
+        yield from synthesis_faults(step, later, columns)
     elif isinstance(step, MeanWeights):
         is_last = not any(isinstance(s, Calibration) for s in later)
         if (
