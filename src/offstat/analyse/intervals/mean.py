@@ -7,7 +7,6 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from offstat.analyse.designs import design_of
 from offstat.analyse.estimates import opened
 from offstat.analyse.intervals.answers import Answers
 from offstat.analyse.intervals.design import Design, Linear, filled_mean
@@ -23,6 +22,7 @@ from offstat.io.table import Table
 from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
+from offstat.release.variances import design_of
 
 Method: TypeAlias = Literal["design", "hierarchical", "paper"]
 
