@@ -165,9 +165,30 @@ def test_units_order_and_workers_change_nothing(recalls, columns):
     assert second.to_numpy() * factors == pytest.approx(first.to_numpy(), rel=1e-3)
 
 
-def test_a_mean_that_misses_the_first_recalls_is_warned_of(data, columns):
-    data = data.assign(intake=(3000 - data["intake"]).clip(1))
+@pytest.mark.parametrize("weight", [None, "weight"])
+def test_recalls_that_lean_left_get_a_power_above_1(data, columns, weight):
+    rng = np.random.default_rng(1)
+    level = rng.normal(1, 0.15, 2500)[data["person"]]
+    data = data.assign(
+        intake=np.cbrt(level + rng.normal(0, 0.2, len(data))),
+        usual=np.cbrt(level[:, None] + [-0.2, 0.2]).mean(axis=1),
+    )
+    result = offstat.usual_intake(data, **columns, weight=weight, seed=1)
+    assert result.parameters.loc["power", "estimate"] == pytest.approx(3, abs=0.6)
+    assert_near_truth(result.summary(), data, weight)
+
+
+def test_a_weighted_fit_that_presses_hard_on_a_bound_works_and_warns(data, columns):
+    """These recalls call for a power of -0.25."""
+    data = data.assign(intake=(1 - np.log(data["intake"] / 100) / 5) ** -4)
     with pytest.warns(offstat.OffstatWarning, match="that of the first recalls"):
+        result = offstat.usual_intake(data, **columns, weight="weight", sampling=FEW, seed=1)
+    assert result.parameters.loc["power", "upper"] < 0.02
+
+
+def test_recalls_that_lean_too_far_for_any_power_are_warned_of(data, columns):
+    data = data.assign(intake=(3000 - data["intake"]).clip(1))
+    with pytest.warns(offstat.OffstatWarning, match="far to the left"):
         offstat.usual_intake(data, **columns, weight="weight", sampling=FEW, seed=1)
 
 
@@ -229,7 +250,7 @@ def changed(column, value, row=2):
         (lambda x: x.assign(w=1 + 999 * (x["person"] == 9)), {"weight": "w"}, "so uneven"),
         (lambda x: x.head(0), {}, "no records"),
         (lambda x: x, {"covariates": ["weekend"]}, "two roles"),
-        (lambda x: x, {"power": -1}, "from 0 to 1"),
+        (lambda x: x, {"power": -1}, "from 0 to 5"),
         (lambda x: x, {"below": ["a"]}, "finite number"),
     ],
 )

@@ -17,6 +17,7 @@ from offstat.core.errors import ConvergenceError, InputError, advise
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.models.intake.groups import Analysis, Group, Method, Settings, analysed
+from offstat.models.intake.model import HIGHEST_POWER
 from offstat.models.intake.notes import cautions
 from offstat.models.intake.recalls import FEWEST_EFFECTIVE, Recalls
 from offstat.models.intake.result import UsualIntake, limits_of
@@ -92,7 +93,7 @@ def usual_intake(
     method
         "nci" has one error variance for everyone; "paper" is that of Daniels and Carriquiry.
     power
-        The Box-Cox power, from 0 (the logarithm) to 1. By default it is estimated.
+        The Box-Cox power, from 0 (the logarithm) to 5. By default it is estimated.
     weekend_days
         How many days of the week `weekend` marks: 3 for Friday to Sunday.
     sampling
@@ -113,7 +114,9 @@ def usual_intake(
             raise InputError("Give donor or within_share, not both.")
     settings = Settings(
         method=method,
-        power=None if power is None else require_number("power", power, least=0, most=1),
+        power=None
+        if power is None
+        else require_number("power", power, least=0, most=HIGHEST_POWER),
         within_share=within_share,
         drift=require_number("drift", drift, least=0.01, most=2),
         weekend_days=weekend_days,

@@ -21,6 +21,7 @@ STEP = 1e-5
 MOST_CLIMBS, MOST_REDRAWS = 30, 500
 NODES_A_UNIT, MOST_NODES = 7, 81
 STARTS = {"within_share": 0.6, "sd_log_variance": 0.5, "power": 0.3, "sd_chance": 1.5}
+NEAR_LINEAR = 0.75
 UPPER_STARTS = (0.15, 0.5, 0.85)
 
 
@@ -70,17 +71,29 @@ def fitted(recalls: Recalls, model: Model, start: Floats | None = None) -> Fit:
         influence = _scores(recalls, model, free) @ covariance * slopes
         prior = covariance * (model.stress * _prior_bends(model, free)[1]) @ covariance
         covariance = recalls.weighting.covariance(influence) + prior * np.outer(slopes, slopes)
+        # Where the data press hard on a bound, the centre would be so far past it that no draw fell
+        # inside. The parameter is then all but fixed, and one standard deviation past serves.
+        (lows, highs), sds = model.bounds, np.sqrt(np.diag(covariance))
+        offset = (mode + offset * slopes).clip(lows - sds, highs + sds) - mode
         # The variances rest on the people with several recalls, unless they are borrowed.
         freedom = recalls.weighting.freedom(bool(model.borrowed) or recalls.totals > 1)
     else:
         covariance *= np.outer(slopes, slopes)
-    return Fit(recalls, model, mode, offset * slopes, covariance, freedom, influence)
+    return Fit(recalls, model, mode, offset, covariance, freedom, influence)
 
 
-def with_two_populations(fit: Fit) -> Fit:
-    """The fit with u as two normal laws, if that gains over log n in log likelihood; else `fit`.
+def with_higher_powers(fit: Fit) -> Fit:
+    """The fit with powers above 1 allowed, if its power presses on that bound; else `fit`."""
+    if fit.model.power is not None or fit.mode[fit.model.names.index("power")] < NEAR_LINEAR:
+        return fit
+    return fitted(fit.recalls, replace(fit.model, leans_left=True), fit.mode)
 
-    A design effect divides both the gain and n.
+
+def with_two_populations(fit: Fit, rival: Fit) -> Fit:
+    """The fit with u as two normal laws, if it beats `rival` by log n in log likelihood.
+
+    Else `rival`, which is `fit` or has a higher power. Together, a high power and two populations
+    would mimic skewed days by lumpy habits. A design effect divides both the gain and n.
     """
     recalls, model, effect = fit.recalls, replace(fit.model, two_populations=True), 1.0
     if recalls.weighting.is_complex:
@@ -90,10 +103,10 @@ def with_two_populations(fit: Fit) -> Fit:
     starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
     peaks = model.natural(np.array([_climb(recalls, model, x, effect / 2) for x in starts]))
     heights = log_likelihood(recalls, model, peaks)
-    gain = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0]
+    gain = heights.max() - log_likelihood(recalls, rival.model, rival.mode[None])[0]
     if gain / effect > math.log(max(recalls.counts.size / effect, 50)):
         return fitted(recalls, model, peaks[heights.argmax()])
-    return fit
+    return rival
 
 
 def with_enough_nodes(fit: Fit) -> Fit:

@@ -158,7 +158,9 @@ def _stages(
     if settings.method == "nci":
         fit = fit if model.borrowed or model.two_parts else fitting.at_maximum_likelihood(fit)
     elif recalls.has_repeats and not model.two_parts:
-        fit = fitting.with_two_populations(fit)
+        fit = fitting.with_two_populations(fit, fitting.with_higher_powers(fit))
+    else:
+        fit = fitting.with_higher_powers(fit)
     populations = [Population.of(fit, people) for people in members]
     is_large = recalls.counts.size >= LARGE and np.count_nonzero(recalls.counts > 1) >= LARGE / 5
     if settings.method == "nci" or recalls.weighting.is_complex or is_large:

@@ -24,6 +24,8 @@ BOUNDS = {
     "upper_share": (0.02, 0.98),
     "separation": (0.0, 1.0),
 }
+HIGHEST_POWER = 5.0
+"""The upper bound for recalls that lean to the left, and so need a power above 1."""
 HALF_NORMAL = {"sd_log_variance": 1.0, "sd_chance": 2.5}
 """The scales of these two priors. The other bounded parameters are uniform."""
 FURTHEST_VARIANCE = 3.0
@@ -72,6 +74,7 @@ class Model:
     scale: float
     """The unit of b and of the total standard deviation."""
     power: float | None
+    leans_left: bool = False
     unequal: bool = False
     two_parts: bool = False
     two_populations: bool = False
@@ -91,9 +94,15 @@ class Model:
         names += ["sd_chance", "correlation"] * self.two_parts
         return names + ["upper_share", "separation"] * self.two_populations
 
+    @cached_property
+    def bounds(self) -> Floats:
+        """The lower and the upper bound of each coordinate."""
+        bounds = BOUNDS | {"power": (0.0, HIGHEST_POWER)} if self.leans_left else BOUNDS
+        return np.transpose([bounds.get(name, (-np.inf, np.inf)) for name in self.names])
+
     def contains(self, points: Floats) -> Flags:
         """Which points lie within the bounds."""
-        lows, highs = self._bounds
+        lows, highs = self.bounds
         inside = (points > lows) & (points < highs) & (np.abs(points) < 50)
         return np.asarray(inside.all(axis=1))
 
@@ -195,12 +204,10 @@ class Model:
         return nodes, special.softmax(-(nodes**2) / 2)
 
     @cached_property
-    def _bounds(self) -> Floats:
-        return np.transpose([BOUNDS.get(name, (-np.inf, np.inf)) for name in self.names])
-
-    @cached_property
     def _bounded(self) -> list[tuple[int, float, float]]:
-        return [(place, *BOUNDS[name]) for place, name in enumerate(self.names) if name in BOUNDS]
+        return [
+            (place, low, high) for place, (low, high) in enumerate(self.bounds.T) if low > -np.inf
+        ]
 
     @cached_property
     def _precisions(self) -> Floats:

@@ -191,7 +191,7 @@ def _solve(
         power, step = powers[point], steps[point] / spreads[point]
         for k in range(given.size):
             log = given[k] if not inverse else answers[point - 1, k] if point else 0.0
-            low, high, below = -200.0, 200.0, 0.0
+            low, high, below = -200.0 / max(power, 1), 200.0 / max(power, 1), 0.0
             for _ in range(100):
                 value, below, density = math.expm1(power * log) / power, 0.0, 0.0
                 for part in range(rows.size):

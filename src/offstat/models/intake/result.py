@@ -49,15 +49,15 @@ class UsualIntake(Result):
         """The mean, the percentiles, the shares that were asked for, and any slope."""
         return self._by_group([_summarised(draws, level) for draws in self._draws])
 
-    def share_below(self, intake: float | Sequence[float], level: float = 0.95) -> pd.DataFrame:
-        """The share of people whose usual intake is below this one, or each of these."""
-        limits = limits_of("intake", intake)
-        return self._by_group([_summarised(_shares(x, limits, ()), level) for x in self.groups])
+    def share_below(self, x: float | Sequence[float], level: float = 0.95) -> pd.DataFrame:
+        """The share of people whose usual intake is below x, which is one intake or several."""
+        limits = limits_of("x", x)
+        return self._by_group([_summarised(_shares(g, limits, ()), level) for g in self.groups])
 
-    def share_above(self, intake: float | Sequence[float], level: float = 0.95) -> pd.DataFrame:
+    def share_above(self, x: float | Sequence[float], level: float = 0.95) -> pd.DataFrame:
         """As `share_below`."""
-        limits = limits_of("intake", intake)
-        return self._by_group([_summarised(_shares(x, (), limits), level) for x in self.groups])
+        limits = limits_of("x", x)
+        return self._by_group([_summarised(_shares(g, (), limits), level) for g in self.groups])
 
     @cached_property
     def people(self) -> pd.DataFrame:
