@@ -50,6 +50,7 @@ SCENARIOS = [
     Scenario("Weights, the same as 60 replicates", weights=0.7, age=0.2, clusters="replicates"),
     Scenario("Weights, log-normal", weights=0.7, **SKEWED),
     Scenario("Weights, gamma intakes and errors", weights=0.7, shape="gamma"),
+    Scenario("Weights, beta intakes and errors, leaning left", weights=0.7, shape="beta"),
     Scenario("Weights, 15% high consumers", weights=0.7, shape="two", repeats=0.5, between=0.15),
     Scenario("Weights, little variance between people", weights=0.7, between=0.08, unequal=0.3),
     Scenario("Weights, one recall and a donor", weights=0.7, donor=True),
@@ -82,12 +83,16 @@ def people_of(scenario, own, shared, rng):
     def recall(weekend, later):
         if scenario.shape == "gamma":
             return usual * rng.gamma(3, 1 / 3, count)
+        if scenario.shape == "beta":
+            return 100 * rng.beta(0.15 * usual, 15 - 0.15 * usual)
         day = level + 0.05 * weekend - 0.08 * later + sd * rng.standard_normal(count)
         eats = rng.random(count) < special.expit(odds + 0.3 * weekend)
         return eats * back(day, scenario.power)
 
     if scenario.shape == "gamma":
         usual = stats.gamma.ppf(special.ndtr(own), 6) * 100 / 6
+    elif scenario.shape == "beta":
+        usual = 100 * stats.beta.ppf(special.ndtr(own), 7, 3)
     else:
         usual = 4 / 7 * mean_on(0) + 3 / 7 * mean_on(1)
     return pd.DataFrame({"age": age, "usual": usual}), recall
