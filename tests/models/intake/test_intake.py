@@ -165,17 +165,14 @@ def test_units_order_and_workers_change_nothing(recalls, columns):
     assert second.to_numpy() * factors == pytest.approx(first.to_numpy(), rel=1e-3)
 
 
-@pytest.mark.parametrize("weight", [None, "weight"])
-def test_recalls_that_lean_left_get_a_power_above_1(data, columns, weight):
-    rng = np.random.default_rng(1)
-    level = rng.normal(1, 0.15, 2500)[data["person"]]
-    data = data.assign(
-        intake=np.cbrt(level + rng.normal(0, 0.2, len(data))),
-        usual=np.cbrt(level[:, None] + [-0.2, 0.2]).mean(axis=1),
-    )
-    result = offstat.usual_intake(data, **columns, weight=weight, seed=1)
-    assert result.parameters.loc["power", "estimate"] == pytest.approx(3, abs=0.6)
-    assert_near_truth(result.summary(), data, weight)
+def test_recalls_that_lean_left_get_a_spline(data, columns):
+    data = data.assign(intake=(1500 - data["intake"]).clip(1), usual=1500 - data["usual"])
+    options = {"covariates": ["age"], "outcome": "ill", "weight": "weight", "sampling": FEW}
+    result = offstat.usual_intake(data, **columns, **options, seed=1)
+    assert_near_truth(result.summary(), data, "weight")
+    slope = result.summary().loc["slope"]
+    assert abs(slope["estimate"] - 0.01) < 3 * slope["sd"] < 0.006
+    assert "A spline follows the power" in result.page().html()
 
 
 def test_a_weighted_fit_that_presses_hard_on_a_bound_works_and_warns(data, columns):
@@ -184,12 +181,6 @@ def test_a_weighted_fit_that_presses_hard_on_a_bound_works_and_warns(data, colum
     with pytest.warns(offstat.OffstatWarning, match="that of the first recalls"):
         result = offstat.usual_intake(data, **columns, weight="weight", sampling=FEW, seed=1)
     assert result.parameters.loc["power", "upper"] < 0.02
-
-
-def test_recalls_that_lean_too_far_for_any_power_are_warned_of(data, columns):
-    data = data.assign(intake=(3000 - data["intake"]).clip(1))
-    with pytest.warns(offstat.OffstatWarning, match="far to the left"):
-        offstat.usual_intake(data, **columns, weight="weight", sampling=FEW, seed=1)
 
 
 def test_codes_can_be_taken_as_categories(recalls, columns):

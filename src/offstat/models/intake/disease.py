@@ -146,17 +146,23 @@ class Regression:
         return point + self.errors(found, count, rng)
 
 
-def integrated(regression: Regression, stage: Stage, rng: Generator) -> Disease:
+def integrated(regression: Regression, stages: Sequence[Stage], rng: Generator) -> Disease:
     """The default: one draw of the coefficients for each draw of the intake model."""
+    parts = [_integrated(regression, stage, rng) for stage in stages if len(stage.points)]
+    plugged = {name: np.vstack([x.plugged[name] for x in parts]) for name in parts[0].plugged}
+    return Disease(regression, np.vstack([x.coefficients for x in parts]), plugged)
+
+
+def _integrated(regression: Regression, stage: Stage, rng: Generator) -> Disease:
     fit, count = stage.fit, len(stage.points)
     centre = np.median(stage.points, axis=0)
-    beliefs = Beliefs.at(fit, centre)
+    beliefs = Beliefs.at(fit, centre, stage.spline)
     plugged = _plug_ins(regression, beliefs.means(), count, rng)
     start = plugged["expected_usual_intake"].mean(axis=0)
     point, found = regression.maximised(beliefs.quadrature, start)
     gradient = regression.measured(beliefs.quadrature, point).gradient
     steps = 1e-3 * np.sqrt(np.diag(fit.covariance))
-    moved = [Beliefs.at(fit, centre + move).quadrature for move in np.diag(steps)]
+    moved = [Beliefs.at(fit, centre + move, stage.spline).quadrature for move in np.diag(steps)]
     changes = np.array([regression.measured(x, point).gradient - gradient for x in moved])
     responses = changes / steps[:, None] @ _inverse(found.information)
     draws = point + (stage.points - centre) @ responses + regression.errors(found, count, rng)

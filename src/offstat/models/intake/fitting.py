@@ -39,6 +39,14 @@ class Fit:
     influence: Floats | None
     """Under a complex design: how far each person moves the mode, for each unit of weight."""
 
+    @property
+    def leans_left(self) -> bool:
+        """Whether the power is over 1 by two standard errors."""
+        if not self.model.higher_powers:
+            return False
+        place = self.model.names.index("power")
+        return bool(self.mode[place] > 1 + 2 * math.sqrt(self.covariance[place, place]))
+
     def draw(self, count: int, rng: Generator) -> Floats:
         """Independent draws of the t law, within the bounds."""
         law = StudentLaw(
@@ -86,7 +94,7 @@ def with_higher_powers(fit: Fit) -> Fit:
     """The fit with powers above 1 allowed, if its power presses on that bound; else `fit`."""
     if fit.model.power is not None or fit.mode[fit.model.names.index("power")] < NEAR_LINEAR:
         return fit
-    return fitted(fit.recalls, replace(fit.model, leans_left=True), fit.mode)
+    return fitted(fit.recalls, replace(fit.model, higher_powers=True), fit.mode)
 
 
 def with_two_populations(fit: Fit, rival: Fit) -> Fit:

@@ -142,7 +142,7 @@ def analysed(
     elif settings.method == "paper":
         effect = disease.cut(regression, stages, rng)
     else:
-        effect = disease.integrated(regression, stages[0], rng)
+        effect = disease.integrated(regression, stages, rng)
     return Analysis(stages, effect, int(rng.integers(2**62)), fault)
 
 
@@ -161,6 +161,8 @@ def _stages(
         fit = fitting.with_two_populations(fit, fitting.with_higher_powers(fit))
     else:
         fit = fitting.with_higher_powers(fit)
+    if fit.leans_left and not model.two_parts:  # there a power leaves the percentiles biased
+        return two_stages(recalls, model, members, sampling, rng, pool)
     populations = [Population.of(fit, people) for people in members]
     is_large = recalls.counts.size >= LARGE and np.count_nonzero(recalls.counts > 1) >= LARGE / 5
     if settings.method == "nci" or recalls.weighting.is_complex or is_large:

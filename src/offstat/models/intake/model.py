@@ -74,7 +74,7 @@ class Model:
     scale: float
     """The unit of b and of the total standard deviation."""
     power: float | None
-    leans_left: bool = False
+    higher_powers: bool = False
     unequal: bool = False
     two_parts: bool = False
     two_populations: bool = False
@@ -97,7 +97,7 @@ class Model:
     @cached_property
     def bounds(self) -> Floats:
         """The lower and the upper bound of each coordinate."""
-        bounds = BOUNDS | {"power": (0.0, HIGHEST_POWER)} if self.leans_left else BOUNDS
+        bounds = BOUNDS | {"power": (0.0, HIGHEST_POWER)} if self.higher_powers else BOUNDS
         return np.transpose([bounds.get(name, (-np.inf, np.inf)) for name in self.names])
 
     def contains(self, points: Floats) -> Flags:

@@ -6,7 +6,6 @@ import numpy as np
 
 from offstat.core.errors import counted
 from offstat.models.intake.groups import Group, Method, spread
-from offstat.models.intake.model import HIGHEST_POWER
 from offstat.models.intake.survey import Survey
 from offstat.models.intake.weighting import effective_number
 from offstat.results.display import number, percent
@@ -51,11 +50,6 @@ def cautions(groups: Sequence[Group], survey: Survey, method: Method) -> Iterato
                 f"is {number(seen)}. Look for outliers, and for later recalls that differ. If no "
                 "power makes the recalls near normal, try method='paper'."
             )
-        if _power(group) > 0.9 * HIGHEST_POWER and not group.place:
-            yield (
-                f"{_lead(group)}The recalls lean so far to the left that no power makes them near "
-                "normal, and the percentiles may be off. Try method='paper'."
-            )
         repeats = effective_number(recalls.weights[recalls.counts > 1])
         if repeats < FEW_REPEATS and not group.analysis.model.borrowed and not group.place:
             yield (
@@ -81,13 +75,10 @@ def choices(groups: Sequence[Group]) -> Iterator[str]:
         if analysis.model.two_populations:
             yield f"{lead}People fall into a lower and an upper population, and both are fitted."
         if knots := [stage.spline.knots for stage in analysis.stages if stage.spline]:
-            yield f"{lead}The {len(knots)} splines have {np.mean(knots):.1f} knots on average."
-
-
-def _power(group: Group) -> float:
-    """The estimated power if it could pass 1, and otherwise 0."""
-    model, mode = group.analysis.model, group.analysis.stages[0].fit.mode
-    return float(mode[model.names.index("power")]) if model.leans_left else 0.0
+            yield (
+                f"{lead}A spline follows the power. The {len(knots)} that were drawn have "
+                f"{np.mean(knots):.1f} knots on average."
+            )
 
 
 def _lead(group: Group) -> str:

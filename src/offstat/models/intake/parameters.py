@@ -10,7 +10,7 @@ from offstat.models.intake.model import BOUNDS
 def named(analysis: Analysis, points: Floats) -> dict[str, Floats]:
     """Amounts' coefficients and variances are on the scale (intake^power - 1) / power.
 
-    The unit of that scale is fixed at the estimated power. In the paper's method they are on the
+    The unit of that scale is fixed at the estimated power. After a spline they are on the
     scale of normal scores.
     """
     recalls, model, spline = analysis.recalls, analysis.model, analysis.stages[0].spline

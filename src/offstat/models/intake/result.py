@@ -126,7 +126,7 @@ class UsualIntake(Result):
         for group, own in zip(self.groups, self._draws, strict=True):
             analysis = group.analysis
             kept = np.arange(fewest).reshape(self.chains, -1) * len(group.figures) // fewest
-            if self.method == "paper":  # independent draws, which came one spline at a time
+            if len(analysis.stages) > 1:  # independent draws, which came one spline at a time
                 kept = np.random.default_rng(analysis.seed).permuted(kept, axis=1)
             ending = f"[{', '.join(group.levels)}]" if group.levels else ""
             for name, x in {**own, **parameters.named(analysis, analysis.points)}.items():

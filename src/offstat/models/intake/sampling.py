@@ -25,7 +25,7 @@ INDEPENDENT_DRAWS = 500
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Draws under one transformation. The paper's method has many, and the others one."""
+    """Draws under one transformation. There is one for each spline, or else one in all."""
 
     fit: Fit
     populations: Sequence[Population]
