@@ -183,6 +183,16 @@ def test_a_weighted_fit_that_presses_hard_on_a_bound_works_and_warns(data, colum
     assert result.parameters.loc["power", "upper"] < 0.02
 
 
+def test_whole_servings_do_not_become_lumps_of_people(recalls, columns):
+    data = recalls(1500, between=0.25, within=0.3)
+    data = data.assign(intake=np.ceil(data["intake"] / 80), usual=data["usual"] / 80 + 0.5)
+    summary = offstat.usual_intake(data, **columns, seed=1).summary()
+    expected = data["usual"].quantile([0.05, 0.5, 0.95]).tolist()
+    assert summary.loc[["p5", "p50", "p95"], "estimate"].tolist() == pytest.approx(
+        expected, rel=0.1
+    )
+
+
 def test_codes_can_be_taken_as_categories(recalls, columns):
     data, options = recalls().assign(area=lambda x: x["person"] % 3), {"method": "nci", "seed": 1}
     coded = offstat.usual_intake(data, **columns, covariates=["C(area)"], **options)

@@ -97,11 +97,10 @@ def with_higher_powers(fit: Fit) -> Fit:
     return fitted(fit.recalls, replace(fit.model, higher_powers=True), fit.mode)
 
 
-def with_two_populations(fit: Fit, rival: Fit) -> Fit:
-    """The fit with u as two normal laws, if it beats `rival` by log n in log likelihood.
+def with_two_populations(fit: Fit) -> Fit:
+    """The fit with u as two normal laws, if that gains over log n in log likelihood; else `fit`.
 
-    Else `rival`, which is `fit` or has a higher power. Together, a high power and two populations
-    would mimic skewed days by lumpy habits. A design effect divides both the gain and n.
+    A design effect divides both the gain and n.
     """
     recalls, model, effect = fit.recalls, replace(fit.model, two_populations=True), 1.0
     if recalls.weighting.is_complex:
@@ -111,10 +110,10 @@ def with_two_populations(fit: Fit, rival: Fit) -> Fit:
     starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
     peaks = model.natural(np.array([_climb(recalls, model, x, effect / 2) for x in starts]))
     heights = log_likelihood(recalls, model, peaks)
-    gain = heights.max() - log_likelihood(recalls, rival.model, rival.mode[None])[0]
+    gain = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0]
     if gain / effect > math.log(max(recalls.counts.size / effect, 50)):
         return fitted(recalls, model, peaks[heights.argmax()])
-    return rival
+    return fit
 
 
 def with_enough_nodes(fit: Fit) -> Fit:

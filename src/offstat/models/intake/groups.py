@@ -157,9 +157,9 @@ def _stages(
         fit = fitting.with_enough_nodes(fit)
     if settings.method == "nci":
         fit = fit if model.borrowed or model.two_parts else fitting.at_maximum_likelihood(fit)
-    elif recalls.has_repeats and not model.two_parts:
-        fit = fitting.with_two_populations(fit, fitting.with_higher_powers(fit))
-    else:
+    elif recalls.has_repeats and not (model.two_parts or recalls.is_coarse):
+        fit = fitting.with_two_populations(fit)
+    if settings.method == "default":
         fit = fitting.with_higher_powers(fit)
     if fit.leans_left and not model.two_parts:  # there a power leaves the percentiles biased
         return two_stages(recalls, model, members, sampling, rng, pool)
@@ -188,7 +188,7 @@ def _model(recalls: Recalls, donor: Analysis | None, settings: Settings) -> Mode
     _require_days(recalls, two_parts, borrowed)
     if two_parts and settings.method == "paper":
         raise InputError("The paper's method cannot take many zero intakes. Use the default.")
-    unequal = settings.method != "nci" and not two_parts
+    unequal = settings.method != "nci" and not (two_parts or recalls.is_coarse)
     many = np.quantile(recalls.totals, 0.9) > MANY_RECALLS
     model = Model(
         terms=len(recalls.names),
@@ -212,8 +212,7 @@ def _require_days(recalls: Recalls, two_parts: bool, borrowed: borrowing.Borrowe
             "to tell days from people. Give a donor survey that has second recalls"
             f"{'.' if two_parts else ', or within_share.'}"
         )
-    same_person = np.diff(recalls.person[: recalls.logs.size]) == 0
-    if repeats and np.mean(np.diff(recalls.logs)[same_person] == 0) > 0.99 and recalls.has_repeats:
+    if recalls.tied > 0.99:
         raise InputError(
             "Each person's recalls are all the same, so the rows seem to be copies. Give each "
             "day's own intake, one row a recall."

@@ -15,7 +15,7 @@ from offstat.models.intake.weighting import Weighting, effective_number
 from offstat.stats.fits import orthogonalise
 
 FEWEST_PEOPLE, FEWEST_EFFECTIVE, FEWEST_REPEATS = 20, 10, 5
-FEW_ZEROS = 0.05
+FEW_ZEROS, FEW_TIES = 0.05, 0.2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -129,6 +129,17 @@ class Recalls:
     def has_repeats(self) -> bool:
         """Whether the recalls can tell variation between days from that between people."""
         return bool(np.count_nonzero(self.counts > 1) >= FEWEST_REPEATS)
+
+    @property
+    def tied(self) -> float:
+        """The share of positive recalls, after a person's lowest, that equal the one before."""
+        same_person = np.diff(self.person[: self.logs.size]) == 0
+        return float(np.mean(np.diff(self.logs)[same_person] == 0)) if self.has_repeats else 0.0
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether ties are so common that a flexible model would fit the rounding."""
+        return self.tied > FEW_TIES
 
     @property
     def is_episodic(self) -> bool:
