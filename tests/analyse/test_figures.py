@@ -215,3 +215,13 @@ def test_a_derived_column_with_noisy_and_blank_sources(data, secret):
         offstat.total(with_blanks(200), column="each")
     with pytest.raises(InputError, match="shares its protection"):
         offstat.regress(with_blanks(0), formula="each ~ y")
+
+
+def test_a_group_has_the_freedom_of_its_clusters_and_needs_two():
+    data = pd.DataFrame({"c": np.arange(200) // 10, "y": np.random.default_rng(0).normal(size=200)})
+    data["group"] = np.digitize(data["c"], [1, 3])
+    with pytest.warns(offstat.OffstatWarning, match="Left out 1 estimate"):
+        means = offstat.mean(data, column="y", by=["group"], cluster="c").summary()
+    reach = (means["upper"] - means["estimate"]) / means["sd"]
+    assert reach.to_dict() == pytest.approx({1: 12.706, 2: 2.120}, abs=1e-3)
+    assert len(offstat.total(data, column="y", by=["group"], cluster="c").summary()) == 3

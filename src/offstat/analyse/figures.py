@@ -13,7 +13,7 @@ from offstat.analyse.estimates import Estimates, opened, run
 from offstat.analyse.statistics import Figure
 from offstat.analyse.tabulation import read_classes
 from offstat.core.chains import Sampling
-from offstat.core.errors import listing
+from offstat.core.errors import advise, counted, listing
 from offstat.core.parallel import Pool
 from offstat.release.areas import merging_of
 from offstat.release.inputs import DataLike, as_input
@@ -85,7 +85,7 @@ def figure(
     if statistic == "mean" and column is not None:
         values = release.table.categories(column).values
         are_shares = values.dtype.kind in "biuf" and bool(np.isin(values, [0, 1]).all())
-    return run(
+    result = run(
         release,
         request,
         cluster,
@@ -96,6 +96,12 @@ def figure(
         seed=seed,
         pool=Pool(workers, executor),
     )
+    if left_out := int(np.sum(np.isnan(result.found.estimate) & (result.found.records > 0.5))):
+        advise(
+            f"Left out {counted(left_out, 'estimate')} that the data do not determine, such as "
+            "that of a group in one record or one cluster."
+        )
+    return result
 
 
 @_described

@@ -128,10 +128,13 @@ class Figure:
         parts = self._linearised(values, x[used])
         estimates = np.stack([part.estimates for part in parts], axis=1)
         variances = np.stack([self._variances(setting, record, values, p) for p in parts], axis=1)
-        # One record gives an estimate but no variance, and so nothing that can be reported.
-        estimates[records < 1.5] = np.nan
+        units = values.records
+        if self.statistic != "total" and setting.sample.is_clustered:
+            units = np.minimum(units, setting.sample.clusters_in(record, domain, size + 1))
+        # One record or cluster gives an estimate but no variance, and so nothing to report.
+        estimates[units < 1.5] = np.nan
         counts = np.repeat(values.records[:size], len(parts))
-        freedom = np.clip(counts - 1, 1, setting.variance.freedom)
+        freedom = np.clip(np.repeat(units[:size], len(parts)) - 1, 1, setting.variance.freedom)
         return Found(estimates[:size].ravel(), variances[:size].ravel(), freedom, counts)
 
     def _linearised(self, values: Values, x: Floats) -> list[Linearised]:

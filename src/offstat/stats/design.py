@@ -45,9 +45,24 @@ class Sample(NamedTuple):
         return max(len(self.cluster_starts) - len(self.stratum_starts), 1)
 
     @property
+    def is_clustered(self) -> bool:
+        """Whether any cluster has several records."""
+        return len(self.cluster_starts) <= len(self.weights)
+
+    @property
     def unit_variance(self) -> float:
         """One over Kish's effective sample size."""
         return float(np.square(self.weights).sum())
+
+    def clusters_in(self, records: Ints, group: Ints, groups: int) -> Ints:
+        """How many clusters each group reaches, where each of the `records` is in its `group`."""
+        sizes = np.diff(self.cluster_starts)
+        cluster = np.empty_like(self.order)
+        cluster[self.order] = np.repeat(np.arange(sizes.size), sizes)
+        held = sparse.csr_array(
+            (np.ones(records.size), (cluster[records], group)), (sizes.size, groups)
+        )
+        return np.bincount(held.indices, minlength=groups)
 
     def shares(self, cell: Ints, spread: sparse.csr_array) -> tuple[Floats, Floats]:
         """Weighted shares and their variances, where a record in `cell` i counts as `spread[i]`."""
