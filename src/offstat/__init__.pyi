@@ -27,6 +27,7 @@ from offstat.io.shapes import Shapes as Shapes
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
+from offstat.models.geoadditive.analysis import geoadditive as geoadditive
 from offstat.protect.areas.aggregate import aggregate_areas as aggregate_areas
 from offstat.protect.calibrating import calibrate as calibrate
 from offstat.protect.counting import noisy_counts as noisy_counts

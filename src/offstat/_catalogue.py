@@ -41,6 +41,7 @@ COMMANDS = {
     "change_support": ("analyse.support.change", "Sharpen noisy counts; move them to other areas."),
     "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
+    "geoadditive": ("models.geoadditive.analysis", "Regress on smooth curves and area effects."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),

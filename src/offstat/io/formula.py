@@ -78,8 +78,8 @@ class Formula(NamedTuple):
                 spanned.add(frozenset())  # with no intercept, the first category supplies one
 
 
-def parse_formula(text: str) -> Formula:
-    """Read `outcome ~ terms`."""
+def parse_formula(text: str, own: Callable[[str], Factor | None] = lambda _: None) -> Formula:
+    """Read `outcome ~ terms`. `own` reads the calls that only one method has, such as s(x)."""
     import formulaic
     from formulaic.errors import FormulaicError
 
@@ -94,7 +94,8 @@ def parse_formula(text: str) -> Formula:
     if not terms:
         raise InputError("The formula has no terms. For a mean, write y ~ 1.")
     factors = [
-        () if term == [("1", "LITERAL")] else tuple(_factor(*x) for x in term) for term in terms
+        () if term == [("1", "LITERAL")] else tuple(own(x[0]) or _factor(*x) for x in term)
+        for term in terms
     ]
     return Formula(_factor(outcome.expr, outcome.eval_method.name), tuple(factors))
 

@@ -3,14 +3,14 @@
 A map shows every value and point that it is given: draw only what the page's readers may see.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, Ints
 from offstat.io.projections import on_one_plane
 from offstat.io.shapes import Geometries, Shapes, geos
 from offstat.results.charts import ORANGE, chart, shorten
@@ -50,7 +50,7 @@ def shaded(
     def fill(axes: "Axes") -> Any:
         from matplotlib.patches import Patch
 
-        edge = {"edgecolor": "#707a84", "linewidth": min(0.4, 6 / np.sqrt(len(geometry)))}
+        edge = _edge(geometry)
         if not known.all():
             blank: dict[str, Any] = {"facecolor": MISSING, "hatch": "////", **edge}
             _polygons(axes, geometry[~known], **blank)
@@ -62,6 +62,22 @@ def shaded(
     left, bottom, right, top = geos().total_bounds(geometry)
     extra = (layers.get("outlines"), layers.get("points"))
     return _map(fill, (left, right, bottom, top), label, caption, *extra)
+
+
+def classed(shapes: Shapes, classes: Ints, colours: Mapping[str, str], caption: str) -> Chart:
+    """Polygons in a few classes, numbered from 0. `colours` has each class's name and colour."""
+    geometry = on_one_plane(shapes)[0].geometry
+
+    def fill(axes: "Axes") -> None:
+        from matplotlib.patches import Patch
+
+        edge = _edge(geometry)
+        _polygons(axes, geometry, facecolor=np.array(list(colours.values()))[classes], **edge)
+        keys = [Patch(label=name, facecolor=colour, **edge) for name, colour in colours.items()]
+        axes.legend(handles=keys[::-1], loc="center left", bbox_to_anchor=(1, 0.5))
+
+    left, bottom, right, top = geos().total_bounds(geometry)
+    return _map(fill, (left, right, bottom, top), None, caption, None, None)
 
 
 def image(
@@ -91,7 +107,7 @@ def image(
 def _map(
     fill: Callable[["Axes"], Any],
     extent: tuple[float, float, float, float],
-    label: str,
+    label: str | None,
     caption: str,
     outlines: Shapes | None,
     points: Shapes | Floats | None,
@@ -99,10 +115,12 @@ def _map(
     left, right, bottom, top = extent
 
     def draw(axes: "Axes") -> None:
-        bar = axes.figure.colorbar(fill(axes), ax=axes, shrink=0.8, aspect=24, pad=0.02)
-        bar.set_label(shorten(label))
-        bar.ax.yaxis.set_major_formatter(lambda value, _: _tick(value))
-        bar.minorticks_off()
+        filled = fill(axes)
+        if label is not None:
+            bar = axes.figure.colorbar(filled, ax=axes, shrink=0.8, aspect=24, pad=0.02)
+            bar.set_label(shorten(label))
+            bar.ax.yaxis.set_major_formatter(lambda value, _: _tick(value))
+            bar.minorticks_off()
         if outlines is not None:
             width = min(0.9, 12 / np.sqrt(len(outlines)))
             _polygons(axes, outlines.geometry, facecolor="none", edgecolor=INK, linewidth=width)
@@ -116,6 +134,10 @@ def _map(
         axes.set_axis_off()
 
     return chart(draw, caption, height=float(np.clip(6 * (top - bottom) / (right - left), 2.6, 6)))
+
+
+def _edge(geometry: Geometries) -> dict[str, Any]:
+    return {"edgecolor": "#707a84", "linewidth": min(0.4, 6 / np.sqrt(len(geometry)))}
 
 
 def _tick(value: float) -> str:

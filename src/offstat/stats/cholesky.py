@@ -1,5 +1,8 @@
 """The Cholesky factor of a sparse precision matrix, by qdldl."""
 
+import copy
+from typing import Self
+
 import numpy as np
 import qdldl
 from numpy.linalg import LinAlgError
@@ -28,7 +31,15 @@ class SparseCholesky:
 
     def update(self, matrix: sparse.sparray) -> None:
         """Factor another matrix: several times faster if it stores the same entries as the last."""
-        upper = _upper_triangle(matrix)
+        self._factor(_upper_triangle(matrix))
+
+    def with_entries(self, upper: sparse.csc_matrix) -> Self:
+        """A second factor that shares this one's analysis, of an upper triangle in sorted order."""
+        other = copy.copy(self)
+        other._factor(upper)
+        return other
+
+    def _factor(self, upper: sparse.csc_matrix) -> None:
         diagonal = upper.diagonal()
         if not (np.isfinite(upper.data).all() and (diagonal > 0).all()):
             raise LinAlgError("The matrix is not positive definite.")
@@ -79,6 +90,12 @@ class SparseCholesky:
         """A draw from the normal law with mean inv(Q) b and precision Q."""
         return self.colour(self.whiten(right) + rng.standard_normal(right.shape))
 
+    def inverse_diagonal(self) -> Floats:
+        """The diagonal of inv(Q), at about the cost of the factor itself."""
+        diagonal = np.empty(self._roots.size)
+        diagonal[self._order] = _selected_inverse(*self._below, self._roots**2)
+        return diagonal
+
     def _as_columns(self, right: Floats) -> Floats:
         if len(right) != self._roots.size:
             raise ValueError(f"The matrix has {self._roots.size} rows, not {len(right)}.")
@@ -110,3 +127,26 @@ def _solve_backwards(starts: Ints, rows: Ints, below: Floats, columns: Floats) -
             i, factor = rows[entry], below[entry]
             for k in range(columns.shape[1]):
                 columns[j, k] -= factor * columns[i, k]
+
+
+@kernel
+def _selected_inverse(starts: Ints, rows: Ints, below: Floats, pivots: Floats) -> Floats:
+    """Takahashi's recursion, which needs the inverse only where the factor has entries."""
+    inverse, diagonal = np.zeros(below.size), np.empty(pivots.size)
+    place = np.full(pivots.size, -1, np.int64)
+    for j in range(pivots.size - 1, -1, -1):
+        for entry in range(starts[j], starts[j + 1]):
+            place[rows[entry]] = entry
+        for entry in range(starts[j], starts[j + 1]):
+            i = rows[entry]
+            inverse[entry] -= below[entry] * diagonal[i]
+            for other in range(starts[i], starts[i + 1]):
+                twin = place[rows[other]]
+                if twin >= 0:
+                    inverse[entry] -= below[twin] * inverse[other]
+                    inverse[twin] -= below[entry] * inverse[other]
+        diagonal[j] = 1 / pivots[j]
+        for entry in range(starts[j], starts[j + 1]):
+            diagonal[j] -= below[entry] * inverse[entry]
+            place[rows[entry]] = -1
+    return diagonal

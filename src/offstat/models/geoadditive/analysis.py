@@ -1,0 +1,224 @@
+"""`geoadditive`: check the inputs, build the model, and fit it."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from offstat.core.chains import Draws, Sampling
+from offstat.core.checks import require_choice, which_rows
+from offstat.core.draws import generator
+from offstat.core.errors import ConvergenceError, InputError, advise, counted
+from offstat.core.parallel import Pool
+from offstat.core.progress import announce
+from offstat.io.formula import parse_formula
+from offstat.io.neighbours import NeighboursLike
+from offstat.io.table import Table
+from offstat.models.geoadditive.curves import curve_factor
+from offstat.models.geoadditive.effects import survey_weights
+from offstat.models.geoadditive.families import Family, Outcome
+from offstat.models.geoadditive.fit import CLUSTER, STRUCTURED, TOTAL, Fit, named
+from offstat.models.geoadditive.geography import Geography, Spatial
+from offstat.models.geoadditive.layout import Layout
+from offstat.models.geoadditive.mode import normal_draws, posterior_mode
+from offstat.models.geoadditive.model import Model
+from offstat.models.geoadditive.result import Geoadditive
+from offstat.models.geoadditive.sampler import sample
+from offstat.release import steps
+from offstat.release.inputs import DataLike, as_input
+from offstat.release.release import Release
+from offstat.results.posterior import Posterior
+
+Method: TypeAlias = Literal["bayes", "mode", "paper"]
+Coding: TypeAlias = Literal["treatment", "effect"]
+
+SMALL, MOST_EFFECTS = 500, 100_000
+MOST_NUMBERS = 3 * 10**8
+"""The draws that a run may hold."""
+
+
+def geoadditive(
+    data: DataLike,
+    *,
+    formula: str,
+    area: str | None = None,
+    neighbours: NeighboursLike | None = None,
+    family: Family = "gaussian",
+    exposure: str | None = None,
+    weight: str | None = None,
+    cluster: str | None = None,
+    spatial: Spatial | None = None,
+    coding: Coding = "treatment",
+    add_islands: bool = False,
+    drop_blanks: bool = False,
+    method: Method = "bayes",
+    sampling: Sampling = Sampling(),
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> Geoadditive:
+    """Regress an outcome on fixed effects, smooth curves and the effects of areas.
+
+    Parameters
+    ----------
+    data
+        One row a person, or a row an area.
+    formula
+        Such as `y ~ sex + s(age)`. s(x) is a P-spline, and rw1(x) and rw2(x) are random walks.
+    area
+        The column of the areas' codes.
+    neighbours
+        The areas' polygons, or a table of the pairs that are neighbours.
+    family
+        "binomial" is a logit model, and "poisson" a log-linear one for counts.
+    exposure
+        For "poisson", the population at risk or the expected count. For "binomial", the trials.
+    weight
+        The survey weight; by default, a release's own.
+    cluster
+        A column of sampling units or households, each of which gets an independent effect.
+    spatial
+        Which area effects to fit. By default both, as far as the data allow.
+    coding
+        "treatment" sets a level against the first, and "effect" against the mean of all.
+    add_islands
+        Take the areas that a table of pairs lacks as islands, and not as mistakes.
+    drop_blanks
+        Leave out the rows that have a blank, and say how many.
+    method
+        "mode" is a fast fit at the variances' mode. "paper" has inverse gamma priors, which depend
+        on the outcome's units.
+    sampling
+        How many draws to make.
+    seed
+        Makes the result repeatable.
+    workers
+        The number of threads; by default, one for each core if the model is large.
+    executor
+        Runs the chains elsewhere, such as on a cluster.
+    """
+    require_choice("family", family, get_args(Family))
+    require_choice("coding", coding, get_args(Coding))
+    require_choice("method", method, get_args(Method))
+    require_choice("spatial", spatial or "both", get_args(Spatial))
+    if exposure is not None and family == "gaussian":
+        raise InputError("exposure is for counts. Give family='poisson' or 'binomial'.")
+    rng, pool = generator(0 if method == "mode" and seed is None else seed), Pool(workers, executor)
+    parsed = parse_formula(formula, curve_factor)
+    outcome, *inputs = (factor.column for factor in parsed.factors)
+    if twice := {outcome, area, cluster} & {*inputs} or {outcome} & {area, cluster, exposure}:
+        raise InputError(f"Column {twice.pop()!r} has two roles in the model. Keep it in one.")
+    columns = [outcome, *inputs, area, exposure]
+    release, weight, cluster = _resolve(data, columns, weight, cluster)
+    table = release.table.select(dict.fromkeys(filter(None, [*columns, weight, cluster])))
+    table, notes = _complete(table.compacted(inputs), drop_blanks)
+    with _counting_rows(after_dropping=bool(notes)):
+        geography = Geography.of(table, area, neighbours, cluster, add_islands)
+        weights = survey_weights(table.weights(weight), geography.areas and geography.areas.places)
+        observed = Outcome.of(parsed.outcome, table, family, exposure, weights)
+        effects, left_out = geography.effects(
+            spatial,
+            need_repeats=family != "poisson" and bool((observed.exposures == 1).all()),
+            scale_parts=method != "paper",
+        )
+        layout = Layout.of(parsed, table, has_effect_coding=coding == "effect")
+        rows = layout.rows(table)
+        model = Model(observed, rows, layout.basis(rows, weights), effects, method == "paper")
+        _require_feasible(model)
+        announce("Finding the mode")
+        mode = posterior_mode(model)
+    cautions = notes + [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
+    if weight:
+        left_out.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
+
+    def presented(draws: Draws, posterior: Posterior | None) -> Geoadditive:
+        return Geoadditive(
+            origins=table.origins + (geography.map.origins if geography.map else ()),
+            codebook=table.entries([outcome, *inputs]),
+            fit=Fit(layout, model, draws, posterior is None),
+            geography=geography,
+            posterior=posterior,
+            exposure=exposure,
+            remarks=(*left_out, *(step.describe() for step in release.mechanism)),
+            doubts=tuple(cautions),
+            seed=int(rng.integers(2**62)),
+        )
+
+    def sampled(draws: Draws) -> Geoadditive:
+        pooled = {name: x.reshape(-1, *x.shape[2:]) for name, x in draws.items()}
+        return presented(pooled, Posterior(draws))
+
+    name = partial(named, layout, model)
+    if method == "mode":
+        result = presented(name(*normal_draws(mode, rng)), None)
+    else:
+        announce("Sampling")
+        if workers is None and model.size < SMALL and rows.nnz < 10**5:
+            pool = replace(pool, workers=1)  # small steps would only queue for the interpreter
+        draws = sampling.draws or (1000 if model.size < SMALL else 400)
+        cap = min(sampling.cap, max(MOST_NUMBERS // (draws * sampling.chains * model.size), 1))
+        sampling, by_row = replace(sampling, draws=draws, cap=cap), (TOTAL, STRUCTURED, CLUSTER)
+        with ConvergenceError.presented(sampled):
+            result = sampled(sample(mode, name, rows=by_row, sampling=sampling, rng=rng, pool=pool))
+    for caution in result.cautions[len(notes) :]:
+        advise(caution)
+    return result
+
+
+def _resolve(
+    data: DataLike, columns: list[str | None], weight: str | None, cluster: str | None
+) -> tuple[Release, str | None, str | None]:
+    """The data, and the weight and cluster: the caller's, or else a release's own."""
+    release = as_input(data, columns=columns, allows=[steps.Groups])
+    weight, cluster = weight or release.design.weight, cluster or release.design.cluster
+    of_design = [steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign]
+    return as_input(release, columns=[weight, cluster], allows=of_design), weight, cluster
+
+
+def _complete(table: Table, drop_blanks: bool) -> tuple[Table, list[str]]:
+    """The rows to fit, and a sentence on those that were left out."""
+    is_whole = np.ones(len(table), np.bool_)
+    for name in table.frame.columns:
+        has_value = table.categories(name).has_value
+        if not drop_blanks and not has_value.all():
+            raise InputError(
+                f"Column {name!r} is blank in {which_rows(~has_value)}. Fill them, or leave such "
+                "rows out with drop_blanks."
+            )
+        is_whole &= has_value
+    if not is_whole.any():
+        raise InputError("The data have no complete row.")
+    if is_whole.all():
+        return table, []
+    left_out = f"Left out for their blanks: {counted((~is_whole).sum(), 'row')}."
+    return table.rows(np.flatnonzero(is_whole)), [left_out]
+
+
+@contextmanager
+def _counting_rows(*, after_dropping: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if after_dropping and "(number" in str(error):
+            raise InputError(f"{error} Rows with blanks are not counted.") from None
+        raise
+
+
+def _require_feasible(model: Model) -> None:
+    if model.size > MOST_EFFECTS:
+        raise InputError(
+            f"The areas and clusters have over {MOST_EFFECTS:,} effects. Use larger ones, or fit "
+            "each region on its own."
+        )
+    if model.is_gaussian and model.outcome.weights.sum() < len(model.basis.flat) + 3:
+        raise InputError("There are too few rows for these terms. Drop terms, or add rows.")
+
+
+_UNKNOWN_CLUSTERS = (
+    "The release does not name its clusters, so the intervals do not allow for them and may be "
+    "too narrow."
+)

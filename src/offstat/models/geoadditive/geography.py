@@ -1,0 +1,145 @@
+"""The areas and clusters of the rows, and which effects the data can tell apart."""
+
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from offstat.core.arrays import Ints
+from offstat.core.checks import which_rows
+from offstat.core.errors import InputError, counted, listing
+from offstat.io.neighbours import Neighbours, NeighboursLike, as_neighbours
+from offstat.io.table import Table
+from offstat.models.geoadditive.effects import Effect, independent, structured
+
+Spatial: TypeAlias = Literal["both", "structured", "unstructured"]
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A column of areas or clusters: every code, and each row's place among them."""
+
+    column: str
+    codes: "pd.Index[str]"
+    places: Ints
+
+    @classmethod
+    def of(cls, table: Table, column: str) -> Self:
+        """The groups that the rows hold."""
+        found = table.groups(column)
+        if found.size < 2:
+            raise InputError(f"Column {column!r} has only one group. Leave it out.")
+        return cls(column, pd.Index(found.levels, dtype="str"), found.codes.astype(np.int64))
+
+    @property
+    def counts(self) -> Ints:
+        """The rows in each."""
+        return np.bincount(self.places, minlength=len(self.codes))
+
+    def find(self, table: Table, *, allow_new: bool) -> Ints:
+        """The places of other rows, with -1 for a group that is new."""
+        found = table.groups(self.column)
+        places = self.codes.get_indexer(pd.Index(found.levels)).astype(np.int64)[found.codes]
+        if not allow_new and (places < 0).any():
+            raise InputError(
+                f"Column {self.column!r} has areas that are not in the fit, in "
+                f"{which_rows(places < 0)}. Correct the codes, or fit on a map that has them."
+            )
+        return places
+
+
+@dataclass(frozen=True, eq=False)
+class Geography:
+    """The areas, their map and the clusters, as far as the model has them."""
+
+    areas: Groups | None
+    map: Neighbours | None
+    clusters: Groups | None
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        area: str | None,
+        neighbours: NeighboursLike | None,
+        cluster: str | None,
+        add_islands: bool,
+    ) -> Self:
+        """Put the rows on the map."""
+        clusters = None if cluster is None else Groups.of(table, cluster)
+        if area is None and neighbours is not None:
+            raise InputError("neighbours needs area, the column of the areas' codes.")
+        if area is None or neighbours is None:
+            return cls(None if area is None else Groups.of(table, area), None, clusters)
+        found, places = as_neighbours(neighbours, table, area, add_islands=add_islands)
+        if not np.ptp(places):
+            raise InputError(f"Column {area!r} has only one area. Leave it out.")
+        return cls(Groups(area, found.areas, places), found, clusters)
+
+    def effects(
+        self, spatial: Spatial | None, *, need_repeats: bool, scale_parts: bool
+    ) -> tuple[list[Effect], list[str]]:
+        """The effects to fit, and why any is left out.
+
+        With `need_repeats`, an effect for each single row cannot be told from the row's own error.
+        """
+        effects, notes, areas, clusters = [], [], self.areas, self.clusters
+        has_borders = self.map is not None and not self.map.graph.islands.all()
+        if spatial and (areas is None or (spatial != "unstructured" and not has_borders)):
+            raise InputError(f"spatial={spatial!r} needs area, and neighbours that share borders.")
+        if self.map is not None and not has_borders and not spatial:
+            raise InputError("No two areas of the map are neighbours. Leave neighbours out.")
+        if areas is not None:
+            if self.map is not None and spatial != "unstructured":
+                effects.append(structured(self.map.graph, areas.places, scale_parts=scale_parts))
+            if spatial != "structured" and need_repeats and areas.counts.max() == 1:
+                if not effects:
+                    raise InputError(
+                        "With one row an area, an unstructured effect is the row's own error. "
+                        "Give neighbours for a structured one, or leave area out."
+                    )
+                notes.append(
+                    "With one row an area, the unstructured effect cannot be told from the row's "
+                    "own error, so it is left out."
+                )
+            elif spatial != "structured":
+                effects.append(independent("unstructured", areas.places, len(areas.codes)))
+        if clusters is not None:
+            is_unstructured = any(effect.name == "unstructured" for effect in effects)
+            if need_repeats and clusters.counts.max() == 1:
+                notes.append("Every cluster is one row, so there is no cluster effect to fit.")
+            elif is_unstructured and areas is not None and _are_alike(areas, clusters):
+                notes.append("The clusters are the areas, so theirs is the unstructured effect.")
+            else:
+                effects.append(independent("cluster", clusters.places, len(clusters.codes)))
+        return effects, notes
+
+    def describe(self) -> list[str]:
+        """The map's parts, its islands and its areas without rows."""
+        if self.map is None or self.areas is None:
+            return []
+        graph, codes = self.map.graph, self.areas.codes
+        sizes = [f"{x:,}" for x in np.sort(np.bincount(graph.components()))[::-1] if x > 1]
+        notes = []
+        if len(sizes) > 1:
+            notes.append(
+                f"The map has {len(sizes)} separate parts, of {listing(sizes)} areas. The "
+                "structured effect sums to zero in each."
+            )
+        if graph.islands.any():
+            notes.append(
+                f"The map has {counted(graph.islands.sum(), 'island')}, with an independent "
+                f"structured effect: {listing(codes[graph.islands])}."
+            )
+        if (is_empty := self.areas.counts == 0).any():
+            notes.append(
+                f"The model alone predicts the {counted(is_empty.sum(), 'area')} without rows: "
+                f"{listing(codes[is_empty])}."
+            )
+        return notes
+
+
+def _are_alike(a: Groups, b: Groups) -> bool:
+    pairs = np.unique(a.places * len(b.codes) + b.places).size
+    return bool(pairs == np.count_nonzero(a.counts) == len(b.codes))

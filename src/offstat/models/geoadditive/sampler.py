@@ -1,0 +1,235 @@
+"""Draws from the posterior.
+
+The variances move by Metropolis with the coefficients integrated out, so a Gaussian model's draws
+are nearly independent. For counts, the coefficients are a function of h and of white noise x, under
+a quadratic likelihood. What that leaves out enters each acceptance ratio, and x moves by
+Hamiltonian steps that are exact for the quadratic part (Shahbaba et al. 2014).
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from offstat.core.arrays import Floats
+from offstat.core.chains import Block, Draws, Sampling, run_chains
+from offstat.core.parallel import Pool, checkpoint
+from offstat.models.geoadditive.mode import GRID, STEP, Mode, of_effects
+from offstat.models.geoadditive.normal import Conditional, Quadratic
+from offstat.stats.metropolis import fit_proposal
+from offstat.stats.proposals import Proposal
+
+WARM_UP, PILOT, SWEEPS = 20, 150, 10
+TOGETHER = 3
+"""Curves whose variances are offered as one."""
+ACCEPTANCE, MOST_LEAPS = 0.75, 40
+
+
+class State(NamedTuple):
+    """Where a chain stands."""
+
+    h: Floats
+    white: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How chains move. `tables` has each curve's proposal, as chances of the cells of `GRID`.
+
+    `walk` is the root of the covariance of a random walk in the effects' h, and `leap` the length
+    of a Hamiltonian step. `name` turns coefficients and the logs of the sds into named draws.
+    """
+
+    quadratic: Quadratic
+    proposal: Proposal | None
+    tables: Floats
+    walk: Floats
+    name: Callable[[Floats, Floats], Draws]
+    leap: float = 1.0
+
+
+def sample(
+    mode: Mode,
+    name: Callable[[Floats, Floats], Draws],
+    *,
+    rows: Collection[str],
+    sampling: Sampling,
+    rng: Generator,
+    pool: Pool,
+) -> Draws:
+    """Run chains from the mode until they have converged."""
+    here, model = mode.conditional, mode.conditional.quadratic.model
+    count = len(model.effects)
+    walk = 1.5 * np.linalg.cholesky(mode.covariance[:count, :count]) / math.sqrt(max(count, 1))
+    plan = Plan(here.quadratic, _proposal(here, rng), _tables(here, rng), walk, name)
+    start = State(here.h, np.zeros(model.size))
+    if not model.is_gaussian:
+        plan, start = _tuned(plan, start, rng)
+    return run_chains(
+        advance,
+        plan,
+        start=start,
+        finish=lambda draws: draws,
+        sampling=sampling,
+        rng=rng,
+        pool=pool,
+        rows=rows,
+        warm_up=WARM_UP if model.is_gaussian else 2 * WARM_UP,
+    )
+
+
+def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State]:
+    """Run one chain on."""
+    chain = _Chain(plan, state, rng)
+    draws = plan.name(*chain.run(steps))
+    return Block(State(chain.here.h, chain.white), rng, draws)
+
+
+class _Chain:
+    def __init__(self, plan: Plan, state: State, rng: Generator) -> None:
+        self.plan, self.rng, self.model = plan, rng, plan.quadratic.model
+        self.here, self.white, self.leap = (
+            Conditional.at(plan.quadratic, state.h),
+            state.white,
+            plan.leap,
+        )
+        self.remainder, self.slope = self._left_out(self.here, self.white)
+
+    def run(self, steps: int, *, is_tuning: bool = False) -> tuple[Floats, Floats]:
+        """The coefficients after each step, and the logs of each tau and of sigma."""
+        model, rng, count = self.model, self.rng, len(self.model.effects)
+        draws, logs = np.empty((steps, model.size)), np.zeros((steps, self.here.h.size + 1))
+        cells = np.array([rng.choice(GRID.size, steps, p=x) for x in self.plan.tables], np.int64)
+        offers = GRID[cells.T] + STEP * rng.uniform(-0.5, 0.5, cells.T.shape)
+        if (proposal := self.plan.proposal) is not None:
+            points = np.vstack([proposal.draw(steps, rng), self.here.h[:count]])
+            densities = proposal.log_density(points)
+            held = densities[-1]
+        for step in range(steps):
+            checkpoint()
+            if proposal is not None:
+                if self._offer(slice(count), points[step], held - densities[step]):
+                    held = densities[step]
+                # The quadratic can misjudge the variances, and a walk does not rely on it.
+                if not model.is_gaussian and step % 3 == 0:
+                    point = self.here.h[:count] + self.plan.walk @ rng.standard_normal(count)
+                    if self._offer(slice(count), point, 0.0):
+                        held = proposal.log_density(point[None])[0]
+            for first in range(0, len(cells), TOGETHER):
+                self._offer_curves(first, offers[step, first : first + TOGETHER])
+            if model.is_gaussian:
+                rate = model.sigma_rate(self.here.h, self.here.squares)
+                logs[step] = math.log(rate / rng.standard_gamma(model.sigma_shape)) / 2
+                self.white = rng.normal(0, math.exp(logs[step, -1]), model.size)
+            else:
+                chance = self._glide()
+                if is_tuning:
+                    self.leap *= math.exp(2 * (chance - ACCEPTANCE) / (5 + step) ** 0.7)
+                    self.leap = min(max(self.leap, 1.6 / MOST_LEAPS), 2.5)
+            draws[step] = self.here.coefficients(self.white)
+            logs[step, :-1] += self.here.h
+        return draws, logs
+
+    def _offer_curves(self, first: int, values: Floats) -> None:
+        start = len(self.model.effects) + first
+        place = slice(start, start + values.size)
+        odds = 1.0
+        for table, old, new in zip(
+            self.plan.tables[first:], self.here.h[place], values, strict=False
+        ):
+            odds *= table[_cell(old)] / table[_cell(new)]
+        self._offer(place, values, math.log(odds))
+
+    def _offer(self, place: slice, values: Floats, correction: float) -> bool:
+        h = self.here.h.copy()
+        h[place] = values
+        if (there := self.here.moved(h)) is None:
+            return False
+        remainder, slope = self._left_out(there, self.white)
+        gain = there.height + remainder - self.here.height - self.remainder + correction
+        if is_taken := self.rng.standard_exponential() > -gain:
+            self.here, self.remainder, self.slope = there, remainder, slope
+        return is_taken
+
+    def _left_out(self, at: Conditional, white: Floats) -> tuple[float, Floats]:
+        if self.model.is_gaussian:
+            return 0.0, white
+        return at.quadratic.remainder(at.coefficients(white))
+
+    def _glide(self) -> float:
+        """Turn x through about a right angle, and return the chance that the move was taken."""
+        angle = self.rng.uniform(1.3, 1.9)
+        leaps = math.ceil(angle / (self.leap * self.rng.uniform(0.6, 1.2)))
+        cos, sin = math.cos(angle / leaps), math.sin(angle / leaps)
+        x, momentum = self.white, self.rng.standard_normal(self.white.size)
+        energy = (x @ x + momentum @ momentum) / 2 - self.remainder
+        kick = self.here.whitened(self.model.gathered(self.slope)) * (angle / leaps / 2)
+        for _ in range(leaps):
+            checkpoint()
+            momentum = momentum + kick
+            x, momentum = cos * x + sin * momentum, cos * momentum - sin * x
+            remainder, slope = self._left_out(self.here, x)
+            if not abs(remainder - self.remainder) < 1e6:
+                return 0.0
+            kick = self.here.whitened(self.model.gathered(slope)) * (angle / leaps / 2)
+            momentum = momentum + kick
+        chance = math.exp(min(energy - (x @ x + momentum @ momentum) / 2 + remainder, 0))
+        if self.rng.random() < chance:
+            self.white, self.remainder, self.slope = x, remainder, slope
+        return chance
+
+
+def _cell(h: float) -> int:
+    return min(max(round((h - GRID[0]) / STEP), 0), GRID.size - 1)
+
+
+def _proposal(here: Conditional, rng: Generator) -> Proposal | None:
+    if not (count := len(here.quadratic.model.effects)):
+        return None
+    powers = (0, 0.5) if here.quadratic.model.has_paper_priors else (0.5, 1)
+    return fit_proposal(of_effects(here), here.h[:count], rng, powers=powers, draws=60 * count)[0]
+
+
+def _tables(here: Conditional, rng: Generator) -> Floats:
+    """Each curve's posterior of h, averaged over Gibbs sweeps of the others and given fat tails."""
+    model = here.quadratic.model
+    tables = np.zeros((len(model.basis.wiggles), GRID.size))
+    for _ in range(SWEEPS if len(tables) > 1 else 1):
+        for curve, table in enumerate(tables):
+            checkpoint()
+            heights, h = here.along(curve, GRID), here.h.copy()
+            for power, share in (1.0, 0.7), (0.6, 0.26), (0.15, 0.04):
+                chances = np.exp(power * (heights - heights.max()))
+                table += share * chances / chances.sum()
+            h[len(model.effects) + curve] = GRID[np.argmax(heights + rng.gumbel(size=GRID.size))]
+            here = here.moved(h) or here
+    tables += 1e-30
+    return np.asarray(tables / tables.sum(axis=1, keepdims=True))
+
+
+def _tuned(plan: Plan, state: State, rng: Generator) -> tuple[Plan, State]:
+    """Refit the quadratic to a pilot run, and then the proposals.
+
+    Small counts have a skewed posterior, which the mean slope and curvature fit far better than
+    those at the mode.
+    """
+    model, count = plan.quadratic.model, len(plan.quadratic.model.effects)
+    chain = _Chain(
+        replace(plan, leap=0.5), state._replace(white=rng.standard_normal(model.size)), rng
+    )
+    draws, logs = (x[PILOT // 5 :] for x in chain.run(PILOT, is_tuning=True))
+    means = np.zeros((3, model.rows.shape[0]))
+    for linear in map(model.linear, draws):
+        checkpoint()
+        means += linear, model.outcome.information(linear), model.outcome.slope(linear)[1]
+    here = Conditional.at(Quadratic.of(model, *means / len(draws)), logs[:, :-1].mean(axis=0))
+    plan = replace(plan, quadratic=here.quadratic, tables=_tables(here, rng), leap=chain.leap)
+    chain = _Chain(plan, State(here.h, rng.standard_normal(model.size)), rng)
+    logs = np.vstack([logs, chain.run(PILOT, is_tuning=True)[1]])
+    if plan.proposal is not None:
+        matched = plan.proposal.matched(logs[:, :count], np.ones(len(logs)))
+        plan = replace(plan, proposal=matched)
+    return replace(plan, leap=chain.leap), State(chain.here.h, chain.white)
