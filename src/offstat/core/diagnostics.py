@@ -4,14 +4,33 @@ Every function takes draws shaped (chain, draw, quantity). A constant quantity h
 converge to: its R-hat is 1, and every draw counts.
 """
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from offstat.core.arrays import Floats
+from offstat.core.parallel import checkpoint
+
+BLOCK = 2**17
+"""Quantities are taken about this many draws at a time, which bounds memory and suits the cache."""
 
 
+def _in_blocks(measure: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+    @functools.wraps(measure)
+    def blockwise(draws: Floats) -> Floats:
+        step, found = max(BLOCK // math.prod(draws.shape[:2]), 1), []
+        for start in range(0, max(draws.shape[2], 1), step):
+            checkpoint()
+            found.append(measure(np.asarray(draws[:, :, start : start + step], np.float64)))
+        return np.concatenate(found)
+
+    return blockwise
+
+
+@_in_blocks
 def rhat(draws: Floats) -> Floats:
     """Rank-normalised split R-hat: the worse of those for location and for scale."""
     halves = _split(draws)
@@ -19,11 +38,13 @@ def rhat(draws: Floats) -> Floats:
     return np.maximum(_plain_rhat(_normal_scores(halves)), _plain_rhat(_normal_scores(folded)))
 
 
+@_in_blocks
 def ess_bulk(draws: Floats) -> Floats:
     """Effective sample size for the centre of the distribution."""
     return _ess(_normal_scores(_split(draws)))
 
 
+@_in_blocks
 def ess_tail(draws: Floats) -> Floats:
     """Effective sample size for the worse of the 5% and 95% quantiles."""
     low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
@@ -42,13 +63,19 @@ def _split(draws: Floats) -> Floats:
 
 
 def _normal_scores(draws: Floats) -> Floats:
-    pooled = draws.reshape(-1, draws.shape[2])
-    ranks = np.empty(pooled.shape)
-    for quantity, column in enumerate(pooled.T):
-        _, place, ties = np.unique(column, return_inverse=True, return_counts=True)
-        ranks[:, quantity] = (np.cumsum(ties) - (ties - 1) / 2)[place]
-    scores: Floats = special.ndtri((ranks - 3 / 8) / (len(pooled) + 1 / 4))
-    return scores.reshape(draws.shape)
+    size = math.prod(draws.shape[:2])
+    pooled = np.ascontiguousarray(draws.reshape(size, -1).T)
+    order = (np.argsort(pooled) + size * np.arange(len(pooled))[:, None]).ravel()
+    ordered, is_first = pooled.ravel()[order], np.ones(order.size + 1, np.bool_)
+    is_first[1:-1], is_first[::size] = ordered[1:] != ordered[:-1], True
+    # Tied draws share their mean rank, which is a whole number of halves.
+    firsts = np.flatnonzero(is_first)
+    ties = np.diff(firsts)
+    by_halves = special.ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+    places = np.tile(np.arange(-1, 2 * size - 1, 2), len(pooled))[firsts[:-1]]
+    scores = np.empty(order.size)
+    scores[order] = np.repeat(by_halves[places + ties], ties)
+    return scores.reshape(-1, size).T.reshape(draws.shape)
 
 
 def _variances(draws: Floats) -> tuple[Floats, Floats]:
@@ -68,7 +95,8 @@ def _ess(draws: Floats) -> Floats:
     chains, length, _ = draws.shape
     varies = np.ptp(draws, axis=(0, 1)) > 0
     spectrum = np.fft.rfft(draws - draws.mean(axis=1, keepdims=True), 2 * length, axis=1)
-    covariance = np.fft.irfft(np.abs(spectrum) ** 2, axis=1)[:, :length].mean(axis=0) / length
+    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=0)
+    covariance = np.fft.irfft(power, axis=0)[:length] / length
     within, whole = _variances(draws)
     correlation = 1 - (within - covariance) / np.where(varies, whole, 1.0)
     correlation[0] = 1

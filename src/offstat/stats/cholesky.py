@@ -1,5 +1,8 @@
 """The Cholesky factor of a sparse precision matrix, by qdldl."""
 
+import copy
+from typing import Self
+
 import numpy as np
 import qdldl
 from numpy.linalg import LinAlgError
@@ -51,6 +54,26 @@ class SparseCholesky:
         )
         self._roots: Floats = np.sqrt(pivots)
         self._order = np.array(order, np.int64)
+        self._upper = upper
+        self._sources: tuple[Ints, Ints, Ints] | None = None
+
+    def with_entries(self, entries: Floats) -> Self:
+        """The factor of another matrix of this pattern, for a sampler's inner loop.
+
+        `entries` are those of the upper triangle, column by column. This factor is left as it is.
+        """
+        if self._sources is None:
+            self._sources = _permuted(self._upper, self._order)
+        if entries.shape != self._upper.data.shape:
+            raise ValueError(f"The upper triangle has {self._upper.nnz} entries.")
+        other, (starts, rows, below) = copy.copy(self), self._below
+        other._below, other._roots = (
+            (starts, rows, np.empty_like(below)),
+            np.empty_like(self._roots),
+        )
+        if not _refactor(*self._sources, entries, *other._below, other._roots):
+            raise LinAlgError("The matrix is not positive definite.")
+        return other
 
     @property
     def log_determinant(self) -> float:
@@ -61,7 +84,8 @@ class SparseCholesky:
         """inv(R) b, whose squared length is b' inv(Q) b."""
         columns = for_kernel(self._as_columns(right)[self._order], np.float64)
         _solve_forwards(*self._below, columns)
-        return (columns / self._roots[:, None]).reshape(right.shape)
+        columns /= self._roots[:, None]
+        return columns.reshape(right.shape)
 
     def colour(self, white: Floats) -> Floats:
         """inv(R') z, which has covariance inv(Q) if z is standard normal."""
@@ -79,6 +103,12 @@ class SparseCholesky:
         """A draw from the normal law with mean inv(Q) b and precision Q."""
         return self.colour(self.whiten(right) + rng.standard_normal(right.shape))
 
+    def inverse_diagonal(self) -> Floats:
+        """The diagonal of inv(Q), at about the cost of the factor itself."""
+        diagonal = np.empty(self._roots.size)
+        diagonal[self._order] = _selected_inverse(*self._below, self._roots**2)
+        return diagonal
+
     def _as_columns(self, right: Floats) -> Floats:
         if len(right) != self._roots.size:
             raise ValueError(f"The matrix has {self._roots.size} rows, not {len(right)}.")
@@ -92,6 +122,56 @@ def _upper_triangle(matrix: sparse.sparray) -> sparse.csc_matrix:
     kept = whole.indices <= np.repeat(np.arange(whole.shape[1]), np.diff(whole.indptr))
     starts = np.concatenate([[0], np.cumsum(kept)])[whole.indptr]
     return sparse.csc_matrix((whole.data[kept], whole.indices[kept], starts), whole.shape)
+
+
+def _permuted(upper: sparse.csc_matrix, order: Ints) -> tuple[Ints, Ints, Ints]:
+    """The lower triangle in the factor's order: columns' starts, rows, and places in `upper`."""
+    place = np.argsort(order)
+    ends = place[upper.indices], np.repeat(place, np.diff(upper.indptr))
+    sources = np.argsort(np.minimum(*ends), kind="stable")
+    starts = np.searchsorted(np.minimum(*ends)[sources], np.arange(order.size + 1))
+    return starts, np.maximum(*ends)[sources], sources
+
+
+@kernel
+def _refactor(
+    own_starts: Ints,
+    own_rows: Ints,
+    sources: Ints,
+    entries: Floats,
+    starts: Ints,
+    rows: Ints,
+    below: Floats,
+    roots: Floats,
+) -> bool:
+    """Fill `below` and `roots` column by column. False if the matrix is not positive definite."""
+    work, cursor = np.zeros(roots.size), np.empty(roots.size, np.int64)
+    # Each finished column waits in a linked list, that of the next row in which it has an entry.
+    first, following = np.full(roots.size, -1, np.int64), np.empty(roots.size, np.int64)
+    for j in range(roots.size):
+        for entry in range(own_starts[j], own_starts[j + 1]):
+            work[own_rows[entry]] = entries[sources[entry]]
+        diagonal, k = work[j], first[j]
+        while k >= 0:
+            at, later = cursor[k], following[k]
+            factor = below[at] * roots[k] * roots[k]
+            # Unsigned indices spare the test for a negative one, which doubles the speed.
+            for place in range(np.uint64(at), np.uint64(starts[k + 1])):
+                work[np.uint64(rows[place])] -= factor * below[place]
+            if at + 1 < starts[k + 1]:
+                cursor[k], following[k] = at + 1, first[rows[at + 1]]
+                first[rows[at + 1]] = k
+            k = later
+        pivot, work[j] = work[j], 0.0
+        if not pivot > LEAST_PIVOT * abs(diagonal):
+            return False
+        roots[j] = np.sqrt(pivot)
+        for entry in range(starts[j], starts[j + 1]):
+            below[entry], work[rows[entry]] = work[rows[entry]] / pivot, 0.0
+        if starts[j] < starts[j + 1]:
+            cursor[j], following[j] = starts[j], first[rows[starts[j]]]
+            first[rows[starts[j]]] = j
+    return True
 
 
 @kernel
@@ -110,3 +190,26 @@ def _solve_backwards(starts: Ints, rows: Ints, below: Floats, columns: Floats) -
             i, factor = rows[entry], below[entry]
             for k in range(columns.shape[1]):
                 columns[j, k] -= factor * columns[i, k]
+
+
+@kernel
+def _selected_inverse(starts: Ints, rows: Ints, below: Floats, pivots: Floats) -> Floats:
+    """Takahashi's recursion, which needs the inverse only where the factor has entries."""
+    inverse, diagonal = np.zeros(below.size), np.empty(pivots.size)
+    place = np.full(pivots.size, -1, np.int64)
+    for j in range(pivots.size - 1, -1, -1):
+        for entry in range(starts[j], starts[j + 1]):
+            place[rows[entry]] = entry
+        for entry in range(starts[j], starts[j + 1]):
+            i = rows[entry]
+            inverse[entry] -= below[entry] * diagonal[i]
+            for other in range(starts[i], starts[i + 1]):
+                twin = place[rows[other]]
+                if twin >= 0:
+                    inverse[entry] -= below[twin] * inverse[other]
+                    inverse[twin] -= below[entry] * inverse[other]
+        diagonal[j] = 1 / pivots[j]
+        for entry in range(starts[j], starts[j + 1]):
+            diagonal[j] -= below[entry] * inverse[entry]
+            place[rows[entry]] = -1
+    return diagonal

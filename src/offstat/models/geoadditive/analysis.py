@@ -23,7 +23,7 @@ from offstat.models.geoadditive.effects import survey_weights
 from offstat.models.geoadditive.families import Family, Outcome
 from offstat.models.geoadditive.fit import CLUSTER, STRUCTURED, TOTAL, Fit, named
 from offstat.models.geoadditive.geography import Geography, Spatial
-from offstat.models.geoadditive.layout import Layout
+from offstat.models.geoadditive.layout import Encoded, Layout
 from offstat.models.geoadditive.mode import normal_draws, posterior_mode
 from offstat.models.geoadditive.model import Model
 from offstat.models.geoadditive.result import Geoadditive
@@ -53,7 +53,7 @@ def geoadditive(
     cluster: str | None = None,
     spatial: Spatial | None = None,
     coding: Coding = "treatment",
-    add_islands: bool = False,
+    add_islands: bool | None = None,
     drop_blanks: bool = False,
     method: Method = "bayes",
     sampling: Sampling = Sampling(),
@@ -86,7 +86,8 @@ def geoadditive(
     coding
         "treatment" sets a level against the first, and "effect" against the mean of all.
     add_islands
-        Take the areas that a table of pairs lacks as islands, and not as mistakes.
+        Take the areas that a table of pairs lacks as islands, and not as mistakes. By default only
+        a stray few are, with a warning.
     drop_blanks
         Leave out the rows that have a blank, and say how many.
     method
@@ -114,8 +115,8 @@ def geoadditive(
         raise InputError(f"Column {twice.pop()!r} has two roles in the model. Keep it in one.")
     columns = [outcome, *inputs, area, exposure]
     release, weight, cluster = _resolve(data, columns, weight, cluster)
-    table = release.table.select(dict.fromkeys(filter(None, [*columns, weight, cluster])))
-    table, notes = _complete(table.compacted(inputs), drop_blanks)
+    table: Table = Encoded.of_columns(release.table, [*columns, weight, cluster])
+    table, notes = _complete(table, drop_blanks)
     with _counting_rows(after_dropping=bool(notes)):
         geography = Geography.of(table, area, neighbours, cluster, add_islands)
         weights = survey_weights(table.weights(weight), geography.areas and geography.areas.places)
@@ -131,7 +132,8 @@ def geoadditive(
         _require_feasible(model)
         announce("Finding the mode")
         mode = posterior_mode(model)
-    cautions = notes + [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
+    cautions = [*notes, *geography.doubts]
+    cautions += [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
     if weight:
         left_out.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
 

@@ -15,6 +15,9 @@ from offstat.models.geoadditive.effects import Effect, independent, structured
 
 Spatial: TypeAlias = Literal["both", "structured", "unstructured"]
 
+STRAY = 1 / 200
+"""The share of areas, and of rows, that may be presumed to be islands."""
+
 
 @dataclass(frozen=True, eq=False)
 class Groups:
@@ -56,6 +59,7 @@ class Geography:
     areas: Groups | None
     map: Neighbours | None
     clusters: Groups | None
+    doubts: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -64,7 +68,7 @@ class Geography:
         area: str | None,
         neighbours: NeighboursLike | None,
         cluster: str | None,
-        add_islands: bool,
+        add_islands: bool | None,
     ) -> Self:
         """Put the rows on the map."""
         clusters = None if cluster is None else Groups.of(table, cluster)
@@ -72,10 +76,10 @@ class Geography:
             raise InputError("neighbours needs area, the column of the areas' codes.")
         if area is None or neighbours is None:
             return cls(None if area is None else Groups.of(table, area), None, clusters)
-        found, places = as_neighbours(neighbours, table, area, add_islands=add_islands)
+        found, places, doubts = _located(neighbours, table, area, add_islands)
         if not np.ptp(places):
             raise InputError(f"Column {area!r} has only one area. Leave it out.")
-        return cls(Groups(area, found.areas, places), found, clusters)
+        return cls(Groups(area, found.areas, places), found, clusters, doubts)
 
     def effects(
         self, spatial: Spatial | None, *, need_repeats: bool, scale_parts: bool
@@ -138,6 +142,33 @@ class Geography:
                 f"{listing(codes[is_empty])}."
             )
         return notes
+
+
+def _located(
+    neighbours: NeighboursLike, table: Table, area: str, add_islands: bool | None
+) -> tuple[Neighbours, Ints, tuple[str, ...]]:
+    """The map, each row's place on it, and a warning of any islands that were presumed.
+
+    Most programs leave islands out of a table of pairs. A wrong code looks the same, but tends to
+    leave the right one without rows.
+    """
+    try:
+        return *as_neighbours(neighbours, table, area, add_islands=bool(add_islands)), ()
+    except InputError:
+        if add_islands is not None:
+            raise
+        found, places = as_neighbours(neighbours, table, area, add_islands=True)
+        islands = found.graph.islands
+        if (
+            max(islands.mean(), islands[places].mean()) > STRAY
+            or np.unique(places).size < islands.size
+        ):
+            raise
+    doubt = (
+        f"Areas that are in no pair of neighbours are taken as islands: "
+        f"{listing(found.areas[islands])}. Check their codes, and confirm with add_islands."
+    )
+    return found, places, (doubt,)
 
 
 def _are_alike(a: Groups, b: Groups) -> bool:

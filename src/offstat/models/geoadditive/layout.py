@@ -1,7 +1,8 @@
 """From a formula to columns: the fixed effects, then each curve's B-splines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from offstat.core.arrays import Floats
 from offstat.core.errors import InputError, listing
 from offstat.core.parallel import checkpoint
+from offstat.io.categories import Categories
 from offstat.io.formula import Formula
 from offstat.io.table import Table
 from offstat.io.terms import Piece, Term, lay_out, values_of
@@ -19,6 +21,26 @@ from offstat.stats.fits import orthogonalise
 MOST_FIXED, MOST_COEFFICIENTS = 300, 1000
 CELLS = 2**21
 """Rows are taken in blocks of about this many numbers."""
+
+
+class Encoded(Table):
+    """A table that encodes each column once, however many terms ask for it."""
+
+    @classmethod
+    def of_columns(cls, table: Table, names: Iterable[str | None]) -> Self:
+        """Only these columns of a table."""
+        part = table.select(dict.fromkeys(name for name in names if name is not None))
+        return cls(part.frame, part.codebook, part.reasons, part.origins)
+
+    def categories(self, name: str) -> Categories:
+        if name not in self._known:
+            checkpoint()
+            self._known[name] = super().categories(name)
+        return self._known[name]
+
+    @cached_property
+    def _known(self) -> dict[str, Categories]:
+        return {}
 
 
 class Basis(NamedTuple):

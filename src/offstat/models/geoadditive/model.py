@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from offstat.core.arrays import Floats, Ints
+from offstat.core.arrays import Floats
 from offstat.models.geoadditive.effects import Effect
 from offstat.models.geoadditive.families import Outcome
 from offstat.models.geoadditive.layout import Basis
@@ -96,7 +96,7 @@ class Model:
 
     def precisions(self, h: Floats) -> Floats:
         """The prior precision of each of the dense coefficients."""
-        return np.append(np.exp(-2 * h), 0)[self._owners]
+        return self._owners @ np.exp(-2 * h)
 
     def penalty(self, h: Floats, coefficients: Floats) -> float:
         """Minus the log prior of the coefficients, up to a constant."""
@@ -118,10 +118,10 @@ class Model:
         return np.concatenate([sums[:width] @ self.basis.matrix, sums[width:]])
 
     @cached_property
-    def _owners(self) -> Ints:
-        owners = np.full(self.dense, -1)
+    def _owners(self) -> Floats:
+        owners = np.zeros((self.dense, self.ranks.size))
         for owner, place in enumerate(self.basis.wiggles, len(self.effects)):
-            owners[place] = owner
+            owners[place, owner] = 1
         return owners
 
     @cached_property

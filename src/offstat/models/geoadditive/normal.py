@@ -4,7 +4,6 @@ The rows are summed once. For each h, a sparse factor takes out the effects and 
 dense system for the rest, so a change in a curve's variance costs only a dense factor.
 """
 
-import copy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from scipy import linalg, sparse
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, Ints
 from offstat.models.geoadditive.layout import row_blocks
 from offstat.models.geoadditive.model import Model
 from offstat.stats.cholesky import SparseCholesky
@@ -24,8 +23,8 @@ class Quadratic:
 
     `base` is that of the coefficients `origin`; it keeps large numbers out of the sums. `gram` and
     `cross` are the sums of the dense columns with each other and with the effects, and their last
-    column is for `pull`. The effects' precision is `pattern`, holding `entries[-1]` from the rows
-    and each other row of `entries` over its variance.
+    column is for `pull`. The effects' precision has the rows and column starts of `pattern`. It
+    holds `entries[-1]`, from the data, plus each other row of `entries` over its variance.
     """
 
     model: Model
@@ -35,7 +34,7 @@ class Quadratic:
     base: Floats
     gram: Floats
     cross: Floats
-    pattern: sparse.csc_matrix
+    pattern: tuple[Ints, Ints]
     entries: Floats
 
     @classmethod
@@ -69,20 +68,19 @@ class Quadratic:
 class Reduced(NamedTuple):
     """What is left when the effects are integrated out, at their variances.
 
-    `white` is the whitened `cross`. Taking `across @ (sums.T @ x)` from a whitened x makes the
-    effects meet their constraints.
+    `white` is the whitened `cross`. The effects meet their constraints if their whitened values
+    are orthogonal to `sums`, whose columns are orthonormal.
     """
 
     factor: SparseCholesky | None
     white: Floats
     sums: Floats
-    across: Floats
     gram: Floats
     log_determinant: float
 
     def constrained(self, white: Floats) -> Floats:
         """The projection onto the constraints."""
-        return white - self.across @ (self.sums.T @ white)
+        return white - self.sums @ (self.sums.T @ white)
 
 
 class Conditional(NamedTuple):
@@ -107,11 +105,11 @@ class Conditional(NamedTuple):
             reduced = _reduce(quadratic, h[:count], last and last.reduced.factor)
         precision = reduced.gram[:dense, :dense].copy()
         precision.ravel()[:: dense + 1] += model.precisions(h)
-        root, fault = linalg.lapack.dpotrf(precision.T, lower=1, clean=0, overwrite_a=1)
+        root = _root(precision)
         centre = _divide(root, reduced.gram[dense, :dense])
         squares = float(reduced.gram[dense, dense] - centre @ centre)
-        if fault or (model.is_gaussian and not squares > 0):
-            raise LinAlgError("The precision is not positive definite.")
+        if model.is_gaussian and not squares > 0:
+            raise LinAlgError("Rounding has left no residual.")
         log_determinant = reduced.log_determinant + 2 * np.log(root.diagonal()).sum()
         height = float(model.height(h, log_determinant, squares))
         return cls(quadratic, h, reduced, root, centre, squares, height)
@@ -155,7 +153,7 @@ class Conditional(NamedTuple):
         own = np.zeros(model.dense + 1, np.bool_)
         own[model.basis.wiggles[curve]] = own[-1] = True
         gram = self.reduced.gram + np.diag(np.append(model.precisions(self.h), 0) * ~own)
-        root = np.linalg.cholesky(gram[~own][:, ~own])
+        root = _root(gram[~own][:, ~own])
         shared = _divide(root, gram[~own][:, own])
         left = gram[own][:, own] - shared.T @ shared
         information, axes = np.linalg.eigh(left[:-1, :-1])
@@ -172,19 +170,25 @@ class Conditional(NamedTuple):
 def _reduce(quadratic: Quadratic, h: Floats, factor: SparseCholesky | None) -> Reduced:
     width = len(quadratic.gram)
     if not h.size:
-        return Reduced(None, quadratic.cross, np.zeros(0), np.zeros(0), quadratic.gram, 0.0)
-    precision = copy.copy(quadratic.pattern)
-    precision.data = np.append(np.exp(-2 * h), 1) @ quadratic.entries
-    factor = SparseCholesky(precision) if factor is None else factor.with_entries(precision)
+        return Reduced(None, quadratic.cross, np.zeros(0), quadratic.gram, 0.0)
+    entries = np.exp(-2 * h) @ quadratic.entries[:-1] + quadratic.entries[-1]
+    if factor is None:
+        factor = SparseCholesky(sparse.csc_matrix((entries, *quadratic.pattern)))
+    else:
+        factor = factor.with_entries(entries)
     white = factor.whiten(quadratic.cross)
     products, sums = white.T @ white, np.ascontiguousarray(white[:, width:])
-    inverse, shared = np.linalg.inv(products[width:, width:]), products[width:, :width]
-    gram = quadratic.gram - products[:width, :width] + shared.T @ (inverse @ shared)
-    log_determinant = factor.log_determinant - float(np.linalg.slogdet(inverse)[1])
-    return Reduced(factor, white[:, :width], sums, sums @ inverse, gram, log_determinant)
+    gram, log_determinant = quadratic.gram - products[:width, :width], factor.log_determinant
+    if sums.size:
+        root = _root(products[width:, width:].copy())
+        inverse = linalg.lapack.dtrtri(root, lower=1)[0]
+        shared, sums = inverse @ products[width:, :width], sums @ inverse.T
+        gram += shared.T @ shared
+        log_determinant += 2 * np.log(root.diagonal()).sum()
+    return Reduced(factor, white[:, :width], sums, gram, log_determinant)
 
 
-def _precision(model: Model, weights: Floats) -> tuple[sparse.csc_matrix, Floats]:
+def _precision(model: Model, weights: Floats) -> tuple[tuple[Ints, Ints], Floats]:
     """The upper triangle of the effects' precision, and its entries from each source."""
     size = model.size - model.dense
     sources = [(x.precision, model.places[x.name].start - model.dense) for x in model.effects]
@@ -200,7 +204,15 @@ def _precision(model: Model, weights: Floats) -> tuple[sparse.csc_matrix, Floats
     for row, key, value in zip(entries, keys, values, strict=True):
         row[np.searchsorted(stored, key)] = value
     starts = np.searchsorted(stored, np.arange(size + 1) * size)
-    return sparse.csc_matrix((entries[-1], stored % max(size, 1), starts), (size, size)), entries
+    return (stored % max(size, 1), starts), entries
+
+
+def _root(matrix: Floats) -> Floats:
+    """The lower Cholesky factor, over the matrix. NumPy's and SciPy's cost more than small ones."""
+    root, fault = linalg.lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
+    if fault:
+        raise LinAlgError("The matrix is not positive definite.")
+    return np.asarray(root)
 
 
 def _divide(root: Floats, right: Floats, *, transposed: bool = False) -> Floats:

@@ -18,6 +18,7 @@ from offstat.io.shapes import Shapes
 from offstat.models.geoadditive.families import SCALES, unit_mean
 from offstat.models.geoadditive.fit import CLUSTER, STRUCTURED, TOTAL, Fit, sd_names
 from offstat.models.geoadditive.geography import Geography
+from offstat.models.geoadditive.layout import Encoded
 from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.results.page import Page
@@ -171,7 +172,8 @@ class Geoadditive(Result):
         fit, areas, clusters = self.fit, self.geography.areas, self.geography.clusters
         exposure = None if link else self.exposure
         columns = [*fit.layout.columns, areas and areas.column, exposure]
-        table = as_input(new, columns=columns, allows=[steps.Groups]).table
+        whole = as_input(new, columns=columns, allows=[steps.Groups]).table
+        table = Encoded.of_columns(whole, columns)
         if not len(table):
             raise InputError("There are no rows to predict.")
         rows, places = fit.layout.rows(table), {}
@@ -180,8 +182,8 @@ class Geoadditive(Result):
         is_new, fresh = np.zeros(len(table), np.bool_), np.zeros(fit.size)
         if clusters is not None and CLUSTER in fit.draws:
             is_new[:] = True
-            if clusters.column.casefold() in table.frame.columns.str.strip().str.casefold():
-                places[CLUSTER] = clusters.find(table.spelt_as([clusters.column]), allow_new=True)
+            if clusters.column.casefold() in whole.frame.columns.str.strip().str.casefold():
+                places[CLUSTER] = clusters.find(whole.spelt_as([clusters.column]), allow_new=True)
                 is_new = places[CLUSTER] < 0
             scores = special.ndtri((generator(self.seed).permutation(fit.size) + 0.5) / fit.size)
             fresh = fit.draws["sd(cluster)"] * scores
