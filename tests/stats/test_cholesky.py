@@ -42,3 +42,18 @@ def test_a_matrix_that_is_not_positive_definite_is_refused(ridge):
     with pytest.raises(np.linalg.LinAlgError):
         factor.update(precision(1, ridge))
     assert (factor.solve(np.ones(30)) == before).all()
+
+
+def test_a_factor_with_other_entries_leaves_the_first_as_it_was():
+    first = SparseCholesky(precision(1))
+    upper = sparse.triu(3 * precision(1, 2), format="csc").sorted_indices()
+    for factor, matrix in (
+        (first.with_entries(upper.data), 3 * precision(1, 2)),
+        (first, precision(1)),
+    ):
+        inverse = np.linalg.inv(matrix.toarray())
+        assert factor.solve(np.eye(30)) == pytest.approx(inverse)
+        assert factor.inverse_diagonal() == pytest.approx(np.diag(inverse))
+        assert factor.log_determinant == pytest.approx(-np.linalg.slogdet(inverse)[1])
+    with pytest.raises(np.linalg.LinAlgError):
+        first.with_entries(sparse.triu(precision(1, -0.01), format="csc").sorted_indices().data)

@@ -161,7 +161,7 @@ def geoadditive(
         announce("Sampling")
         if workers is None and model.size < SMALL and rows.nnz < 10**5:
             pool = replace(pool, workers=1)  # small steps would only queue for the interpreter
-        draws = sampling.draws or (1000 if model.size < SMALL else 400)
+        draws = sampling.draws or (1000 if model.size < SMALL else 300)
         cap = min(sampling.cap, max(MOST_NUMBERS // (draws * sampling.chains * model.size), 1))
         sampling, by_row = replace(sampling, draws=draws, cap=cap), (TOTAL, STRUCTURED, CLUSTER)
         with ConvergenceError.presented(sampled):

@@ -28,7 +28,7 @@ def named(layout: Layout, model: Model, coefficients: Floats, logs: Floats) -> D
     draws: dict[str, Any] = {
         name: columns[:, : row.size] @ row for name, row in layout.reported().items()
     }
-    draws |= dict(zip(sd_names(layout, model), np.exp(logs).T, strict=False))
+    draws |= dict(zip(sd_names(model), np.exp(logs).T, strict=False))
     for curve, place in zip(layout.curves.values(), layout.places.values(), strict=True):
         draws[curve.factor.text] = columns[:, place].copy()
     # The effects are most of the memory, and need no more than single precision.
@@ -42,9 +42,9 @@ def named(layout: Layout, model: Model, coefficients: Floats, logs: Floats) -> D
     return draws
 
 
-def sd_names(layout: Layout, model: Model) -> list[str]:
+def sd_names(model: Model) -> list[str]:
     """The names of each tau, in the order of h, and of a Gaussian model's sigma."""
-    terms = [*model.places, *(curve.factor.text for curve in layout.curves.values())]
+    terms = [*model.places, *model.basis.wiggles]
     return [f"sd({term})" for term in terms] + [SIGMA] * model.is_gaussian
 
 

@@ -53,7 +53,7 @@ class Basis(NamedTuple):
     matrix: Floats
     flat: list[str]
     mixing: Floats
-    wiggles: list[slice]
+    wiggles: dict[str, slice]
     scales: list[float]
 
 
@@ -150,7 +150,8 @@ class Layout:
             triangle = np.linalg.qr(np.vstack([triangle, weighted]), mode="r")
         mixing = _orthonormal(triangle, names)
         ends = np.cumsum([len(names), *(wiggle.shape[1] for wiggle in wiggles)])
-        places = [slice(ends[i], ends[i + 1]) for i in range(len(wiggles))]
+        texts = [curve.factor.text for curve in self.curves.values()]
+        places = {text: slice(ends[i], ends[i + 1]) for i, text in enumerate(texts)}
         mixed = mixing * np.linalg.norm(triangle, axis=0)[:, None]
         return Basis(np.hstack([plain @ mixing, *wiggles]), names, mixed, places, scales)
 

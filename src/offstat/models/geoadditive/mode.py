@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.random import Generator
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Flags, Floats
 from offstat.core.checks import which_rows
 from offstat.core.errors import ConvergenceError, InputError, listing
 from offstat.core.parallel import checkpoint
@@ -19,6 +19,8 @@ STEP = 0.04
 GRID = np.arange(-20, 16, STEP)
 """The values of h over which a curve's posterior is tabulated."""
 START, MOST_ROUNDS, SETTLED = -1.5, 60, 0.03
+STEEP = 1.5
+"""The h of a curve whose log odds swing by tens."""
 DRAWS = 1000
 
 
@@ -47,6 +49,7 @@ def posterior_mode(model: Model) -> Mode:
         if np.abs(mode.conditional.h - h).max(initial=0) < SETTLED:
             break
         h = mode.conditional.h
+    _require_overlap(model, h)
     return mode._replace(conditional=here)
 
 
@@ -146,8 +149,31 @@ def _separated(model: Model, step: Floats) -> InputError:
     basis, moves = model.basis, np.abs(model.linear(step))
     sizes = np.abs(basis.mixing @ step[: len(basis.flat)]) * (np.array(basis.flat) != "Intercept")
     names = [basis.flat[i] for i in np.flatnonzero(sizes > 0.01 * sizes.max())] or ["Intercept"]
+    return _separation(model, names, moves > 1e-3 * moves.max())
+
+
+def _require_overlap(model: Model, h: Floats) -> None:
+    """Refuse a steep curve if the outcome is a step function of its column.
+
+    Only the prior would keep that curve finite.
+    """
+    shares = model.outcome.values / model.outcome.exposures
+    if model.outcome.family != "binomial" or (shares % 1).any():
+        return
+    for (name, place), log in zip(
+        model.basis.wiggles.items(), h[len(model.effects) :], strict=True
+    ):
+        if log > STEEP:
+            is_own = model.basis.matrix[:, place].any(axis=1)
+            at = np.unique(model.rows @ (np.cumsum(is_own) * is_own), return_inverse=True)[1]
+            means = np.bincount(at, shares) / np.bincount(at)
+            if not (means % 1).any() and np.count_nonzero(np.diff(means)) < is_own.sum() / 2:
+                raise _separation(model, [name], np.ones(shares.size, np.bool_))
+
+
+def _separation(model: Model, names: list[str], rows: Flags) -> InputError:
     return InputError(
         f"There is perfect separation: {listing(names)} can predict {model.outcome.name} without "
-        f"error in {which_rows(moves > 1e-3 * moves.max())}, so a coefficient is infinite. Merge "
-        "rare levels, or drop the term."
+        f"error in {which_rows(rows)}, so a coefficient is infinite. Merge rare levels, or drop "
+        "the term."
     )

@@ -62,7 +62,9 @@ class Model:
     @cached_property
     def ranks(self) -> Floats:
         """The number of free coefficients under each variance."""
-        ranks = [x.rank for x in self.effects] + [x.stop - x.start for x in self.basis.wiggles]
+        ranks = [x.rank for x in self.effects] + [
+            x.stop - x.start for x in self.basis.wiggles.values()
+        ]
         return np.array(ranks, np.float64)
 
     @cached_property
@@ -120,7 +122,7 @@ class Model:
     @cached_property
     def _owners(self) -> Floats:
         owners = np.zeros((self.dense, self.ranks.size))
-        for owner, place in enumerate(self.basis.wiggles, len(self.effects)):
+        for owner, place in enumerate(self.basis.wiggles.values(), len(self.effects)):
             owners[place, owner] = 1
         return owners
 

@@ -116,6 +116,8 @@ class Conditional(NamedTuple):
 
     def moved(self, h: Floats) -> Self | None:
         """The same at other variances, or None where rounding leaves no factor."""
+        if not np.abs(h).max() < 50:
+            return None
         try:
             return self.at(self.quadratic, h, self)
         except LinAlgError:
@@ -151,7 +153,7 @@ class Conditional(NamedTuple):
         """The log posterior as one curve's h runs over a grid, from one eigendecomposition."""
         model = self.quadratic.model
         own = np.zeros(model.dense + 1, np.bool_)
-        own[model.basis.wiggles[curve]] = own[-1] = True
+        own[list(model.basis.wiggles.values())[curve]] = own[-1] = True
         gram = self.reduced.gram + np.diag(np.append(model.precisions(self.h), 0) * ~own)
         root = _root(gram[~own][:, ~own])
         shared = _divide(root, gram[~own][:, own])

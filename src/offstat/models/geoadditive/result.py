@@ -53,14 +53,14 @@ class Geoadditive(Result):
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """The fixed effects, then the typical size `sd(...)` of each other part of the model."""
-        fixed, sds = list(self.fit.layout.reported()), sd_names(self.fit.layout, self.fit.model)
+        fixed, sds = list(self.fit.layout.reported()), sd_names(self.fit.model)
         of_fixed = self._table(fixed, np.array([self.fit.draws[name] for name in fixed]), level)
         return pd.concat([of_fixed, self._positive(sds, self._log_sds(), level)])
 
     @cached_property
     def variances(self) -> pd.DataFrame:
         """The paper's variances, which are of the penalties before scaling, with their medians."""
-        names = [name[3:-1] for name in sd_names(self.fit.layout, self.fit.model)]
+        names = [name[3:-1] for name in sd_names(self.fit.model)]
         logs = 2 * self._log_sds() - np.log([*self.fit.model.scales, 1])[: len(names), None]
         table = self._positive(names, logs, 0.95)
         middle = table["estimate"] if self.fit.is_normal else np.exp(np.median(logs, axis=1))
@@ -238,7 +238,7 @@ class Geoadditive(Result):
         return page(self)
 
     def _log_sds(self) -> Floats:
-        names = sd_names(self.fit.layout, self.fit.model)
+        names = sd_names(self.fit.model)
         return np.log([self.fit.draws[name] for name in names]).reshape(-1, self.fit.size)
 
     def _table(self, names: "list[str] | pd.Index[str]", x: Floats, level: float) -> pd.DataFrame:

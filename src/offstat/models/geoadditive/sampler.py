@@ -17,15 +17,14 @@ from numpy.random import Generator
 from offstat.core.arrays import Floats
 from offstat.core.chains import Block, Draws, Sampling, run_chains
 from offstat.core.parallel import Pool, checkpoint
-from offstat.models.geoadditive.mode import GRID, STEP, Mode, of_effects
+from offstat.models.geoadditive.mode import Mode
 from offstat.models.geoadditive.normal import Conditional, Quadratic
-from offstat.stats.metropolis import fit_proposal
-from offstat.stats.proposals import Proposal
+from offstat.models.geoadditive.proposals import ForEffects, Tables, for_curves
 
-WARM_UP, PILOT, SWEEPS = 20, 150, 10
+WARM_UP, PILOT = 20, 150
 TOGETHER = 3
 """Curves whose variances are offered as one."""
-ACCEPTANCE, MOST_LEAPS = 0.75, 40
+ACCEPTANCE, MOST_LEAPS = 0.87, 40
 
 
 class State(NamedTuple):
@@ -37,15 +36,15 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """How chains move. `tables` has each curve's proposal, as chances of the cells of `GRID`.
+    """How chains move.
 
     `walk` is the root of the covariance of a random walk in the effects' h, and `leap` the length
     of a Hamiltonian step. `name` turns coefficients and the logs of the sds into named draws.
     """
 
     quadratic: Quadratic
-    proposal: Proposal | None
-    tables: Floats
+    of_effects: ForEffects | None
+    of_curves: Tables
     walk: Floats
     name: Callable[[Floats, Floats], Draws]
     leap: float = 1.0
@@ -64,7 +63,8 @@ def sample(
     here, model = mode.conditional, mode.conditional.quadratic.model
     count = len(model.effects)
     walk = 1.5 * np.linalg.cholesky(mode.covariance[:count, :count]) / math.sqrt(max(count, 1))
-    plan = Plan(here.quadratic, _proposal(here, rng), _tables(here, rng), walk, name)
+    of_effects = ForEffects.fitted(mode, rng) if count else None
+    plan = Plan(here.quadratic, of_effects, for_curves(here, rng), walk, name)
     start = State(here.h, np.zeros(model.size))
     if not model.is_gaussian:
         plan, start = _tuned(plan, start, rng)
@@ -102,9 +102,8 @@ class _Chain:
         """The coefficients after each step, and the logs of each tau and of sigma."""
         model, rng, count = self.model, self.rng, len(self.model.effects)
         draws, logs = np.empty((steps, model.size)), np.zeros((steps, self.here.h.size + 1))
-        cells = np.array([rng.choice(GRID.size, steps, p=x) for x in self.plan.tables], np.int64)
-        offers = GRID[cells.T] + STEP * rng.uniform(-0.5, 0.5, cells.T.shape)
-        if (proposal := self.plan.proposal) is not None:
+        offers = self.plan.of_curves.draw(steps, rng)
+        if (proposal := self.plan.of_effects) is not None:
             points = np.vstack([proposal.draw(steps, rng), self.here.h[:count]])
             densities = proposal.log_density(points)
             held = densities[-1]
@@ -118,7 +117,7 @@ class _Chain:
                     point = self.here.h[:count] + self.plan.walk @ rng.standard_normal(count)
                     if self._offer(slice(count), point, 0.0):
                         held = proposal.log_density(point[None])[0]
-            for first in range(0, len(cells), TOGETHER):
+            for first in range(0, offers.shape[1], TOGETHER):
                 self._offer_curves(first, offers[step, first : first + TOGETHER])
             if model.is_gaussian:
                 rate = model.sigma_rate(self.here.h, self.here.squares)
@@ -136,12 +135,10 @@ class _Chain:
     def _offer_curves(self, first: int, values: Floats) -> None:
         start = len(self.model.effects) + first
         place = slice(start, start + values.size)
-        odds = 1.0
-        for table, old, new in zip(
-            self.plan.tables[first:], self.here.h[place], values, strict=False
-        ):
-            odds *= table[_cell(old)] / table[_cell(new)]
-        self._offer(place, values, math.log(odds))
+        old, new = (
+            self.plan.of_curves.log_density(x.tolist(), first) for x in (self.here.h[place], values)
+        )
+        self._offer(place, values, old - new)
 
     def _offer(self, place: slice, values: Floats, correction: float) -> bool:
         h = self.here.h.copy()
@@ -182,34 +179,6 @@ class _Chain:
         return chance
 
 
-def _cell(h: float) -> int:
-    return min(max(round((h - GRID[0]) / STEP), 0), GRID.size - 1)
-
-
-def _proposal(here: Conditional, rng: Generator) -> Proposal | None:
-    if not (count := len(here.quadratic.model.effects)):
-        return None
-    powers = (0, 0.5) if here.quadratic.model.has_paper_priors else (0.5, 1)
-    return fit_proposal(of_effects(here), here.h[:count], rng, powers=powers, draws=60 * count)[0]
-
-
-def _tables(here: Conditional, rng: Generator) -> Floats:
-    """Each curve's posterior of h, averaged over Gibbs sweeps of the others and given fat tails."""
-    model = here.quadratic.model
-    tables = np.zeros((len(model.basis.wiggles), GRID.size))
-    for _ in range(SWEEPS if len(tables) > 1 else 1):
-        for curve, table in enumerate(tables):
-            checkpoint()
-            heights, h = here.along(curve, GRID), here.h.copy()
-            for power, share in (1.0, 0.7), (0.6, 0.26), (0.15, 0.04):
-                chances = np.exp(power * (heights - heights.max()))
-                table += share * chances / chances.sum()
-            h[len(model.effects) + curve] = GRID[np.argmax(heights + rng.gumbel(size=GRID.size))]
-            here = here.moved(h) or here
-    tables += 1e-30
-    return np.asarray(tables / tables.sum(axis=1, keepdims=True))
-
-
 def _tuned(plan: Plan, state: State, rng: Generator) -> tuple[Plan, State]:
     """Refit the quadratic to a pilot run, and then the proposals.
 
@@ -226,10 +195,9 @@ def _tuned(plan: Plan, state: State, rng: Generator) -> tuple[Plan, State]:
         checkpoint()
         means += linear, model.outcome.information(linear), model.outcome.slope(linear)[1]
     here = Conditional.at(Quadratic.of(model, *means / len(draws)), logs[:, :-1].mean(axis=0))
-    plan = replace(plan, quadratic=here.quadratic, tables=_tables(here, rng), leap=chain.leap)
+    plan = replace(plan, quadratic=here.quadratic, of_curves=for_curves(here, rng), leap=chain.leap)
     chain = _Chain(plan, State(here.h, rng.standard_normal(model.size)), rng)
     logs = np.vstack([logs, chain.run(PILOT, is_tuning=True)[1]])
-    if plan.proposal is not None:
-        matched = plan.proposal.matched(logs[:, :count], np.ones(len(logs)))
-        plan = replace(plan, proposal=matched)
+    if plan.of_effects is not None:
+        plan = replace(plan, of_effects=plan.of_effects.matched(logs[:, :count]))
     return replace(plan, leap=chain.leap), State(chain.here.h, chain.white)
