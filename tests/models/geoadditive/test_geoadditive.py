@@ -147,12 +147,12 @@ def test_one_row_an_area_leaves_out_the_unstructured_effect(children, lattice):
 
 def test_islands_and_separate_parts_are_reported(children):
     pairs = pd.DataFrame([(i, i + 1) for i in range(13) if i != 8] + [(20, 21)])
-    fit = at_mode(children, area="area", neighbours=pairs, add_islands=True)
+    fit = at_mode(children, area="area", neighbours=pairs, add_islands=True, spatial="structured")
     assert "3 separate parts, of 9, 5 and 2 areas" in fit.finding()
     assert "1 island, with an independent structured effect: 14" in fit.finding()
     effects = fit.area_effects("structured")["estimate"]
     assert effects[[str(i) for i in range(9)]].sum() == pytest.approx(0, abs=1e-5)
-    assert effects["14"] > 0.2
+    assert effects["14"] == pytest.approx(1.2 - 0.4 * (np.arange(15) // 4).mean(), abs=0.25)
 
 
 def test_only_a_stray_area_is_presumed_to_be_an_island():
