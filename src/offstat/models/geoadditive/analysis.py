@@ -36,7 +36,7 @@ from offstat.results.posterior import Posterior
 Method: TypeAlias = Literal["bayes", "mode", "paper"]
 Coding: TypeAlias = Literal["treatment", "effect"]
 
-SMALL, MOST_EFFECTS = 500, 100_000
+SMALL, FEW_ROWS, MOST_EFFECTS = 500, 10_000, 100_000
 MOST_NUMBERS = 3 * 10**8
 """The draws that a run may hold."""
 
@@ -119,9 +119,10 @@ def geoadditive(
     table, notes = _complete(table, drop_blanks)
     with _counting_rows(after_dropping=bool(notes)):
         geography = Geography.of(table, area, neighbours, cluster, add_islands)
-        weights = survey_weights(table.weights(weight), geography.areas and geography.areas.places)
+        places = geography.areas.places if geography.areas else None
+        weights = survey_weights(table.weights(weight), places)
         observed = Outcome.of(parsed.outcome, table, family, exposure, weights)
-        effects, left_out = geography.effects(
+        effects, remarks = geography.effects(
             spatial,
             need_repeats=family != "poisson" and bool((observed.exposures == 1).all()),
             scale_parts=method != "paper",
@@ -135,7 +136,7 @@ def geoadditive(
     cautions = [*notes, *geography.doubts]
     cautions += [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
     if weight:
-        left_out.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
+        remarks.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
 
     def presented(draws: Draws, posterior: Posterior | None) -> Geoadditive:
         return Geoadditive(
@@ -145,7 +146,7 @@ def geoadditive(
             geography=geography,
             posterior=posterior,
             exposure=exposure,
-            remarks=(*left_out, *(step.describe() for step in release.mechanism)),
+            remarks=tuple(remarks),
             doubts=tuple(cautions),
             seed=int(rng.integers(2**62)),
         )
@@ -159,9 +160,10 @@ def geoadditive(
         result = presented(name(*normal_draws(mode, rng)), None)
     else:
         announce("Sampling")
-        if workers is None and model.size < SMALL and rows.nnz < 10**5:
+        is_small = model.size < SMALL and (model.is_gaussian or len(table) < FEW_ROWS)
+        if is_small and workers is None:
             pool = replace(pool, workers=1)  # small steps would only queue for the interpreter
-        draws = sampling.draws or (1000 if model.size < SMALL else 300)
+        draws = sampling.draws or (300 if not is_small else 1000 if model.is_gaussian else 500)
         cap = min(sampling.cap, max(MOST_NUMBERS // (draws * sampling.chains * model.size), 1))
         sampling, by_row = replace(sampling, draws=draws, cap=cap), (TOTAL, STRUCTURED, CLUSTER)
         with ConvergenceError.presented(sampled):
@@ -177,7 +179,7 @@ def _resolve(
     """The data, and the weight and cluster: the caller's, or else a release's own."""
     release = as_input(data, columns=columns, allows=[steps.Groups])
     weight, cluster = weight or release.design.weight, cluster or release.design.cluster
-    of_design = [steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign]
+    of_design = steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign
     return as_input(release, columns=[weight, cluster], allows=of_design), weight, cluster
 
 

@@ -70,7 +70,7 @@ class Outcome:
         if self.family == "binomial":
             return np.log((self.values + 0.5) / (self.exposures - self.values + 0.5))
         pooled = self.values.sum() / self.exposures.sum()
-        return np.log((self.values + 0.5) / (self.exposures + 0.5 / pooled))
+        return np.asarray(np.log((self.values + 0.5) / (self.exposures + 0.5 / pooled)))
 
     def slope(self, linear: Floats) -> tuple[float, Floats]:
         """The log likelihood of counts, up to a constant, and its derivative in each row."""

@@ -120,12 +120,18 @@ class Geography:
         return effects, notes
 
     def describe(self) -> list[str]:
-        """The map's parts, its islands and its areas without rows."""
+        """The map's parts, its islands, its areas without rows, and clusters that cross areas."""
+        notes = []
+        if (
+            self.areas
+            and self.clusters
+            and _pairs(self.areas, self.clusters) > len(self.clusters.codes)
+        ):
+            notes.append("Some clusters lie in several areas, and have one effect in all of them.")
         if self.map is None or self.areas is None:
-            return []
+            return notes
         graph, codes = self.map.graph, self.areas.codes
         sizes = [f"{x:,}" for x in np.sort(np.bincount(graph.components()))[::-1] if x > 1]
-        notes = []
         if len(sizes) > 1:
             notes.append(
                 f"The map has {len(sizes)} separate parts, of {listing(sizes)} areas. The "
@@ -171,6 +177,9 @@ def _located(
     return found, places, (doubt,)
 
 
+def _pairs(a: Groups, b: Groups) -> int:
+    return np.unique(a.places * len(b.codes) + b.places).size
+
+
 def _are_alike(a: Groups, b: Groups) -> bool:
-    pairs = np.unique(a.places * len(b.codes) + b.places).size
-    return bool(pairs == np.count_nonzero(a.counts) == len(b.codes))
+    return bool(_pairs(a, b) == np.count_nonzero(a.counts) == len(b.codes))

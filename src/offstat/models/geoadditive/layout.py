@@ -147,7 +147,7 @@ class Layout:
         triangle = np.zeros((0, len(names)))
         for block in row_blocks(*rows.shape):
             weighted = rows[block] @ plain * np.sqrt(weights[block, None])
-            triangle = np.linalg.qr(np.vstack([triangle, weighted]), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, weighted]), mode="r"))
         mixing = _orthonormal(triangle, names)
         ends = np.cumsum([len(names), *(wiggle.shape[1] for wiggle in wiggles)])
         texts = [curve.factor.text for curve in self.curves.values()]

@@ -158,7 +158,7 @@ class ForEffects:
             return self.laws.log_density(points)
         ratios, rest = self.ridge.coordinates(points)
         along = [self.ridge.table.log_density([ratio]) for ratio in ratios.tolist()]
-        return self.laws.log_density(rest) + np.array(along)
+        return np.asarray(self.laws.log_density(rest) + along)
 
 
 def _straightened(points: Floats) -> tuple[Floats, Floats]:

@@ -49,7 +49,8 @@ def page(result: "Geoadditive") -> Page:
             Section("Curves", [_curve(result, name, axis) for name in layout.curves]),
             *_areas(result, axis),
             Section("Sizes of the parts", sizes),
-            Section("The fit", [_criteria(result), Points([*_method(result), *result.remarks])]),
+            Section("The fit", [_criteria(result), Points(_method(result))]),
+            Section("Total effects by area", [result.areas] if result.parts else []),
         ],
     )
 
@@ -74,7 +75,8 @@ def _curve(result: "Geoadditive", name: str, axis: str) -> Chart:
 def _areas(result: "Geoadditive", axis: str) -> list[Section]:
     if result.geography.areas is None:
         return []
-    sections, shapes = [], result.layers().get("areas")
+    sections: list[Section] = []
+    shapes = result.layers().get("areas")
     for part in ("total", *result.parts) if len(result.parts) > 1 else result.parts:
         table = result.area_effects(part)
         parts: list[Part] = [_PARTS[part]]
@@ -87,8 +89,6 @@ def _areas(result: "Geoadditive", axis: str) -> list[Section]:
         elif not sections:
             parts.append(_extremes(table, axis))
         parts.append(_tally(table))
-        if not sections:
-            parts.append(table.drop(columns=["sign_80", "sign_95"]))
         sections.append(Section(f"Areas: {part} effect", parts))
     return sections
 

@@ -76,7 +76,8 @@ class Geoadditive(Result):
         require_choice("curve", name, self.fit.layout.curves)
         curve = self.fit.layout.curves[name]
         if x is None:
-            x = np.linspace(*curve.knots[[0, -1]], POINTS) if curve.is_cubic else curve.knots
+            knots = curve.knots
+            x = np.linspace(knots[0], knots[-1], POINTS) if curve.is_cubic else knots
         points = np.atleast_1d(np.asarray(x, np.float64))
         basis, draws = curve.basis(points), self.fit.columns[self.fit.layout.places[name]]
         table = self.fit.summarise(pd.Index(points, name="x"), lambda at: basis[at] @ draws, level)
@@ -90,7 +91,7 @@ class Geoadditive(Result):
     @property
     def parts(self) -> list[Part]:
         """The area effects that the model has, beside their total."""
-        return [x for x in ("structured", "unstructured") if x in self.fit.model.places]  # type: ignore[misc]
+        return [x for x in ("structured", "unstructured") if x in self.fit.model.places]
 
     def area_effects(self, part: Part = "total", level: float = 0.95) -> pd.DataFrame:
         """The "total", "structured" or "unstructured" effect of every area on the map.
@@ -162,8 +163,8 @@ class Geoadditive(Result):
         Parameters
         ----------
         new
-            Rows to predict, with the model's terms, area and exposure. A row with no cluster, or
-            with one that was not fitted, is taken to be in a new one.
+            Rows to predict, with the model's terms, area and exposure. A cluster that was not
+            fitted is taken as a new one, and so is every row's if the column is absent.
         level
             The probability of the interval.
         link
@@ -171,7 +172,7 @@ class Geoadditive(Result):
         """
         fit, areas, clusters = self.fit, self.geography.areas, self.geography.clusters
         exposure = None if link else self.exposure
-        columns = [*fit.layout.columns, areas and areas.column, exposure]
+        columns = [*fit.layout.columns, areas.column if areas else None, exposure]
         whole = as_input(new, columns=columns, allows=[steps.Groups]).table
         table = Encoded.of_columns(whole, columns)
         if not len(table):
@@ -211,7 +212,7 @@ class Geoadditive(Result):
                 f"Of {counted(len(signs), 'area')}, {(signs > 0).sum():,} have a positive effect "
                 f"and {(signs < 0).sum():,} a negative one, by their 95% intervals."
             )
-        return " ".join([*sentences, *self.geography.describe(), *self.cautions])
+        return " ".join([*sentences, *self.notes, *self.cautions])
 
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), **self.criteria, "notes": self.notes}

@@ -173,7 +173,7 @@ class _Chain:
                 return 0.0
             kick = self.here.whitened(self.model.gathered(slope)) * (angle / leaps / 2)
             momentum = momentum + kick
-        chance = math.exp(min(energy - (x @ x + momentum @ momentum) / 2 + remainder, 0))
+        chance = math.exp(min(float(energy - (x @ x + momentum @ momentum) / 2 + remainder), 0))
         if self.rng.random() < chance:
             self.white, self.remainder, self.slope = x, remainder, slope
         return chance
