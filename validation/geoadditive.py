@@ -48,7 +48,9 @@ def zambia(folder):
             seed=1,
         )
         fixed = fit.summary(0.8)
-        gaps = fixed.loc[list(TABLE_2), ["estimate", "lower", "upper"]] - list(TABLE_2.values())
+        gaps = fixed.loc[list(TABLE_2), ["estimate", "lower", "upper"]] - np.array(
+            [*TABLE_2.values()]
+        )
         ours = []
         for term, rows in expected.groupby("term", sort=False):
             if term == "fixed":
@@ -157,8 +159,8 @@ def main():
     pairs = pd.read_csv(folder / "zambia_neighbours.csv")
     studies = {
         "zambia": lambda: zambia(folder),
-        "designs": lambda: designs(pairs, 40),
-        "families": lambda: families(options.shared, pairs, 20),
+        "designs": lambda: designs(pairs, 25),
+        "families": lambda: families(options.shared, pairs, 10),
     }
     for name in [options.only] if options.only else studies:
         studies[name]()

@@ -208,6 +208,13 @@ def test_overdispersed_counts_are_pointed_out_and_row_effects_cure_them(children
         ({"y": lambda d: np.where(d["x"] > 2, "a", "b")}, {}, "family='binomial'"),
         ({"y": 1}, {}, "never varies"),
         ({"y": lambda d: 3 * d["x"]}, {"formula": "y ~ x"}, "exactly"),
+        ({"y": lambda d: d["age"] ** 2}, {}, "exactly"),
+        ({"y": lambda d: np.sqrt(d["area"])}, {}, "same in all rows of each area"),
+        (
+            {"y": lambda d: d["village"] % 2},
+            {"cluster": "village", "family": "binomial"},
+            "same in all rows of each cluster",
+        ),
         ({"school": "none"}, {}, "only one level"),
         ({"age": lambda d: d["age"] % 2}, {}, "too few for a curve"),
         ({"w": 0}, {"weight": "w"}, "zero or negative"),

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
+from offstat.core.blas import one_blas_thread
 from offstat.core.chains import Draws, Sampling
 from offstat.core.checks import require_choice, which_rows
 from offstat.core.draws import generator
@@ -41,6 +42,7 @@ MOST_NUMBERS = 3 * 10**8
 """The draws that a run may hold."""
 
 
+@one_blas_thread()
 def geoadditive(
     data: DataLike,
     *,
@@ -218,7 +220,21 @@ def _require_feasible(model: Model) -> None:
             f"The areas and clusters have over {MOST_EFFECTS:,} effects. Use larger ones, or fit "
             "each region on its own."
         )
-    if model.is_gaussian and model.outcome.weights.sum() < len(model.basis.flat) + 3:
+    outcome = model.outcome
+    shares = outcome.values / outcome.exposures
+    if model.is_gaussian or (outcome.family == "binomial" and not (shares % 1).any()):
+        for effect in model.effects:
+            one = np.zeros(effect.size)
+            one[effect.places] = shares
+            repeats = shares[np.bincount(effect.places)[effect.places] > 1]
+            # Only repeats of the rarer values show that the agreement is no accident.
+            if (one[effect.places] == shares).all() and np.sum(repeats != np.median(shares)) >= 20:
+                kind = "cluster" if effect.name == "cluster" else "area"
+                raise InputError(
+                    f"{outcome.name} is the same in all rows of each {kind}, whose effects would "
+                    f"give it exactly. Fit one row for each {kind}."
+                )
+    if model.is_gaussian and outcome.weights.sum() < len(model.basis.flat) + 3:
         raise InputError("There are too few rows for these terms. Drop terms, or add rows.")
 
 

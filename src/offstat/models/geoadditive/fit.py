@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from offstat.core.arrays import Floats, Ints
+from offstat.core.blas import one_blas_thread
 from offstat.core.chains import Draws
 from offstat.models.geoadditive.layout import Layout, row_blocks
 from offstat.models.geoadditive.model import Model
@@ -69,6 +70,7 @@ class Fit:
         curves = [curve.factor.text for curve in self.layout.curves.values()]
         return np.column_stack([self.draws[name] for name in fixed + curves]).T.copy()
 
+    @one_blas_thread()
     def summarise(
         self,
         index: "pd.Index[Any]",
@@ -100,6 +102,7 @@ class Fit:
         return linear
 
     @cached_property
+    @one_blas_thread()
     def criteria(self) -> dict[str, float]:
         """DIC (Spiegelhalter et al. 2002) and WAIC (Watanabe 2010), and their parameters."""
         outcome = self.model.outcome

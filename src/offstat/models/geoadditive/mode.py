@@ -1,5 +1,6 @@
 """The variances' posterior mode. For counts, the likelihood is made quadratic there."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +36,7 @@ def posterior_mode(model: Model) -> Mode:
     """Find the mode. An outcome that the terms predict perfectly is refused."""
     h, outcome = np.full(model.ranks.size, START), model.outcome
     if model.is_gaussian:
-        quadratic = Quadratic.of(
-            model, outcome.values, outcome.weights, np.zeros_like(outcome.values)
-        )
-        if quadratic.gram[-1, -1] <= 1e-22 * (outcome.weights @ outcome.values**2):
-            raise InputError(f"The terms give {outcome.name} exactly. Drop the one that holds it.")
-        return _climb(Conditional.at(quadratic, h))
+        return _gaussian_mode(model, h)
     here = Conditional.at(_expanded(model, outcome.start()), h)
     coefficients = here.coefficients(np.zeros(model.size))
     for _ in range(MOST_ROUNDS):
@@ -113,6 +109,18 @@ def _climb(here: Conditional) -> Mode:
             point, covariance[:count, :count] = find_mode(of_effects(here), here.h[:count])
             here = Conditional.at(here.quadratic, np.append(point, here.h[count:]), here)
     return Mode(here, covariance)
+
+
+def _gaussian_mode(model: Model, h: Floats) -> Mode:
+    """With no residual the posterior rises without end, until rounding stops the search."""
+    y, weights = model.outcome.values, model.outcome.weights
+    quadratic = Quadratic.of(model, y, weights, np.zeros_like(y))
+    if (squares := quadratic.gram[-1, -1]) > 1e-22 * (weights @ y**2):
+        with suppress(LinAlgError, ConvergenceError):
+            mode = _climb(Conditional.at(quadratic, h))
+            if mode.conditional.squares > 1e-11 * squares:
+                return mode
+    raise InputError(f"The terms give {model.outcome.name} exactly. Drop the one that holds it.")
 
 
 def _expanded(model: Model, linear: Floats) -> Quadratic:
