@@ -11,7 +11,6 @@ from offstat.core.arrays import Flags, Floats
 from offstat.core.checks import which_rows
 from offstat.core.errors import ConvergenceError, InputError, listing
 from offstat.core.parallel import checkpoint
-from offstat.models.geoadditive.layout import row_blocks
 from offstat.models.geoadditive.model import Model
 from offstat.models.geoadditive.normal import Conditional, Quadratic
 from offstat.stats.metropolis import LogDensity, find_mode
@@ -22,7 +21,7 @@ GRID = np.arange(-20, 16, STEP)
 START, MOST_ROUNDS, SETTLED = -1.5, 60, 0.03
 STEEP = 1.5
 """The h of a curve whose log odds swing by tens."""
-DRAWS = 1000
+DRAWS, AT_ONCE = 1000, 100
 
 
 class Mode(NamedTuple):
@@ -72,7 +71,7 @@ def normal_draws(mode: Mode, rng: Generator) -> tuple[Floats, Floats]:
     count, dense = here.h.size, model.dense
     white = rng.standard_normal((max(DRAWS, 2 * dense), dense + count + 1))
     white -= white.mean(axis=0)
-    white = np.linalg.solve(np.linalg.cholesky(white.T @ white / (len(white) - 1)), white.T).T
+    white = white @ np.linalg.inv(np.linalg.cholesky(white.T @ white / (len(white) - 1))).T
     shifts = white[:, dense:-1] @ np.linalg.cholesky(mode.covariance).T
     sigma, log_sigma = 1.0, np.zeros(len(white))
     if model.is_gaussian:
@@ -82,9 +81,11 @@ def normal_draws(mode: Mode, rng: Generator) -> tuple[Floats, Floats]:
         log_sigma += white[:, -1] / (2 * np.sqrt(model.sigma_shape))
         sigma = np.exp(logs[0])
     draws = np.empty((len(white), model.size))
-    for block in row_blocks(*draws.shape):
-        more = rng.standard_normal((model.size - dense, block.stop - block.start))
-        draws[block] = sigma * here.deviations(np.vstack([white[block, :dense].T, more])).T
+    for start in range(0, len(white), AT_ONCE):
+        checkpoint()
+        own = white[start : start + AT_ONCE, :dense].T
+        more = rng.standard_normal((model.size - dense, own.shape[1]))
+        draws[start : start + AT_ONCE] = sigma * here.deviations(np.vstack([own, more])).T
     draws += here.coefficients(np.zeros(model.size)) - draws.mean(axis=0)
     return draws, np.column_stack([here.h + shifts + log_sigma[:, None], log_sigma])
 

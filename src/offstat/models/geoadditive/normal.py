@@ -46,11 +46,13 @@ class Quadratic:
         pull = slope + weights * (linear - base)
         gram, cross = np.zeros((dense + 1, dense + 1)), np.zeros((model.size - dense, dense + 1))
         for block in row_blocks(*model.rows.shape):
-            columns = model.rows[block] @ model.basis.matrix
-            weighted = np.column_stack([columns * weights[block, None], pull[block]])
-            gram[:dense] += columns.T @ weighted
-            cross += model.members[block].T @ weighted
-        gram[dense] = gram[:, dense]
+            columns, roots = model.rows[block] @ model.basis.matrix, np.sqrt(weights[block, None])
+            columns *= roots
+            gram[:dense, :dense] += columns.T @ columns
+            columns *= roots
+            cross[:, :dense] += model.members[block].T @ columns
+        gram[dense, :dense], cross[:, dense] = np.split(model.gathered(pull), [dense])
+        gram[:, dense] = gram[dense]
         gram[dense, dense] = pull @ (linear - base) if model.is_gaussian else 0
         sums = linalg.block_diag(np.zeros((0, 0)), *(effect.sums for effect in model.effects))
         cross = np.hstack([cross, sums])
