@@ -36,7 +36,7 @@ class Effect(NamedTuple):
     @property
     def rank(self) -> int:
         """The number of them that are free."""
-        return self.size - self.sums.shape[1]
+        return self.size - int(self.sums.shape[1])
 
 
 def independent(name: str, places: Ints, size: int) -> Effect:
