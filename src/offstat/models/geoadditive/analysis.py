@@ -42,7 +42,6 @@ MOST_NUMBERS = 3 * 10**8
 """The draws that a run may hold."""
 
 
-@one_blas_thread()
 def geoadditive(
     data: DataLike,
     *,
@@ -119,7 +118,7 @@ def geoadditive(
     release, weight, cluster = _resolve(data, columns, weight, cluster)
     table: Table = Encoded.of_columns(release.table, [*columns, weight, cluster])
     table, notes = _complete(table, drop_blanks)
-    with _counting_rows(after_dropping=bool(notes)):
+    with _counting_rows(after_dropping=bool(notes)), one_blas_thread():
         geography = Geography.of(table, area, neighbours, cluster, add_islands)
         places = geography.areas.places if geography.areas else None
         weights = survey_weights(table.weights(weight), places)
@@ -159,7 +158,8 @@ def geoadditive(
 
     name = partial(named, layout, model)
     if method == "mode":
-        result = presented(name(*normal_draws(mode, rng)), None)
+        with one_blas_thread():
+            result = presented(name(*normal_draws(mode, rng)), None)
     else:
         announce("Sampling")
         is_small = model.size < SMALL and (model.is_gaussian or len(table) < FEW_ROWS)
@@ -168,7 +168,7 @@ def geoadditive(
         draws = sampling.draws or (300 if not is_small else 1000 if model.is_gaussian else 500)
         cap = min(sampling.cap, max(MOST_NUMBERS // (draws * sampling.chains * model.size), 1))
         sampling, by_row = replace(sampling, draws=draws, cap=cap), (TOTAL, STRUCTURED, CLUSTER)
-        with ConvergenceError.presented(sampled):
+        with ConvergenceError.presented(sampled), one_blas_thread():
             result = sampled(sample(mode, name, rows=by_row, sampling=sampling, rng=rng, pool=pool))
     for caution in result.cautions[len(notes) :]:
         advise(caution)
