@@ -166,6 +166,11 @@ def test_only_a_stray_area_is_presumed_to_be_an_island():
             at_mode(rows, **options, **more)
 
 
+def test_the_mode_of_small_binary_clusters_comes_with_a_warning(children):
+    with pytest.warns(offstat.OffstatWarning, match="so few events"):
+        at_mode(children.assign(y=children["y"] > 1), family="binomial", cluster="village")
+
+
 def test_overdispersed_counts_are_pointed_out_and_row_effects_cure_them(children):
     rng = np.random.default_rng(0)
     data = children.assign(y=rng.poisson(np.exp(rng.normal(2, 0.6, 600))), row=np.arange(600))

@@ -136,6 +136,7 @@ def geoadditive(
         mode = posterior_mode(model)
     cautions = [*notes, *geography.doubts]
     cautions += [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
+    cautions += [_ROUGH_MODE] * (method == "mode" and mode.is_rough)
     if weight:
         remarks.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
 
@@ -238,6 +239,10 @@ def _require_feasible(model: Model) -> None:
         raise InputError("There are too few rows for these terms. Drop terms, or add rows.")
 
 
+_ROUGH_MODE = (
+    "With so few events in each area or cluster, the mode overstates rare outcomes and understates "
+    "the variances. For figures to publish, use method='bayes'."
+)
 _UNKNOWN_CLUSTERS = (
     "The release does not name its clusters, so the intervals do not allow for them and may be "
     "too narrow."

@@ -19,6 +19,7 @@ STEP = 0.04
 GRID = np.arange(-20, 16, STEP)
 """The values of h over which a curve's posterior is tabulated."""
 START, MOST_ROUNDS, SETTLED = -1.5, 60, 0.03
+FEW_EVENTS = 3
 STEEP = 1.5
 """The h of a curve whose log odds swing by tens."""
 DRAWS, AT_ONCE = 1000, 100
@@ -29,6 +30,13 @@ class Mode(NamedTuple):
 
     conditional: Conditional
     covariance: Floats
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether a typical area or cluster has too few events for a normal law to fit."""
+        model, information = self.conditional.quadratic.model, self.conditional.quadratic.weights
+        totals = (np.bincount(effect.places, information) for effect in model.effects)
+        return not model.is_gaussian and any(np.median(x[x > 0]) < FEW_EVENTS for x in totals)
 
 
 def posterior_mode(model: Model) -> Mode:
