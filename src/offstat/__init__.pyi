@@ -1,5 +1,6 @@
 from offstat.analyse.areas.estimating import area_estimates as area_estimates
 from offstat.analyse.completion import complete as complete
+from offstat.analyse.density.estimation import density as density
 from offstat.analyse.figures import gini as gini
 from offstat.analyse.figures import mean as mean
 from offstat.analyse.figures import poverty_rate as poverty_rate
@@ -12,6 +13,7 @@ from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.combine.linkage.deduplicate import deduplicate as deduplicate
 from offstat.combine.linkage.link import link_records as link_records
 from offstat.combine.linkage.people import generate_people as generate_people
+from offstat.combine.matching.match import match_surveys as match_surveys
 from offstat.core.chains import Sampling as Sampling
 from offstat.core.errors import ConvergenceError as ConvergenceError
 from offstat.core.errors import InputError as InputError
@@ -28,8 +30,11 @@ from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
 from offstat.models.geoadditive.analysis import geoadditive as geoadditive
+from offstat.models.networks.learn import learn_network as learn_network
+from offstat.models.networks.network import read_network as read_network
 from offstat.protect.areas.aggregate import aggregate_areas as aggregate_areas
 from offstat.protect.calibrating import calibrate as calibrate
+from offstat.protect.coordinates import round_coordinates as round_coordinates
 from offstat.protect.counting import noisy_counts as noisy_counts
 from offstat.protect.designing import pseudo_design as pseudo_design
 from offstat.protect.designing import replicate_weights as replicate_weights

@@ -13,8 +13,8 @@ from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.cells import is_shared
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
+from offstat.io.scales import is_quantity, round_above
 from offstat.io.table import Table
-from offstat.protect.scales import is_quantity, round_above
 from offstat.release.leaks import LUCK
 from offstat.release.screening import count_holders
 from offstat.release.steps import LEAST_HOLDERS
