@@ -46,6 +46,7 @@ COMMANDS = {
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
     "learn_network": ("models.networks.learn", "Learn a Bayesian network; query or publish it."),
     "read_network": ("models.networks.network", "Read a Bayesian network from a BIF file."),
+    "simultaneous": ("models.simultaneous.analysis", "Estimate the effects of chosen inputs."),
     "geoadditive": ("models.geoadditive.analysis", "Regress on smooth curves and area effects."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
