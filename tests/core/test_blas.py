@@ -1,9 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from offstat.core.blas import one_blas_thread
+from offstat.core.parallel import Pool
 
 
-def threads():
+def threads(*_):
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
@@ -15,3 +18,11 @@ def test_the_limit_lasts_until_its_last_user_has_finished():
             first.__exit__(None, None, None)
             assert threads() == [1] * len(before)
         assert threads() == before
+
+
+def test_every_task_of_a_pool_has_one_thread_wherever_it_runs():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as executor:
+        before = threads()
+        for pool in Pool(1), Pool(2), Pool(executor=executor):
+            assert pool.map(threads, range(3), shared=None) == [[1] * len(before)] * 3
+            assert threads() == before

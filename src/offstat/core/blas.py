@@ -1,15 +1,14 @@
 """Keeping BLAS to one thread, for the many small matrices of a sampler."""
 
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import scipy.linalg  # noqa: F401  (its BLAS is not NumPy's, and must be loaded to be found)
 from threadpoolctl import ThreadpoolController
 
 _lock, _limit, _users = threading.Lock(), ExitStack(), 0
-_controller = functools.cache(ThreadpoolController)
 
 
 @contextmanager
@@ -21,7 +20,8 @@ def one_blas_thread() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            loaded = frozenset(sys.modules.keys() & {"scipy.linalg", "scipy.special"})
+            _limit.enter_context(_controller(loaded).limit(limits=1, user_api="blas"))
         _users += 1
     try:
         yield
@@ -30,3 +30,9 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.close()
+
+
+@functools.cache
+def _controller(loaded: frozenset[str]) -> ThreadpoolController:
+    """Searching for libraries is slow, so it is repeated only when SciPy has loaded its own."""
+    return ThreadpoolController()

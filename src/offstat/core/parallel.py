@@ -5,8 +5,10 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
+from offstat.core.blas import one_blas_thread
 from offstat.core.checks import require_whole
 
 Shared = TypeVar("Shared")
@@ -33,11 +35,12 @@ class Pool:
         """Return `function(shared, item)` for each item, in order.
 
         `function` must be defined at module level, and an item must carry its own random
-        generator, so that the outcome is the same wherever it runs.
+        generator, so that the outcome is the same wherever it runs. For that reason too, BLAS
+        has one thread in every call.
         """
-        todo = list(items)
+        todo, task = list(items), partial(_run, function)
         if self.executor is not None:
-            futures = [self.executor.submit(function, shared, item) for item in todo]
+            futures = [self.executor.submit(task, shared, item) for item in todo]
             try:
                 return [future.result() for future in futures]
             finally:
@@ -45,11 +48,11 @@ class Pool:
                     future.cancel()
         threads = min(len(todo), self.workers or _cores())
         if threads < 2 or hasattr(_worker, "stop"):  # an outer map already fills the cores
-            return [function(shared, item) for item in todo]
+            return [task(shared, item) for item in todo]
         stop = threading.Event()
         pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "stop", stop))
         try:
-            return list(pool.map(lambda item: function(shared, item), todo))
+            return list(pool.map(lambda item: task(shared, item), todo))
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
@@ -59,6 +62,11 @@ def checkpoint() -> None:
     """Call between kernels in a long task: ends it after Ctrl-C or another task's failure."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
+
+
+def _run(function: Callable[[Shared, Item], Outcome], shared: Shared, item: Item) -> Outcome:
+    with one_blas_thread():
+        return function(shared, item)
 
 
 def _cores() -> int:

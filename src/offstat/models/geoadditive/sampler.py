@@ -15,7 +15,6 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.core.arrays import Floats
-from offstat.core.blas import one_blas_thread
 from offstat.core.chains import Block, Draws, Sampling, run_chains
 from offstat.core.parallel import Pool, checkpoint
 from offstat.models.geoadditive.mode import Mode
@@ -82,7 +81,6 @@ def sample(
     )
 
 
-@one_blas_thread()
 def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State]:
     """Run one chain on."""
     chain = _Chain(plan, state, rng)
