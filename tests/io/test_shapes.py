@@ -158,3 +158,5 @@ def test_an_area_absent_from_the_map_is_named_unless_the_column_may_be_another()
     assert "Ann" not in str(caught.value)
     found, _ = as_neighbours(pairs, records("09"), "area", add_islands=True)
     assert found.graph.islands.tolist() == [False, False, True]
+    with pytest.raises(InputError, match="leading zeros"):
+        as_neighbours(pairs, records(1, 2, 9), "area", add_islands=True)

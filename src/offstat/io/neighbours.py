@@ -40,7 +40,8 @@ def as_neighbours(
 ) -> tuple[Neighbours, Ints]:
     """The map, and the place on it of each record of `table`, whose column `area` has the codes.
 
-    With `add_islands`, an area that a table of pairs lacks is an island and not an error.
+    With `add_islands`, an area that a table of pairs lacks is an island and not an error,
+    unless it is a listed one in another spelling.
     """
     wanted = table.groups(area)
     if holds_shapes(neighbours):
@@ -130,7 +131,10 @@ def _from_pairs(table: Table, more: list[str]) -> Neighbours:
             f"This one has {table.frame.shape[1]}: keep only the two."
         )
     first, second = table.groups(table.frame.columns[0]), table.categories(table.frame.columns[1])
-    areas = pd.Index(sorted({*first.levels, *second.value_levels, *more}), dtype="str")
+    listed = {*first.levels, *second.value_levels}
+    spellings = {code.lstrip("0").casefold() for code in listed} if more else set()
+    islands = [code for code in more if code.lstrip("0").casefold() not in spellings]
+    areas = pd.Index(sorted({*listed, *islands}), dtype="str")
     a, b = (areas.get_indexer(pd.Index(x.levels))[x.codes] for x in (first, second))
     graph = Graph.from_pairs(len(areas), a, np.where(second.has_value, b, a))
     return Neighbours(areas, graph, None, table.origins)

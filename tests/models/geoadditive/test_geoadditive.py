@@ -155,15 +155,24 @@ def test_islands_and_separate_parts_are_reported(children):
     assert effects["14"] == pytest.approx(1.2 - 0.4 * (np.arange(15) // 4).mean(), abs=0.25)
 
 
-def test_only_a_stray_area_is_presumed_to_be_an_island():
-    pairs = pd.DataFrame({"a": np.arange(299), "b": np.arange(1, 300)})
-    data = pd.DataFrame({"area": np.arange(301), "y": np.random.default_rng(0).normal(size=301)})
-    options = {"formula": "y ~ 1", "area": "area", "neighbours": pairs}
-    with pytest.warns(offstat.OffstatWarning, match="taken as islands: 300"):
-        at_mode(data, **options)
-    for rows, more in (data.iloc[1:], {}), (data, {"add_islands": False}):
-        with pytest.raises(offstat.InputError, match="not on the map"):
-            at_mode(rows, **options, **more)
+def test_an_island_is_presumed_only_where_it_cannot_be_a_slip():
+    listed = 1000 + 2 * np.arange(500)
+    pairs = pd.DataFrame({"a": listed[:-1], "b": listed[1:]})
+
+    def fitted(*codes, **more):
+        data = pd.DataFrame({"area": np.concatenate(codes)})
+        data["y"] = np.random.default_rng(0).normal(size=len(data))
+        return at_mode(data, formula="y ~ 1", area="area", neighbours=pairs, **more)
+
+    with pytest.warns(offstat.OffstatWarning, match="taken as islands: 1301"):
+        fitted(listed, [1301])
+    mistyped, one_of_two_mistyped = (listed[1:], [1301]), (listed, listed[1:], [1301])
+    totals, many = [(listed, [code]) for code in (0, 9999, "All")], (listed, listed[:3] + 1)
+    for codes in mistyped, one_of_two_mistyped, *totals, many:
+        with pytest.raises(offstat.InputError, match=r"not on the map.*give add_islands"):
+            fitted(*codes)
+    with pytest.raises(offstat.InputError, match="not on the map"):
+        fitted(listed, [1301], add_islands=False)
 
 
 def test_the_mode_of_small_binary_clusters_comes_with_a_warning(children):
@@ -239,6 +248,22 @@ def test_overdispersed_counts_are_pointed_out_and_row_effects_cure_them(children
 def test_bad_input_is_named(children, lattice, change, options, message):
     with pytest.raises(offstat.InputError, match=message):
         at_mode(children.assign(**change), **{"area": "area", "neighbours": lattice, **options})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"formula": "y ~ C(level)"}, "over 300 coefficients"),
+        ({"formula": "y ~ s(row, knots=400) + s(x, knots=400) + s(level, knots=200)"}, "1,000 co"),
+        ({"cluster": "row", "family": "poisson"}, "over 100,000 effects"),
+        ({"area": "area", "neighbours": pd.DataFrame(np.arange(1002).reshape(-1, 2))}, "500 sep"),
+    ],
+)
+def test_a_model_past_a_limit_is_refused(options, message):
+    row = np.arange(100_001 if "cluster" in options else 1002)
+    data = pd.DataFrame({"row": row, "area": row, "level": row % 301, "x": row**2, "y": row % 7})
+    with pytest.raises(offstat.InputError, match=message):
+        at_mode(data, **{"formula": "y ~ 1", **options})
 
 
 def test_rows_with_blanks_can_be_left_out_and_are_counted(children):

@@ -87,8 +87,8 @@ def geoadditive(
     coding
         "treatment" sets a level against the first, and "effect" against the mean of all.
     add_islands
-        Take the areas that a table of pairs lacks as islands, and not as mistakes. By default only
-        a stray few are, with a warning.
+        Take the areas that a table of pairs lacks as islands, and not as mistakes. By default a
+        few are, with a warning, and only if every area has equally many rows.
     drop_blanks
         Leave out the rows that have a blank, and say how many.
     method

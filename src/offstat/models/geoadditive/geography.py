@@ -16,7 +16,7 @@ from offstat.models.geoadditive.effects import Effect, independent, structured
 Spatial: TypeAlias = Literal["both", "structured", "unstructured"]
 
 STRAY = 1 / 200
-"""The share of areas, and of rows, that may be presumed to be islands."""
+"""The share of areas that may be presumed to be islands."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,28 +153,33 @@ class Geography:
 def _located(
     neighbours: NeighboursLike, table: Table, area: str, add_islands: bool | None
 ) -> tuple[Neighbours, Ints, tuple[str, ...]]:
-    """The map, each row's place on it, and a warning of any islands that were presumed.
-
-    Most programs leave islands out of a table of pairs. A wrong code looks the same, but tends to
-    leave the right one without rows.
-    """
+    """The map, each row's place on it, and a warning of any islands that were presumed."""
     try:
         return *as_neighbours(neighbours, table, area, add_islands=bool(add_islands)), ()
-    except InputError:
+    except InputError as error:
         if add_islands is not None:
             raise
         found, places = as_neighbours(neighbours, table, area, add_islands=True)
-        islands = found.graph.islands
-        if (
-            max(islands.mean(), islands[places].mean()) > STRAY
-            or np.unique(places).size < islands.size
-        ):
-            raise
+        if not _are_islands(found, places):
+            raise InputError(f"{error} If all are islands, give add_islands.") from None
     doubt = (
         f"Areas that are in no pair of neighbours are taken as islands: "
-        f"{listing(found.areas[islands])}. Check their codes, and confirm with add_islands."
+        f"{listing(found.areas[found.graph.islands])}. Check them, and confirm with add_islands."
     )
     return found, places, (doubt,)
+
+
+def _are_islands(found: Neighbours, places: Ints) -> bool:
+    """Whether the data show that the areas without pairs are no slips.
+
+    Most programs leave islands out of a table of pairs. Where every area has equally many rows, a
+    mistyped code would leave the right one short. A row of totals has a code such as 0, 999 or
+    "All", which lies beyond the others.
+    """
+    is_island, counts = found.graph.islands, np.bincount(places, minlength=len(found.areas))
+    in_order = sorted(zip(map(len, found.areas), found.areas, is_island, strict=True))
+    is_beyond = in_order[0][-1] or in_order[-1][-1]
+    return bool(is_island.mean() <= STRAY and not np.ptp(counts) and not is_beyond)
 
 
 def _pairs(a: Groups, b: Groups) -> int:
