@@ -29,6 +29,7 @@ class Pool:
         if self.workers is not None:
             require_whole("workers", self.workers)
 
+    @one_blas_thread()
     def map(
         self, function: Callable[[Shared, Item], Outcome], items: Iterable[Item], *, shared: Shared
     ) -> list[Outcome]:
