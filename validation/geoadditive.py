@@ -58,7 +58,7 @@ def zambia(folder):
             elif term in fit.curves:
                 ours.append(fit.curve(term, rows["at"].astype(float)))
             elif term != "variance":
-                ours.append(fit.area_effects(term).loc[rows["at"]])
+                ours.append(fit.area_effects(term).loc[rows["at"].astype(int)])
         ours, wanted = pd.concat(ours), expected[expected["term"] != "variance"]
         means, sds = (wanted[f"{prefix}_{name}"].to_numpy() for name in ("mean", "sd"))
         variances = expected[expected["term"] == "variance"].set_index("at")[f"{prefix}_q50"]
@@ -103,7 +103,7 @@ def families(shared, pairs, repeats):
         options = {"area": "area", "neighbours": pairs, "family": family, "sampling": QUICK}
         fit = offstat.geoadditive(data, formula="y ~ x + s(wavy) + s(bent)", **options, seed=seed)
         peer = shutil.which("Rscript") and bam(shared, data, pairs, "area", "y ~ x", curves, family)
-        parts = {"areas": (effects.to_numpy(), fit.areas.loc[effects.index.astype(str)])}
+        parts = {"areas": (effects.to_numpy(), fit.areas.loc[effects.index])}
         for name, curve in curves.items():
             x = np.linspace(data[name].min(), data[name].max(), 13)
             parts[name] = curve(x) - curve(data[name]).mean(), fit.curve(name, x)
@@ -142,7 +142,7 @@ def designs(pairs, repeats):
         sample = data[rng.random(len(data)) < 1 / data["w"]]
         options |= {"area": "area", "neighbours": pairs, "sampling": QUICK, "seed": seed}
         fit = offstat.geoadditive(sample, formula="y ~ x", **options)
-        table = pd.concat([fit.summary().iloc[:2], fit.areas.loc[effects.index.astype(str)]])
+        table = pd.concat([fit.summary().iloc[:2], fit.areas.loc[effects.index]])
         true = np.append([0, 0.3], effects)
         covered = ((table["lower"] < true) & (true < table["upper"])).to_numpy()
         found.append((design, *covered[:2], covered[2:].mean()))

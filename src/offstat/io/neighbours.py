@@ -26,13 +26,22 @@ shares of the smaller one's width, or share an edge exactly. A common corner is 
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    """Every area on a map, with or without records, in the order of their codes as text."""
+    """Every area on a map, with or without records. It is read in the order of codes as text."""
 
     areas: "pd.Index[str]"
     graph: Graph
     shapes: Shapes | None
     """One polygon an area, in the same order, if the map has polygons."""
     origins: tuple[Path, ...]
+
+    def reordered(self, order: Ints) -> "Neighbours":
+        """The same map, with the areas at these places first to last."""
+        graph = Graph.from_pairs(order.size, *np.argsort(order)[np.array(self.graph.pairs())])
+        if (shapes := self.shapes) is not None:
+            table = shapes.table.rows(order)
+            table = replace(table, frame=table.frame.reset_index(drop=True))
+            shapes = replace(shapes, table=table, geometry=shapes.geometry[order])
+        return Neighbours(self.areas[order], graph, shapes, self.origins)
 
 
 def as_neighbours(

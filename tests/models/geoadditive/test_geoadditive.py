@@ -34,9 +34,9 @@ def test_the_truth_is_recovered_and_an_area_without_rows_is_predicted(fit, child
     assert predicted.index.equals(new.index)
     assert new["true"].between(predicted["lower"], predicted["upper"]).mean() > 0.85
     assert (predicted["estimate"] - new["true"]).std() < 0.12
-    assert fit.areas.loc["15", "rows"] == 0
-    assert fit.areas.loc["15", "estimate"] > 0.25
-    assert fit.areas["sd"].idxmax() == "15"
+    assert fit.areas.loc[15, "rows"] == 0
+    assert fit.areas.loc[15, "estimate"] > 0.25
+    assert fit.areas["sd"].idxmax() == 15
     assert "1 area without rows: 15" in fit.finding()
 
 
@@ -49,7 +49,7 @@ def test_the_parts_are_centred_and_add_up(fit, children):
     assert list(fit.curves["age"]) == ["x", "estimate", "sd", "lower", "upper"]
     row, terms = children.iloc[0], fit.summary()["estimate"]
     expected = terms["Intercept"] + terms.get(f"school[T.{row['school']}]", 0) + curve[0]
-    expected += fit.areas.loc[str(row["area"]), "estimate"]
+    expected += fit.areas.loc[row["area"], "estimate"]
     assert fit.predict(children.head(1))["estimate"].item() == pytest.approx(expected)
     for level in (80, 95):
         table = fit.area_effects(level=level / 100)
@@ -69,6 +69,18 @@ def test_the_mode_is_near_the_posterior_and_effect_coding_is_the_same_model(fit,
     assert coded.predict(children)["estimate"].to_numpy() == pytest.approx(
         plain.predict(children)["estimate"]
     )
+
+
+def test_areas_are_indexed_as_the_data_name_them(fit, children, lattice):
+    numbers = at_mode(children, area="area", neighbours=lattice).areas
+    padded = children.assign(area="0" + children["area"].astype(str))
+    texts = at_mode(padded, area="area", neighbours="0" + lattice.astype(str)).areas
+    assert list(numbers.index) == list(fit.areas.index) == list(range(16))
+    assert texts.loc[[f"0{i}" for i in range(16)], "estimate"].to_numpy() == pytest.approx(
+        numbers["estimate"], abs=1e-3
+    )
+    corners = shapely.bounds(fit.layers()["areas"].geometry)[:, :2]
+    assert list(corners @ [1, 4]) == list(range(16))
 
 
 def test_units_names_and_order_do_not_matter(children, lattice):
@@ -151,8 +163,8 @@ def test_islands_and_separate_parts_are_reported(children):
     assert "3 separate parts, of 9, 5 and 2 areas" in fit.finding()
     assert "1 island, with an independent structured effect: 14" in fit.finding()
     effects = fit.area_effects("structured")["estimate"]
-    assert effects[[str(i) for i in range(9)]].sum() == pytest.approx(0, abs=1e-5)
-    assert effects["14"] == pytest.approx(1.2 - 0.4 * (np.arange(15) // 4).mean(), abs=0.25)
+    assert effects.loc[:8].sum() == pytest.approx(0, abs=1e-5)
+    assert effects[14] == pytest.approx(1.2 - 0.4 * (np.arange(15) // 4).mean(), abs=0.25)
 
 
 def test_an_island_is_presumed_only_where_it_cannot_be_a_slip():

@@ -1,7 +1,7 @@
 """The areas and clusters of the rows, and which effects the data can tell apart."""
 
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,11 +21,15 @@ STRAY = 1 / 200
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """A column of areas or clusters: every code, and each row's place among them."""
+    """A column of areas or clusters: every code, and each row's place among them.
+
+    `labels` are the codes for the result: numbers if the data's are, so that the two can be joined.
+    """
 
     column: str
     codes: "pd.Index[str]"
     places: Ints
+    labels: "pd.Index[Any]"
 
     @classmethod
     def of(cls, table: Table, column: str) -> Self:
@@ -33,7 +37,9 @@ class Groups:
         found = table.groups(column)
         if found.size < 2:
             raise InputError(f"Column {column!r} has only one group. Leave it out.")
-        return cls(column, pd.Index(found.levels, dtype="str"), found.codes.astype(np.int64))
+        codes = pd.Index(found.levels, dtype="str")
+        labels = found.values if found.is_numeric else codes
+        return cls(column, codes, found.codes.astype(np.int64), labels.rename(column))
 
     @property
     def counts(self) -> Ints:
@@ -79,7 +85,11 @@ class Geography:
         found, places, doubts = _located(neighbours, table, area, add_islands)
         if not np.ptp(places):
             raise InputError(f"Column {area!r} has only one area. Leave it out.")
-        return cls(Groups(area, found.areas, places), found, clusters, doubts)
+        labels: pd.Index[Any] = found.areas
+        if table.groups(area).is_numeric and labels.str.fullmatch(r"0|-?[1-9][0-9]{0,14}").all():
+            labels, order = labels.astype(np.int64).sort_values(return_indexer=True)
+            found, places = found.reordered(order), np.argsort(order)[places]
+        return cls(Groups(area, found.areas, places, labels.rename(area)), found, clusters, doubts)
 
     def effects(
         self, spatial: Spatial | None, *, need_repeats: bool, scale_parts: bool

@@ -99,7 +99,7 @@ def _extremes(table: pd.DataFrame, axis: str) -> Chart:
     if len(shown) > 2 * half:
         shown = pd.concat([shown.head(half), shown.tail(half)])
         caption = f"The {half} lowest and highest areas. {caption}"
-    return charts.intervals(list(shown.index), shown, charts.shorten(axis), caption)
+    return charts.intervals(list(map(str, shown.index)), shown, charts.shorten(axis), caption)
 
 
 def _tally(table: pd.DataFrame) -> pd.DataFrame:

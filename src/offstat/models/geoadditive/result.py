@@ -106,7 +106,7 @@ class Geoadditive(Result):
         if part != "total" and STRUCTURED in self.fit.draws:
             structured = self.fit.draws[STRUCTURED]
             draws = structured if part == "structured" else draws - structured
-        table = self._table(areas.codes.rename(areas.column), draws.T, level)
+        table = self._table(areas.labels, draws.T, level)
         chance = (draws > 0).mean(axis=0)
         if self.fit.is_normal:
             chance = special.ndtr(table["estimate"] / table["sd"]).to_numpy()
@@ -121,7 +121,7 @@ class Geoadditive(Result):
         """Each cluster's effect."""
         if (clusters := self.geography.clusters) is None or CLUSTER not in self.fit.draws:
             raise InputError("The model has no cluster effects.")
-        return self._table(clusters.codes.rename(clusters.column), self.fit.draws[CLUSTER].T, 0.95)
+        return self._table(clusters.labels, self.fit.draws[CLUSTER].T, 0.95)
 
     @property
     def criteria(self) -> dict[str, float]:
@@ -242,7 +242,7 @@ class Geoadditive(Result):
         names = sd_names(self.fit.model)
         return np.log([self.fit.draws[name] for name in names]).reshape(-1, self.fit.size)
 
-    def _table(self, names: "list[str] | pd.Index[str]", x: Floats, level: float) -> pd.DataFrame:
+    def _table(self, names: "list[str] | pd.Index[Any]", x: Floats, level: float) -> pd.DataFrame:
         index = pd.Index(names, name="term") if isinstance(names, list) else names
         return self.fit.summarise(index, x.__getitem__, level)
 
