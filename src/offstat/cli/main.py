@@ -10,6 +10,16 @@ from offstat._catalogue import COMMANDS
 from offstat.core.errors import OffstatError, UnsafeError
 
 FAILED, BAD_INPUT, UNSAFE = 1, 2, 3
+SECTIONS = {
+    "workflow": "The main job",
+    "release": "The main job",
+    "protect": "Risk and protection",
+    "analyse": "Estimates",
+    "combine": "Linkage and matching",
+    "models": "Survey models",
+    "series": "Time series",
+}
+"""By package, its commands' heading in the help."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,14 +49,16 @@ def _app(wanted: Sequence[str]) -> cyclopts.App:
         help_format="plaintext",
         default_parameter=cyclopts.Parameter(negative=()),
     )
-    for place, (name, (_, summary)) in enumerate(COMMANDS.items()):
+    groups = {x: cyclopts.Group(x, sort_key=place) for place, x in enumerate(SECTIONS.values())}
+    for place, (name, (module, summary)) in enumerate(COMMANDS.items()):
         spelt = name.replace("_", "-")
         if spelt in wanted:
             from offstat.cli.adapter import as_command
 
             app.command(as_command(name), name=spelt)
         else:
-            app.command(cyclopts.App(name=spelt, help=summary, sort_key=place))
+            group = groups[SECTIONS[module.partition(".")[0]]]
+            app.command(cyclopts.App(name=spelt, help=summary, sort_key=place, group=group))
     return app
 
 
