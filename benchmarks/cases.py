@@ -47,6 +47,13 @@ def tabulate_suppressed(shared, scratch):
     return functools.partial(offstat.tabulate, release, by=["age", "marital"])
 
 
+def audit_suppressed(shared, scratch):
+    people = pd.read_csv(shared / CPS)
+    sample = people[:14_964]
+    public = offstat.suppress(sample, keys=CPS5).data[CPS5].sample(frac=1, random_state=1)
+    return functools.partial(offstat.audit_release, public, sample, keys=CPS5, register=people)
+
+
 def incomes(records):
     """Ten skewed, correlated amounts, from the same script that feeds the peer."""
 
@@ -154,6 +161,8 @@ CASES = [
     ),
     Case("assess_risk, 14,964 x 5", on_cps("assess_risk", 14_964, CPS5, population=POPULATION)),
     Case("tabulate after suppression, 14,964", tabulate_suppressed),
+    Case("synthesize, 14,964 x 5", on_cps("synthesize", 14_964, CPS5)),
+    Case("audit_release, 14,964 x 5, in a register of 299,285", audit_suppressed),
     *(
         Case(
             f"microaggregate, {rows:,} x 10",
