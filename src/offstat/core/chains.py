@@ -4,6 +4,7 @@
 `run_ensemble` is for one whose chains settle in different modes, and adds more of them.
 """
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
@@ -81,13 +82,15 @@ def run_chains(
     pool: Pool,
     rows: Collection[str] = (),
     warm_up: int | None = None,
+    watched: Callable[[Answer], Draws] | None = None,
 ) -> Answer:
     """Warm chains up, then double their length until every quantity has converged.
 
     `advance(data, state, rng, steps)` runs one chain on and must not change `state` in place.
     `finish` turns the draws into the answer, or into the partial one at the cap. Quantities named
     in `rows` (one value an area or period) get the looser limit on R-hat. The warm-up is as long as
-    the first attempt, unless the sampler knows better.
+    the first attempt, unless the sampler knows better. `watched(answer)` gives the quantities that
+    must converge, if they are not the draws themselves.
     """
     first = sampling.draws or 1000
     blocks = [Block(start, child) for child in rng.spawn(sampling.chains)]
@@ -99,12 +102,13 @@ def run_chains(
         blocks = pool.map(_extend, blocks, shared=(advance, data, steps))
         length += steps
         draws = stack([block.draws for block in blocks])
-        fault = _unconverged(draws, rows)
+        finished = functools.cache(functools.partial(finish, draws))
+        fault = _unconverged(watched(finished()) if watched else draws, rows)
         if fault is None:
-            return finish(draws)
+            return finished()
         if length >= first * sampling.cap:
             message = f"No convergence in {length:,} draws a chain: {fault}. Raise draws or cap."
-            raise ConvergenceError(message, finish(draws))
+            raise ConvergenceError(message, finished())
 
 
 def run_ensemble(

@@ -1,0 +1,118 @@
+"""One series' posterior: the chain's draws, and the components that follow from them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+
+from offstat.core.arrays import Floats, Ints
+from offstat.core.chains import Draws, Sampling, run_chains
+from offstat.core.parallel import Pool
+from offstat.series.decomposition.model import Model, Series, Settings
+from offstat.series.decomposition.paths import Paths, States, draw_paths
+from offstat.series.decomposition.sampler import advance
+from offstat.series.decomposition.tuning import chosen_model, tuned_proposal
+
+DRAWS, WARM_UP = 500, 60
+PATHS, MOST_PATHS = 1000, 4000
+"""The states from which components are drawn: by default, and however many draws are asked for."""
+WATCHED_TIMES = 3
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Fit:
+    """Draws of the parameters, and evenly spaced states, from which `seed` redraws the same paths.
+
+    The states' events are held as rows of (state, kind, time, size).
+    """
+
+    model: Model
+    draws: Draws
+    event_chances: Floats
+    points: Floats
+    beta: Floats
+    events: Ints
+    chains: int
+    seed: int
+
+    @classmethod
+    def of(cls, model: Model, paths: int, seed: int, draws: Draws) -> Self:
+        """Name the chain's draws, in the series' units."""
+        chains, length = draws["beta"].shape[:2]
+        points = draws["points"].reshape(chains * length, -1)
+        sds = model.scale * model.prior.sds(points)
+        named = {
+            f"sd_{name}": sds[:, i]
+            for i, name in enumerate(model.structure.names)
+            if model.prior.is_free[i]
+        }
+        if model.prior.has_drift:
+            named["sd_growth"] = np.exp(model.prior.drifts(points))
+        for i, term in enumerate(model.terms):
+            named[term.name] = model.scale * term.prior_sd * draws["beta"][..., i]
+        if model.settings.outliers:
+            named["events"] = 1.0 * np.count_nonzero(draws["events"], axis=(2, 3))
+        kept = np.linspace(0, length - 1, min(length, -(-paths // chains))).astype(np.int64)
+        points, events, beta = (np.concatenate(draws[x][:, kept]) for x in States._fields)
+        return cls(
+            model=model,
+            draws={name: x.reshape(chains, length) for name, x in named.items()},
+            event_chances=np.count_nonzero(draws["events"], axis=(0, 1)) / (chains * length),
+            points=points,
+            beta=beta,
+            events=np.column_stack([*np.nonzero(events), events[events > 0]]).astype(np.int32),
+            chains=chains,
+            seed=seed,
+        )
+
+    @cached_property
+    def paths(self) -> Paths:
+        """The components, up to a year ahead."""
+        return self.paths_with(self.model.series.per_year, shocks=False)
+
+    def paths_with(self, ahead: int, *, shocks: bool) -> Paths:
+        """The components, up to `ahead` periods past the series."""
+        events = np.zeros((len(self.points), *self.event_chances.shape), np.int8)
+        events[tuple(self.events.T[:3])] = self.events[:, 3]
+        states = States(self.points, events, self.beta)
+        return draw_paths(self.model, states, ahead, shocks, np.random.default_rng(self.seed))
+
+    def without_paths(self) -> Self:
+        """A copy of a fiftieth the size, which draws the paths again if it needs them."""
+        return replace(self)
+
+    def watched(self) -> Draws:
+        """The parameters, and the components at the times where the chains differ most."""
+        rows = {}
+        for name in ("trend", "seasonal"):
+            draws = getattr(self.paths, name)[: len(self.points), : len(self.model.standard)]
+            halves = np.array([half.mean(axis=0) for half in np.array_split(draws, 2 * self.chains)])
+            worst = np.argsort(halves.var(axis=0) / draws.var(axis=0))[-WATCHED_TIMES:]
+            rows[name] = draws[:, worst].reshape(self.chains, -1, WATCHED_TIMES)
+        return {**self.draws, **rows}
+
+
+def fit_series(
+    series: Series, settings: Settings, sampling: Sampling, rng: Generator, pool: Pool
+) -> Fit:
+    """Sample until the parameters and the components have converged."""
+    model, start = chosen_model(series, settings)
+    proposal = tuned_proposal(model, start, rng)
+    paths = PATHS if proposal else MOST_PATHS
+    if sampling.draws:
+        paths = min(sampling.draws * sampling.chains, MOST_PATHS)
+    draws = sampling.draws or max(DRAWS, paths // sampling.chains)
+    return run_chains(
+        advance,
+        (model, proposal),
+        start=start._replace(point=None),
+        finish=partial(Fit.of, model, paths, int(rng.integers(2**63))),
+        sampling=replace(sampling, draws=draws),
+        rng=rng,
+        pool=pool,
+        rows=("trend", "seasonal"),
+        warm_up=WARM_UP,
+        watched=Fit.watched,
+    )
