@@ -51,6 +51,7 @@ from offstat.release.release import Release as Release
 from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior
 from offstat.results.result import Result as Result
+from offstat.series.decomposition.decompose import decompose as decompose
 from offstat.workflow.approving import approve as approve
 from offstat.workflow.choosing import choose_release as choose_release
 from offstat.workflow.demo import demo as demo

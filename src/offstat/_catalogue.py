@@ -45,6 +45,10 @@ COMMANDS = {
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),
     "deduplicate": ("combine.linkage.deduplicate", "Find the records that are one person."),
+    "decompose": (
+        "series.decomposition.decompose",
+        "Adjust series for the seasons, with intervals.",
+    ),
     "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
     "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
 }

@@ -5,7 +5,7 @@
 """
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
 
@@ -82,15 +82,15 @@ def run_chains(
     pool: Pool,
     rows: Collection[str] = (),
     warm_up: int | None = None,
-    watched: Callable[[Answer], Draws] | None = None,
+    watched: Callable[[Answer], Iterable[Draws]] | None = None,
 ) -> Answer:
     """Warm chains up, then double their length until every quantity has converged.
 
     `advance(data, state, rng, steps)` runs one chain on and must not change `state` in place.
     `finish` turns the draws into the answer, or into the partial one at the cap. Quantities named
     in `rows` (one value an area or period) get the looser limit on R-hat. The warm-up is as long as
-    the first attempt, unless the sampler knows better. `watched(answer)` gives the quantities that
-    must converge, if they are not the draws themselves.
+    the first attempt, unless the sampler knows better. `watched(answer)` yields the quantities that
+    must converge, the cheapest first, if they are not the draws themselves.
     """
     first = sampling.draws or 1000
     blocks = [Block(start, child) for child in rng.spawn(sampling.chains)]
@@ -103,7 +103,8 @@ def run_chains(
         length += steps
         draws = stack([block.draws for block in blocks])
         finished = functools.cache(functools.partial(finish, draws))
-        fault = _unconverged(watched(finished()) if watched else draws, rows)
+        faults = (_unconverged(x, rows) for x in (watched(finished()) if watched else [draws]))
+        fault = next(filter(None, faults), None)
         if fault is None:
             return finished()
         if length >= first * sampling.cap:

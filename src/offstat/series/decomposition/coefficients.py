@@ -20,18 +20,17 @@ def redraw_coefficients(
     The last of `columns` is the series. Group 0 is always in; the others have even prior odds.
     """
     count = len(beta)
-    products, errors = np.zeros((count + 1, count + 1)), np.zeros((len(factor), count + 1))
+    size = len(factor) - WIDTH
+    products, errors = np.zeros((count + 1, count + 1)), np.zeros((count + 1, size))
     for j in range(count + 1):
         column = bands.eliminated(factor, columns[j])
-        for i in range(len(factor)):
-            errors[i, j] = column[i]
-    for i in range(len(factor) - WIDTH):
-        inverse = 1 / factor[i, 0]
-        for j in range(count):
-            weight = errors[i, j] * inverse
-            for k in range(j + 1):
-                products[j, k] += weight * errors[i, k]
-            products[count, j] += weight * errors[i, count]
+        for i in range(size):
+            errors[j, i] = column[i] / factor[i, 0]
+        for k in range(j + 1):
+            total = 0.0
+            for i in range(size):
+                total += column[i] * errors[k, i]
+            products[j, k] = total
     reduced, height = _reduced(products, groups, included)
     for group in range(1, len(included)):
         included[group] = not included[group]

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from offstat.core.arrays import Flags, Floats
-from offstat.core.kernel import kernel
+from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.kernel import inlined, kernel
 from offstat.series.decomposition import bands
 from offstat.series.decomposition.structure import WIDTH
 
 Events: TypeAlias = NDArray[np.int8]
 
-KINDS = ("outlier", "level shift")
+KINDS = ("outlier", "level_shift")
 VARIANCES = np.array([0.0, 3.0, 20.0, 150.0]) ** 2
 CHANCES = np.array([0.99445, 0.005, 0.0005, 0.00005])
 LOG_ODDS = np.log(CHANCES / CHANCES[0])
@@ -29,6 +29,7 @@ GAP = 1e7
 """The variance that makes an interpolated value count for nothing."""
 REACH = 8
 """The length of the stretch within which an event may move in one step."""
+MOST_MOVES = 8
 
 
 @kernel
@@ -66,9 +67,7 @@ def change_variance(
     factor: Floats, filters: Floats, order: int, found: Floats, kind: int, time: int, by: float
 ) -> None:
     """Add to the variance of one event, in the factor and in the evidence."""
-    effect = np.zeros(len(factor))
-    for lag in range(max(order - time, 0), WIDTH):
-        effect[time - order + lag] = filters[kind, lag]
+    effect = _effect(filters[kind], order, time, len(factor))
     weighted, pull = bands.solved(factor, effect), found[0, kind, time]
     weight = by / (1 + by * found[1, kind, time])
     for other in range(2):
@@ -93,19 +92,22 @@ def redraw_events(
     found = evidence(factor, filters, order, differences)
     times, count = events.shape[1], 0
     places = np.zeros(2 * times, np.int64)
-    for place in range(2 * times):
-        kind, time = place // times, place % times
-        if allowed[kind, time]:
-            now = events[kind, time]
-            new = _redrawn(found[0, kind, time], found[1, kind, time], now, rng)
-            if new != now:
-                by = VARIANCES[new] - VARIANCES[now]
-                change_variance(factor, filters, order, found, kind, time, by)
-                events[kind, time] = new
-            if new:
-                places[count] = place
-                count += 1
-    for _ in range(count):
+    for kind in range(2):
+        for time in range(times):
+            now, luck = events[kind, time], -rng.standard_exponential()
+            pull, precision = found[0, kind, time], found[1, kind, time]
+            # No size multiplies the likelihood by over exp(z^2 / 2), which settles most at once.
+            if allowed[kind, time] and (now or luck < _LOG_ODDS_OF_ANY + pull**2 / precision / 2):
+                new = events[kind, time] = _drawn(pull, precision, VARIANCES[now], math.exp(luck))[
+                    0
+                ]
+                if new != now:
+                    by = VARIANCES[new] - VARIANCES[now]
+                    change_variance(factor, filters, order, found, kind, time, by)
+                if new:
+                    places[count] = kind * times + time
+                    count += 1
+    for _ in range(min(count, MOST_MOVES) if rng.random() < 0.5 else 0):
         which = int(rng.random() * count)
         kind, time = places[which] // times, places[which] % times
         change_variance(factor, filters, order, found, kind, time, -VARIANCES[events[kind, time]])
@@ -125,28 +127,63 @@ def redraw_events(
 
 
 @kernel
-def _redrawn(pull: float, precision: float, now: int, rng: Generator) -> int:
-    """A Gibbs draw of one event's size."""
-    luck = -rng.standard_exponential()
-    # No size multiplies the likelihood by over exp(z^2 / 2), which settles most times at once.
-    if now == 0 and luck > _LOG_ODDS_OF_ANY + pull**2 / (2 * precision):
-        return 0
-    odds = np.zeros(SIZES)
-    top, total = -math.inf, 0.0
-    for size in range(SIZES):
-        odds[size] = _log_odds(pull, precision, VARIANCES[now], size)
-        top = max(top, odds[size])
-    for size in range(SIZES):
-        total += math.exp(odds[size] - top)
-    left = math.exp(luck) * total
-    for size in range(1, SIZES):
-        left -= math.exp(odds[size] - top)
-        if left < 0:
-            return size
-    return 0
+def add_doubtful(
+    factor: Floats,
+    filters: Floats,
+    order: int,
+    differences: Floats,
+    doubtful: Ints,
+    sizes: Ints,
+    redraw: bool,
+    rng: Generator,
+) -> float:
+    """Add events at rows of (kind, time) in turn, each redrawn given those before if `redraw`.
+
+    Returns the log of their posterior over their chance of being drawn so (a Rosenbluth weight).
+    """
+    weight = bands.log_likelihood(factor, differences)
+    for j in range(len(doubtful)):
+        effect = _effect(filters[doubtful[j, 0]], order, doubtful[j, 1], len(factor))
+        weighted, pull, precision = bands.solved(factor, effect), 0.0, 0.0
+        for i in range(len(effect)):
+            pull += weighted[i] * differences[i]
+            precision += weighted[i] * effect[i]
+        size, total = _drawn(pull, precision, 0.0, rng.random())
+        weight += total
+        sizes[j] = size if redraw else sizes[j]
+        if sizes[j]:
+            bands.update(factor, effect, VARIANCES[sizes[j]])
+    return weight
 
 
 @kernel
+def _effect(filter: Floats, order: int, time: int, rows: int) -> Floats:
+    effect = np.zeros(rows)
+    for lag in range(max(order - time, 0), WIDTH):
+        effect[time - order + lag] = filter[lag]
+    return effect
+
+
+@kernel
+def _drawn(pull: float, precision: float, now: float, uniform: float) -> tuple[int, float]:
+    """An event's size given the rest, and the log of the sum of the sizes' odds."""
+    top, total = -math.inf, 0.0
+    odds = np.zeros(SIZES)
+    for size in range(SIZES):
+        odds[size] = _log_odds(pull, precision, now, size)
+        top = max(top, odds[size])
+    for size in range(SIZES):
+        odds[size] = math.exp(odds[size] - top)
+        total += odds[size]
+    left = uniform * total
+    for size in range(1, SIZES):
+        left -= odds[size]
+        if left < 0:
+            return size, top + math.log(total)
+    return 0, top + math.log(total)
+
+
+@inlined
 def _log_odds(pull: float, precision: float, now: float, size: int) -> float:
     by = VARIANCES[size] - now
     spread = 1 + by * precision

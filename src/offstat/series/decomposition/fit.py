@@ -1,5 +1,6 @@
 """One series' posterior: the chain's draws, and the components that follow from them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -13,7 +14,7 @@ from offstat.core.parallel import Pool
 from offstat.series.decomposition.model import Model, Series, Settings
 from offstat.series.decomposition.paths import Paths, States, draw_paths
 from offstat.series.decomposition.sampler import advance
-from offstat.series.decomposition.tuning import chosen_model, tuned_proposal
+from offstat.series.decomposition.tuning import chosen_model, tuned_plan
 
 DRAWS, WARM_UP = 500, 60
 PATHS, MOST_PATHS = 1000, 4000
@@ -70,28 +71,41 @@ class Fit:
     @cached_property
     def paths(self) -> Paths:
         """The components, up to a year ahead."""
-        return self.paths_with(self.model.series.per_year, shocks=False)
+        return self.paths_with(self.model.series.per_year)
 
-    def paths_with(self, ahead: int, *, shocks: bool) -> Paths:
+    def paths_with(self, ahead: int) -> Paths:
         """The components, up to `ahead` periods past the series."""
         events = np.zeros((len(self.points), *self.event_chances.shape), np.int8)
         events[tuple(self.events.T[:3])] = self.events[:, 3]
         states = States(self.points, events, self.beta)
-        return draw_paths(self.model, states, ahead, shocks, np.random.default_rng(self.seed))
+        return draw_paths(self.model, states, ahead, np.random.default_rng(self.seed))
 
     def without_paths(self) -> Self:
         """A copy of a fiftieth the size, which draws the paths again if it needs them."""
         return replace(self)
 
-    def watched(self) -> Draws:
+    def parameters(self) -> Draws:
+        """The draws of the parameters, or if there are none, of the latest trend."""
+        if self.draws:
+            return self.draws
+        latest = self.paths.trend[: len(self.points), len(self.model.standard) - 1]
+        return {"trend": (np.exp(latest) if self.model.log else latest).reshape(self.chains, -1)}
+
+    def effect_chances(self) -> dict[str, float]:
+        """The probability that each calendar effect is present."""
+        terms = (term for term in self.model.terms if term.effect)
+        return {term.effect: float(np.mean(self.draws[term.name] != 0)) for term in terms}
+
+    def watched(self) -> Iterator[Draws]:
         """The parameters, and the components at the times where the chains differ most."""
-        rows = {}
+        yield self.draws
         for name in ("trend", "seasonal"):
             draws = getattr(self.paths, name)[: len(self.points), : len(self.model.standard)]
-            halves = np.array([half.mean(axis=0) for half in np.array_split(draws, 2 * self.chains)])
+            halves = np.array(
+                [half.mean(axis=0) for half in np.array_split(draws, 2 * self.chains)]
+            )
             worst = np.argsort(halves.var(axis=0) / draws.var(axis=0))[-WATCHED_TIMES:]
-            rows[name] = draws[:, worst].reshape(self.chains, -1, WATCHED_TIMES)
-        return {**self.draws, **rows}
+            yield {name: draws[:, worst].reshape(self.chains, -1, WATCHED_TIMES)}
 
 
 def fit_series(
@@ -99,14 +113,14 @@ def fit_series(
 ) -> Fit:
     """Sample until the parameters and the components have converged."""
     model, start = chosen_model(series, settings)
-    proposal = tuned_proposal(model, start, rng)
-    paths = PATHS if proposal else MOST_PATHS
+    plan = tuned_plan(model, start, rng)
+    paths = PATHS if plan.proposal else MOST_PATHS
     if sampling.draws:
         paths = min(sampling.draws * sampling.chains, MOST_PATHS)
     draws = sampling.draws or max(DRAWS, paths // sampling.chains)
     return run_chains(
         advance,
-        (model, proposal),
+        plan,
         start=start._replace(point=None),
         finish=partial(Fit.of, model, paths, int(rng.integers(2**63))),
         sampling=replace(sampling, draws=draws),

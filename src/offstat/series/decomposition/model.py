@@ -28,6 +28,9 @@ class Settings:
     log: bool | None
     calendar: Calendar
     outliers: bool
+    future_outliers: bool
+    benchmark: bool
+    totals: Mapping[int, float]
     sds: Mapping[str, float]
     priors: Mapping[str, Sequence[float]]
 
@@ -94,7 +97,7 @@ class Model:
     def prior(self) -> Prior:
         """Variances that the user sets, or gives a prior, do not drift."""
         fixed, gammas = self.settings.sds, self.settings.priors
-        has_drift = self.settings.method == "default" and not (fixed or gammas) and DRIFT[0]
+        has_drift = self.settings.method == "default" and not (fixed or gammas)
         return Prior(self.structure, len(self.standard), self.scale, fixed, gammas, has_drift)
 
     @cached_property
@@ -161,5 +164,3 @@ class Model:
     def _centred(self, regressor: Floats) -> Floats:
         centred: Floats = regressor - np.nanmean(regressor[: len(self.standard)])
         return centred
-
-DRIFT=[True]

@@ -1,6 +1,7 @@
 """Draws of the components, given the chain's states (Durbin and Koopman's simulation smoother)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -41,19 +42,19 @@ class Paths:
     values: Floats
     """The series itself, which is uncertain only in the gaps and in the future."""
 
-    @property
+    @cached_property
     def adjusted(self) -> Floats:
         """The series without the seasonal and the calendar."""
         return self.values - self.seasonal - self.calendar
 
-    @property
+    @cached_property
     def irregular(self) -> Floats:
         """What is left, outliers included."""
         return self.adjusted - self.trend - self.regression
 
 
-def draw_paths(model: Model, states: States, ahead: int, shocks: bool, rng: Generator) -> Paths:
-    """Draw the components up to `ahead` periods past the series, with events there if `shocks`."""
+def draw_paths(model: Model, states: States, ahead: int, rng: Generator) -> Paths:
+    """Draw the components up to `ahead` periods past the series."""
     count, size, shape = len(states.points), len(model.standard), model.structure
     design = model.design(ahead)
     own = len(design) - len(model.series.regressors)
@@ -62,7 +63,7 @@ def draw_paths(model: Model, states: States, ahead: int, shocks: bool, rng: Gene
     variances, growths = model.prior.variances(states.points)
     covariances, _ = model.prior.covariances(states.points)
     events = np.pad(states.events, ((0, 0), (0, 0), (0, ahead)))
-    if shocks:
+    if model.settings.future_outliers:
         events[:, :, size:] = rng.choice(len(CHANCES), (count, 2, ahead), p=CHANCES)
     parts = np.zeros((2, 3, count, size + ahead))
     for first in range(0, count, BLOCK):

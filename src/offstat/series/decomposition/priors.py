@@ -13,7 +13,7 @@ import numpy as np
 from offstat.core.arrays import Flags, Floats
 from offstat.series.decomposition.structure import WIDTH, Structure
 
-USUAL = {"irregular": 0.7, "level": 0.5, "slope": 0.05, "yearly": 0.1, "seasonal": 0.3}
+USUAL = {"irregular": 0.7, "level": 0.5, "slope": 0.05, "yearly": 0.3, "seasonal": 0.3}
 """Each part's typical share in the standard deviation of the differences. The last three are
 those of the airline model with its customary parameters, 0.4 and 0.6."""
 DF = 2.0

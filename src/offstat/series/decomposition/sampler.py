@@ -10,12 +10,22 @@ from offstat.core.chains import Block
 from offstat.core.kernel import kernel
 from offstat.series.decomposition import bands
 from offstat.series.decomposition.coefficients import redraw_coefficients
-from offstat.series.decomposition.events import Events, extra_variances, redraw_events
+from offstat.series.decomposition.events import Events, add_doubtful, extra_variances, redraw_events
 from offstat.series.decomposition.model import Model
 from offstat.stats.proposals import Proposal
 
-OFFERS = 4
-"""Independence Metropolis steps for the variances in each iteration."""
+
+class Plan(NamedTuple):
+    """How a chain moves: `offers` Metropolis steps a sweep, unless every variance is fixed.
+
+    An event that the data leave in doubt trades off against the variances, so each row of
+    (kind, time) in `doubtful` is redrawn together with them.
+    """
+
+    model: Model
+    proposal: Proposal | None
+    offers: int
+    doubtful: Ints
 
 
 class State(NamedTuple):
@@ -26,14 +36,12 @@ class State(NamedTuple):
     beta: Floats
 
 
-def advance(
-    shared: tuple[Model, Proposal | None], state: State, rng: Generator, steps: int
-) -> Block[State]:
-    """Run one chain on. There is no proposal if every variance is fixed."""
-    model, proposal = shared
+def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State]:
+    """Run one chain on."""
+    model, proposal, offers, doubtful = plan
     points, log_weights = np.zeros((1, 0)), np.zeros(1)
     if proposal is not None:
-        points = proposal.draw(1 + OFFERS * steps, rng)
+        points = proposal.draw(1 + offers * steps, rng)
         points[0] = _far_point(proposal, rng) if state.point is None else state.point
         log_weights = model.prior.log_density(points) - proposal.log_density(points)
     held, events = np.zeros(steps, np.int64), np.zeros((steps, *state.events.shape), np.int8)
@@ -48,6 +56,7 @@ def advance(
         np.array([not g or state.beta[model.groups == g].any() for g in range(len(model.effects))]),
         model.series.observed,
         model.allowed,
+        doubtful,
         state.events.copy(),
         state.beta.copy(),
         rng,
@@ -75,6 +84,7 @@ def _sweeps(
     included: Flags,
     observed: Flags,
     allowed: Flags,
+    doubtful: Ints,
     events: Events,
     beta: Floats,
     rng: Generator,
@@ -88,7 +98,7 @@ def _sweeps(
     has_events = False
     for time in range(len(observed)):
         has_events = has_events or allowed[0, time]
-    residuals = np.zeros(columns.shape[1])
+    residuals, sizes = np.zeros(columns.shape[1]), np.zeros((2, len(doubtful)), np.int64)
     for step in range(steps):
         for i in range(len(residuals)):
             residuals[i] = columns[len(beta), i]
@@ -96,20 +106,30 @@ def _sweeps(
             kept = beta[j]
             for i in range(len(residuals)):
                 residuals[i] -= kept * columns[j, i]
+        for j in range(len(doubtful)):
+            sizes[0, j] = events[doubtful[j, 0], doubtful[j, 1]]
+            events[doubtful[j, 0], doubtful[j, 1]] = 0
         extra = bands.extra_band(filters, order, extra_variances(events, observed))
-        factor = bands.factored(covariances[now], growths[now], extra)
-        height = bands.log_likelihood(factor, residuals) + log_weights[now]
-        for offer in range(1 + step * offers, 1 + (step + 1) * offers):
+        factor, height = extra, -np.inf
+        for turn in range(offers + 1):  # the first weighs the present point
+            offer = step * offers + turn if turn else now
             trial = bands.factored(covariances[offer], growths[offer], extra)
-            trial_height = bands.log_likelihood(trial, residuals) + log_weights[offer]
-            if trial_height + rng.standard_exponential() > height or np.isnan(height):
+            trial_height = log_weights[offer] + add_doubtful(
+                trial, filters, order, residuals, doubtful, sizes[min(turn, 1)], turn > 0, rng
+            )
+            if not turn or trial_height + rng.standard_exponential() > height or np.isnan(height):
                 now, factor, height = offer, trial, trial_height
+                for j in range(len(doubtful)):
+                    events[doubtful[j, 0], doubtful[j, 1]] = sizes[min(turn, 1), j]
         if has_events:
             redraw_events(factor, filters, order, residuals, allowed, events, rng)
-        if len(beta):
+        if len(beta) and step % 2:  # they hardly depend on the rest
             redraw_coefficients(factor, columns, groups, included, beta, rng)
         kept_points[step] = now
         for time in range(len(observed)):
-            kept_events[step, 0, time], kept_events[step, 1, time] = events[0, time], events[1, time]
+            kept_events[step, 0, time], kept_events[step, 1, time] = (
+                events[0, time],
+                events[1, time],
+            )
         for j in range(len(beta)):
             kept_beta[step, j] = beta[j]

@@ -3,20 +3,23 @@
 import numpy as np
 from numpy.random import Generator
 
-from offstat.core.arrays import Floats
+from offstat.core.arrays import Floats, Ints
 from offstat.core.parallel import checkpoint
 from offstat.series.decomposition import bands
 from offstat.series.decomposition.events import VARIANCES, Events, change_variance, evidence
 from offstat.series.decomposition.model import Model, Series, Settings
-from offstat.series.decomposition.sampler import State, advance
-from offstat.stats.metropolis import LogDensity, find_mode, fit_proposal
-from offstat.stats.proposals import Proposal
+from offstat.series.decomposition.sampler import Plan, State, advance
+from offstat.stats.metropolis import LogDensity, find_mode
+from offstat.stats.proposals import Proposal, StudentLaw
 
 OBVIOUS = 5.0
 """The z score from which chains start with an event in place."""
 MARGIN = 1.0
 """What levels must gain in log posterior to be chosen over logs."""
-PILOTS = (50, 100, 200)
+SETTLING, PILOTS = (10, 40), (100, 200)
+OFFERS = 3
+WIDER = 1.6
+MOST_DOUBTFUL = 3
 
 
 def chosen_model(series: Series, settings: Settings) -> tuple[Model, State]:
@@ -39,29 +42,59 @@ def chosen_model(series: Series, settings: Settings) -> tuple[Model, State]:
     return models[best], states[best]
 
 
-def tuned_proposal(model: Model, state: State, rng: Generator) -> Proposal | None:
-    """A mixture of t laws fitted to pilot runs, with the widest law last."""
+def tuned_plan(model: Model, state: State, rng: Generator) -> Plan:
+    """Fit a mixture of t laws to pilot runs, with the widest law last."""
+    doubtful = np.zeros((0, 2), np.int64)
     if not model.prior.usual.size:
-        return None
-    powers = [model.prior.powers(0.5), model.prior.powers(1)]
+        return Plan(model, None, 0, doubtful)
+    powers = model.prior.powers(0.5)
+    for steps in SETTLING:  # the events and the regression may still be far from home
+        start = model.prior.usual if state.point is None else state.point
+        mode, covariance = find_mode(_log_posterior(model, state.events, state.beta), start)
+        law = StudentLaw.around(mode, covariance, power=powers)
+        plan = Plan(model, Proposal([law, law.widened(WIDER)]), OFFERS, doubtful)
+        block = advance(plan, state._replace(point=mode), rng, steps)
+        state = block.state
+    points, events = block.draws["points"], block.draws["events"]
     for steps in PILOTS:
         checkpoint()
-        if steps < PILOTS[-1]:  # the events and the regression may still be far from home
-            start = model.prior.usual if state.point is None else state.point
-            log_posterior = _log_posterior(model, state.events, state.beta)
-            fitted, mode = fit_proposal(log_posterior, start, rng, powers=powers, rounds=2)
-            state = state._replace(point=mode)
-        proposal = Proposal([*fitted.laws, fitted.laws[0].widened(2)])
-        block = advance((model, proposal), state, rng, steps)
-        state, points = block.state, block.draws["points"]
-        fitted = fitted.matched(points, np.ones(steps))
-    # The level and the slope can trade off along a curve, which one law a quarter follows.
-    roots = np.exp(points * powers[0])
-    roots = (roots - roots.mean(axis=0)) / np.maximum(roots.std(axis=0), 1e-12)
-    along = np.argsort(np.argsort(roots @ np.linalg.svd(roots, full_matrices=False)[2][0]))
-    law = fitted.laws[0]
-    quarters = [law.matched(points, 1.0 * (4 * along // len(along) == q)) for q in range(4)]
-    return Proposal([*fitted.laws, *quarters, law.widened(2)])
+        # A pilot whose proposal is too narrow would miss the tails, and so keep it narrow.
+        wide = _matched(law, points).widened(1.2)
+        plan = Plan(model, Proposal([wide, wide.widened(WIDER)]), 2 * OFFERS, _doubtful(events))
+        block = advance(plan, block.state, rng, steps)
+        points = np.concatenate([points[SETTLING[-1] :], block.draws["points"]])
+        events = np.concatenate([events, block.draws["events"]])
+    doubtful = _doubtful(events)
+    return Plan(model, _mixture(law, points), OFFERS + len(doubtful), doubtful)
+
+
+def _matched(law: StudentLaw, draws: Floats) -> StudentLaw:
+    points, counts = np.unique(draws, axis=0, return_counts=True)
+    return law.matched(points, 1.0 * counts)
+
+
+def _mixture(law: StudentLaw, draws: Floats) -> Proposal:
+    """One law for each third of the draws along their main axis, one for all, and a wide one.
+
+    The level, the slope and the shifts trade off along a curve, which the thirds follow.
+    """
+    points, counts = np.unique(draws, axis=0, return_counts=True)
+    whole = law.matched(points, 1.0 * counts)
+    if len(points) < 60:
+        return Proposal([whole, whole.widened(WIDER)])
+    roots = np.exp(points / 2)
+    roots = (roots - roots.mean(axis=0)) / roots.std(axis=0)
+    ranks = np.argsort(np.argsort(roots @ np.linalg.svd(roots, full_matrices=False)[2][0]))
+    thirds = [whole.matched(points, counts * (3 * ranks // len(ranks) == k)) for k in range(3)]
+    return Proposal([*thirds, whole, whole.widened(WIDER)])
+
+
+def _doubtful(events: Floats) -> Ints:
+    """The events that a pilot run had most nearly half of the time, the likeliest first."""
+    chances = (events > 0).mean(axis=0).ravel()
+    nearest = np.argsort(np.abs(chances - 0.5), kind="stable")[:MOST_DOUBTFUL]
+    places = sorted((x for x in nearest if 0.08 < chances[x] < 0.97), key=lambda x: -chances[x])
+    return np.column_stack(np.divmod(np.array(places, np.int64), events.shape[2]))
 
 
 def _log_posterior(model: Model, events: Events, beta: Floats) -> LogDensity:

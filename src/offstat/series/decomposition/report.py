@@ -1,0 +1,206 @@
+"""The page of a seasonal adjustment."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from offstat.core.arrays import Floats
+from offstat.core.errors import listing
+from offstat.results.charts import BLUE, GREEN, GREY, ORANGE, chart
+from offstat.results.display import number, percent
+from offstat.results.page import Chart, Part, Section
+from offstat.series.decomposition.checks import RECENT_YEARS, SIGNIFICANT
+from offstat.series.decomposition.tables import Tables, forecast
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_CHARTS = 12
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+def finding(name: str, one: Tables) -> str:
+    """The latest figure and its change, and the events that are more likely than not."""
+    summary, year = one.summary, one.fit.model.series.per_year
+    row, unit = ("growth", "%") if "growth" in summary.index else ("change", "")
+    level, change = summary.loc["adjusted"], summary.loc[row]
+    text = (
+        f"Adjusted {name} in {one.components.index[-1]}: {number(level['estimate'])} (95% interval "
+        f"{number(level['lower'])} to {number(level['upper'])}), a change of "
+        f"{number(change['estimate'])}{unit} ({number(change['lower'])}{unit} to "
+        f"{number(change['upper'])}{unit}) on the {'month' if year == 12 else 'quarter'} before."
+    )
+    likely = one.events[one.events["probability"] >= 0.5]
+    events = [
+        f"{x.replace('_', ' ')} in {t}" for x, t in zip(likely["kind"], likely["time"], strict=True)
+    ]
+    return text + f" Likely: {listing(events, 4)}." * bool(events)
+
+
+def sections(one: Tables) -> list[Section]:
+    """All about one series."""
+    model, year, frame = one.fit.model, one.fit.model.series.per_year, one.components
+    kind = "factors, which multiply the trend" if model.log else "amounts, which add to the trend"
+    columns = ["observed", "adjusted", "adjusted_lower", "adjusted_upper"]
+    columns += ["benchmarked"] * ("benchmarked" in frame) + [
+        "growth",
+        "growth_lower",
+        "growth_upper",
+    ]
+    seasonal: list[Part] = [
+        f"The components are {kind}.",
+        chart(partial(_draw_years, one), "The seasonal pattern, one line a year.", height=3.2),
+        chart(
+            partial(_draw_part, frame, "seasonal"), "The seasonal, with its 95% band.", height=2.4
+        ),
+    ]
+    if chances := one.fit.effect_chances():
+        listed = (f"{x.replace('_', ' ')} {percent(round(p, 2))}" for x, p in chances.items())
+        seasonal.append(f"The probability that each calendar effect is present: {listing(listed)}.")
+    if "calendar" in frame and (model.settings.calendar.holidays or max(chances.values()) >= 0.5):
+        caption = "The calendar's effect, with its 95% band."
+        seasonal.append(chart(partial(_draw_part, frame, "calendar"), caption, height=2.4))
+    turns = one.turning_points.tail(year)
+    return [
+        Section(
+            "Adjusted series and trend",
+            [
+                _series_chart(one),
+                "Growth is in percent.",
+                frame[columns].tail(year).dropna(axis=1, how="all"),
+            ],
+        ),
+        Section("Seasonal and calendar", seasonal),
+        Section(
+            "Outliers and level shifts", _events(one.events, is_sought=model.settings.outliers)
+        ),
+        Section(
+            "Turning points",
+            [
+                "The probability that the trend rose into each period, and that it is then at its "
+                "highest or lowest for half a year on each side.",
+                turns.round(2),
+            ],
+        ),
+        Section("Forecast", _forecast(one)),
+        Section(
+            "Is seasonality left?",
+            [
+                f"A p-value under {SIGNIFICANT} shows seasonality in the changes. QS tests their "
+                "correlation from year to year, and Kruskal-Wallis their differences by season, "
+                f"over the whole series and in its last {RECENT_YEARS} years.",
+                one.checks.round(3),
+            ],
+        ),
+        Section(
+            "Estimates",
+            [
+                "The latest figures; each component's standard deviation, and sd_growth, the factor "
+                "by which they all grow over the series; the coefficients; and the number of events."
+                + " The deviations and coefficients are on the log scale."
+                * model.log,
+                one.summary.round(6),
+            ],
+        ),
+    ]
+
+
+def panel_sections(tables: Mapping[str, Tables], events: pd.DataFrame) -> list[Section]:
+    """The likely events of many series, and a chart for each of the first few."""
+    shown = list(tables.items())[:MOST_CHARTS]
+    is_sought = shown[0][1].fit.model.settings.outliers
+    drawn: list[Part] = [_series_chart(one, f"{name}. ") for name, one in shown]
+    if len(tables) > len(shown):
+        drawn.append(f"These are the first {len(shown)}. Adjust one alone for its whole report.")
+    likely = events[events["probability"] >= 0.5]
+    return [
+        Section("Likely outliers and level shifts", _events(likely, is_sought=is_sought)),
+        Section("Series", drawn),
+    ]
+
+
+def _events(events: pd.DataFrame, *, is_sought: bool) -> list[Part]:
+    if events.empty:
+        return ["None was found." if is_sought else "None was looked for."]
+    return [
+        "Both kinds stay in the adjusted series, and a level shift is part of the trend. The effect "
+        "is a factor where the components multiply.",
+        events.drop(columns="effect_sd").round({"probability": 2}),
+    ]
+
+
+def _forecast(one: Tables) -> list[Part]:
+    if one.forecast.empty:
+        return ["A forecast needs later values of the regressors, or later days of the holidays."]
+    caption = "The unadjusted series and its forecast, with 50%, 80% and 95% bands."
+    return [chart(partial(_draw_fan, one), caption, height=3.2), one.forecast]
+
+
+def _series_chart(one: Tables, title: str = "") -> Chart:
+    def draw(axes: "Axes") -> None:
+        frame = one.components
+        axes.plot(_years(frame), frame["observed"], color=GREY, lw=0.6, alpha=0.7, label="Observed")
+        _band(axes, frame, "adjusted", BLUE)
+        _band(axes, frame, "trend", ORANGE)
+        likely = frame.loc[one.events["time"][one.events["probability"] >= 0.5]]
+        if len(likely):
+            axes.plot(_years(likely), likely["adjusted"], "o", c=GREEN, mfc="none", label="Event")
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
+        _time_axis(axes)
+
+    caption = f"{title}The adjusted series and the trend, with 95% bands."
+    return chart(draw, caption, height=2.6 if title else 3.8)
+
+
+def _draw_part(frame: pd.DataFrame, name: str, axes: "Axes") -> None:
+    _band(axes, frame, name, BLUE)
+    _time_axis(axes)
+
+
+def _draw_years(one: Tables, axes: "Axes") -> None:
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import Normalize
+    from matplotlib.ticker import MaxNLocator
+
+    times, year = one.fit.model.series.times, one.fit.model.series.per_year
+    seasons, values = (
+        np.asarray(times.month - 1) * year // 12,
+        one.components["seasonal"].to_numpy(),
+    )
+    colours = ScalarMappable(Normalize(times[0].year, times[-1].year), "viridis_r")
+    for each in times.year.unique():
+        chosen = times.year == each
+        axes.plot(seasons[chosen], values[chosen], color=colours.to_rgba(each), lw=1)
+    axes.axhline(1 if one.fit.model.log else 0, color=GREY, lw=0.6)
+    axes.set_xticks(range(year), _MONTHS if year == 12 else ["Q1", "Q2", "Q3", "Q4"])
+    axes.figure.colorbar(colours, ax=axes, ticks=MaxNLocator(6, integer=True), format="%d")
+
+
+def _draw_fan(one: Tables, axes: "Axes") -> None:
+    past, future = one.components.tail(4 * one.fit.model.series.per_year), one.forecast
+    for level in (0.5, 0.8, 0.95):
+        band = forecast(one.fit, len(future), level)
+        axes.fill_between(_years(band), band["lower"], band["upper"], color=BLUE, alpha=0.18, lw=0)
+    axes.plot(_years(past), past["observed"], color=GREY)
+    axes.plot(_years(future), future["estimate"], color=BLUE)
+    _time_axis(axes)
+
+
+def _band(axes: "Axes", frame: pd.DataFrame, name: str, colour: str) -> None:
+    bounds = frame[f"{name}_lower"], frame[f"{name}_upper"]
+    axes.fill_between(_years(frame), *bounds, color=colour, alpha=0.25, lw=0)
+    axes.plot(_years(frame), frame[name], color=colour, lw=1, label=name.capitalize())
+
+
+def _time_axis(axes: "Axes") -> None:
+    axes.locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
+    axes.ticklabel_format(useOffset=False, scilimits=(-5, 9))
+    axes.grid(axis="y")
+
+
+def _years(frame: pd.DataFrame) -> Floats:
+    months = pd.PeriodIndex(frame.index).asfreq("M", "start")
+    return np.asarray(months.year + (months.month - 1) / 12)
