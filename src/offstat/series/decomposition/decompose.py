@@ -54,7 +54,7 @@ def decompose(
     Parameters
     ----------
     data
-        One row a period, or with `by`, one row a period of a series. Blanks and absent rows are gaps.
+        One row a period, or with `by`, a period of one series. Blanks and absent rows are gaps.
     time
         The column of dates or periods. By default, the first that holds any.
     value

@@ -102,7 +102,7 @@ class Model:
 
     @cached_property
     def allowed(self) -> Flags:
-        """Where each kind of event can be. A shift at the second value is an outlier at the first."""
+        """Where events can be. A shift at the second value would be an outlier at the first."""
         seen = self.series.observed
         return np.array([seen, seen & (np.cumsum(seen) > 2)]) & self.settings.outliers
 

@@ -79,7 +79,7 @@ def draw_paths(model: Model, states: States, ahead: int, rng: Generator) -> Path
     weights = rest @ np.linalg.pinv(basis[:, :size])
     parts[:, TREND] += weights[..., :2] @ basis[:2]
     parts[:, SEASONAL] += weights[..., 2:] @ basis[2:]
-    # The irregular of a gap is independent of the data, and is drawn afresh like that of the future.
+    # The irregular of a gap is independent of the data, and must not keep the gap's variance.
     gaps = np.flatnonzero(~model.series.observed)
     spread = np.sqrt(variances[:, :1] * growths[:, None] ** gaps)
     parts[:, IRREGULAR][..., gaps] = [0 * spread, spread * rng.standard_normal(spread.shape)]

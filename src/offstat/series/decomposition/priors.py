@@ -13,9 +13,9 @@ import numpy as np
 from offstat.core.arrays import Flags, Floats
 from offstat.series.decomposition.structure import WIDTH, Structure
 
-USUAL = {"irregular": 0.7, "level": 0.5, "slope": 0.05, "yearly": 0.3, "seasonal": 0.3}
-"""Each part's typical share in the standard deviation of the differences. The last three are
-those of the airline model with its customary parameters, 0.4 and 0.6."""
+USUAL = {"irregular": 0.7, "level": 0.5, "slope": 0.1, "yearly": 0.3, "seasonal": 0.3}
+"""Each part's typical share in the standard deviation of the differences. A slope that changes
+little is the rule, and to expect more of it widens every forecast."""
 DF = 2.0
 DRIFT_SD = 0.3
 LEAST_IRREGULAR = 1e-3
@@ -48,9 +48,10 @@ class Prior:
         sds = shares / np.sqrt(self.structure.products[:, :, 0].sum(axis=1))
         return np.append(np.log(sds[self.is_free]), [0.0] * self.has_drift)
 
-    def powers(self, power: float) -> Floats:
-        """For a proposal: `power` for each standard deviation, and 0 for the drift."""
-        return np.where(np.arange(self.usual.size) < self.is_free.sum(), power, 0)
+    @property
+    def powers(self) -> Floats:
+        """For a proposal: the standard deviations themselves, along which ridges bend least."""
+        return 1.0 * (np.arange(self.usual.size) < self.is_free.sum())
 
     def log_density(self, points: Floats) -> Floats:
         """The log prior of each point, up to a constant."""

@@ -98,8 +98,8 @@ def sections(one: Tables) -> list[Section]:
         Section(
             "Estimates",
             [
-                "The latest figures; each component's standard deviation, and sd_growth, the factor "
-                "by which they all grow over the series; the coefficients; and the number of events."
+                "The latest figures; each component's standard deviation, and sd_growth, the "
+                "factor by which they grow over the series; the coefficients; the number of events."
                 + " The deviations and coefficients are on the log scale."
                 * model.log,
                 one.summary.round(6),
@@ -126,8 +126,8 @@ def _events(events: pd.DataFrame, *, is_sought: bool) -> list[Part]:
     if events.empty:
         return ["None was found." if is_sought else "None was looked for."]
     return [
-        "Both kinds stay in the adjusted series, and a level shift is part of the trend. The effect "
-        "is a factor where the components multiply.",
+        "Both kinds stay in the adjusted series, and a level shift is part of the trend. The "
+        "effect is a factor where the components multiply.",
         events.drop(columns="effect_sd").round({"probability": 2}),
     ]
 

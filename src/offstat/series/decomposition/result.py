@@ -90,7 +90,7 @@ class Decomposition(Result):
         return Posterior(next(iter(self.tables.values())).fit.parameters())
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """The latest adjusted value, its change, its growth in percent and the trend; parameters."""
+        """The latest adjusted value, change, growth in percent and trend; then the parameters."""
         if level == 0.95:
             return self._stacked(lambda one: one.summary)
         return self._drawn(lambda fit: tables.summary(fit, level))

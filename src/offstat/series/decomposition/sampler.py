@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
 
 class State(NamedTuple):
-    """Where a chain stands. With no point, it starts at a draw from the widest law."""
+    """Where a chain stands. With no point, it starts at a draw from the proposal."""
 
     point: Floats | None
     events: Events
@@ -42,7 +42,8 @@ def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State
     points, log_weights = np.zeros((1, 0)), np.zeros(1)
     if proposal is not None:
         points = proposal.draw(1 + offers * steps, rng)
-        points[0] = _far_point(proposal, rng) if state.point is None else state.point
+        if state.point is not None:
+            points[0] = state.point
         log_weights = model.prior.log_density(points) - proposal.log_density(points)
     held, events = np.zeros(steps, np.int64), np.zeros((steps, *state.events.shape), np.int8)
     beta = np.zeros((steps, len(state.beta)))
@@ -66,10 +67,6 @@ def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State
     )
     draws = {"points": points[held], "events": events, "beta": beta}
     return Block(State(points[held[-1]], events[-1], beta[-1]), rng, draws)
-
-
-def _far_point(proposal: Proposal, rng: Generator) -> Floats:
-    return np.asarray(Proposal(proposal.laws[-1:]).draw(1, rng)[0])
 
 
 @kernel

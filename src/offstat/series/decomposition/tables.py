@@ -82,8 +82,8 @@ def forecast(fit: Fit, steps: int, level: float) -> pd.DataFrame:
         size = len(fit.model.standard)
         lacks = np.isnan(fit.model.design(steps)[:, size:]).any(axis=1)
         raise InputError(
-            f"A forecast for {unknown[0]} needs {fit.model.terms[lacks.argmax()].name!r} then. List "
-            "a holiday's later days, or add rows that have the regressors and a blank value."
+            f"A forecast for {unknown[0]} needs {fit.model.terms[lacks.argmax()].name!r} then. "
+            "List a holiday's later days, or add rows with the regressors and a blank value."
         )
     return frame
 

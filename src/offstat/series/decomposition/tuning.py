@@ -43,50 +43,39 @@ def chosen_model(series: Series, settings: Settings) -> tuple[Model, State]:
 
 
 def tuned_plan(model: Model, state: State, rng: Generator) -> Plan:
-    """Fit a mixture of t laws to pilot runs, with the widest law last."""
-    doubtful = np.zeros((0, 2), np.int64)
+    """Fit a t law of the standard deviations to pilot runs, and find the events in doubt."""
+    none = np.zeros((0, 2), np.int64)
     if not model.prior.usual.size:
-        return Plan(model, None, 0, doubtful)
-    powers = model.prior.powers(0.5)
+        return Plan(model, None, 0, none)
     for steps in SETTLING:  # the events and the regression may still be far from home
         start = model.prior.usual if state.point is None else state.point
         mode, covariance = find_mode(_log_posterior(model, state.events, state.beta), start)
-        law = StudentLaw.around(mode, covariance, power=powers)
-        plan = Plan(model, Proposal([law, law.widened(WIDER)]), OFFERS, doubtful)
+        law = StudentLaw.around(mode, covariance, power=model.prior.powers)
+        plan = Plan(model, _with_wide(law), OFFERS, none)
         block = advance(plan, state._replace(point=mode), rng, steps)
         state = block.state
     points, events = block.draws["points"], block.draws["events"]
     for steps in PILOTS:
         checkpoint()
         # A pilot whose proposal is too narrow would miss the tails, and so keep it narrow.
-        wide = _matched(law, points).widened(1.2)
-        plan = Plan(model, Proposal([wide, wide.widened(WIDER)]), 2 * OFFERS, _doubtful(events))
-        block = advance(plan, block.state, rng, steps)
+        proposal = _with_wide(_matched(law, points).widened(1.25))
+        block = advance(
+            Plan(model, proposal, 2 * OFFERS, _doubtful(events)), block.state, rng, steps
+        )
         points = np.concatenate([points[SETTLING[-1] :], block.draws["points"]])
         events = np.concatenate([events, block.draws["events"]])
     doubtful = _doubtful(events)
-    return Plan(model, _mixture(law, points), OFFERS + len(doubtful), doubtful)
+    return Plan(model, _with_wide(_matched(law, points)), OFFERS + len(doubtful), doubtful)
 
 
 def _matched(law: StudentLaw, draws: Floats) -> StudentLaw:
+    """Repeats count as one heavy point, so that a pilot that sticks cannot collapse the law."""
     points, counts = np.unique(draws, axis=0, return_counts=True)
     return law.matched(points, 1.0 * counts)
 
 
-def _mixture(law: StudentLaw, draws: Floats) -> Proposal:
-    """One law for each third of the draws along their main axis, one for all, and a wide one.
-
-    The level, the slope and the shifts trade off along a curve, which the thirds follow.
-    """
-    points, counts = np.unique(draws, axis=0, return_counts=True)
-    whole = law.matched(points, 1.0 * counts)
-    if len(points) < 60:
-        return Proposal([whole, whole.widened(WIDER)])
-    roots = np.exp(points / 2)
-    roots = (roots - roots.mean(axis=0)) / roots.std(axis=0)
-    ranks = np.argsort(np.argsort(roots @ np.linalg.svd(roots, full_matrices=False)[2][0]))
-    thirds = [whole.matched(points, counts * (3 * ranks // len(ranks) == k)) for k in range(3)]
-    return Proposal([*thirds, whole, whole.widened(WIDER)])
+def _with_wide(law: StudentLaw) -> Proposal:
+    return Proposal([law, law.widened(WIDER)])
 
 
 def _doubtful(events: Floats) -> Ints:
