@@ -105,11 +105,17 @@ def _ranked(
             shape, value = (sizes[margin.a], sizes[margin.b]), values[:, margin.value]
             cell = codes[:, margin.a].astype(np.int64) * shape[1] + codes[:, margin.b]
             part, factor = margin.cells(sizes)
-            counts, sums, squares = (np.bincount(cell, x, part.size) for x in (None, value, value**2))
+            counts, sums, squares = (
+                np.bincount(cell, x, part.size) for x in (None, value, value**2)
+            )
             unrelated = np.outer(counts.reshape(shape).sum(axis=1), sums.reshape(shape).sum(axis=0))
             held, gap, square = (
                 np.bincount(part, x)
-                for x in (counts, (sums - unrelated.ravel() / len(codes)) * factor, squares * factor**2)
+                for x in (
+                    counts,
+                    (sums - unrelated.ravel() / len(codes)) * factor,
+                    squares * factor**2,
+                )
             )
             is_large = held >= LEAST_HOLDERS
             rest = is_large.sum() if held[~is_large].sum() >= LEAST_HOLDERS else -1
@@ -122,7 +128,9 @@ def _ranked(
 
 @inlined
 def _cell(codes: Codes, row: int, margins: Ints, t: int) -> int:
-    return int(margins[t, 4] + codes[row, margins[t, 0]] * margins[t, 2] + codes[row, margins[t, 1]])
+    return int(
+        margins[t, 4] + codes[row, margins[t, 0]] * margins[t, 2] + codes[row, margins[t, 1]]
+    )
 
 
 @kernel

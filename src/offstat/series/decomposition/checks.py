@@ -15,8 +15,11 @@ SIGNIFICANT = 0.01
 def seasonality_tests(series: Mapping[str, Floats], per_year: int) -> pd.DataFrame:
     """The p-value of each test for each series, in which NaN is a gap."""
     columns = {}
+    # Ranks would find a pattern in the rounding errors of a series that has no noise.
+    precision = 1e-7 * max(np.nanmax(x) - np.nanmin(x) for x in series.values())
     for name, values in series.items():
         changes = np.diff(values)
+        changes = np.round((changes - np.nanmedian(changes)) / precision)
         recent = changes[-RECENT_YEARS * per_year :]
         columns[name] = [
             _autocorrelation(changes, per_year),

@@ -192,6 +192,8 @@ def _series(panel: Panel, row: int, settings: Settings) -> Series:
         raise InputError(f"Series {name!r} spans over {MOST_TIMES:,} periods. Split it.")
     if np.nanmin(values) == np.nanmax(values):
         raise InputError(f"Series {name!r} is constant, so it needs no adjusting. Leave it out.")
+    if not 1e-100 < np.nanmax(np.abs(values)) < 1e100:
+        raise InputError(f"Series {name!r} is too large or too small to square. Change its unit.")
     if (counts := np.bincount(np.flatnonzero(series.observed) % year, minlength=year)).min() == 0:
         raise InputError(
             f"Series {name!r} has no value in the season of {times[int(counts.argmin())]}, in any "

@@ -10,15 +10,17 @@ from numpy.random import Generator
 
 from offstat.core.arrays import Floats, Ints
 from offstat.core.chains import Draws, Sampling, run_chains
+from offstat.core.errors import ConvergenceError
 from offstat.core.parallel import Pool
 from offstat.series.decomposition.model import Model, Series, Settings
 from offstat.series.decomposition.paths import Paths, States, draw_paths
-from offstat.series.decomposition.sampler import advance
-from offstat.series.decomposition.tuning import chosen_model, tuned_plan
+from offstat.series.decomposition.sampler import Plan, advance
+from offstat.series.decomposition.tuning import chosen_model, retuned, tuned_plan
 
 DRAWS, WARM_UP = 500, 60
 PATHS, MOST_PATHS = 1000, 4000
 """The states from which components are drawn: by default, and however many draws are asked for."""
+FIRST_CAP = 4
 WATCHED_TIMES = 3
 
 
@@ -118,15 +120,25 @@ def fit_series(
     if sampling.draws:
         paths = min(sampling.draws * sampling.chains, MOST_PATHS)
     draws = sampling.draws or max(DRAWS, paths // sampling.chains)
-    return run_chains(
-        advance,
-        plan,
-        start=start._replace(point=None),
-        finish=partial(Fit.of, model, paths, int(rng.integers(2**63))),
-        sampling=replace(sampling, draws=draws),
-        rng=rng,
-        pool=pool,
-        rows=("trend", "seasonal"),
-        warm_up=WARM_UP,
-        watched=Fit.watched,
-    )
+
+    def run(plan: Plan, cap: int) -> Fit:
+        return run_chains(
+            advance,
+            plan,
+            start=start._replace(point=None),
+            finish=partial(Fit.of, model, paths, int(rng.integers(2**63))),
+            sampling=replace(sampling, draws=draws, cap=cap),
+            rng=rng,
+            pool=pool,
+            rows=("trend", "seasonal"),
+            warm_up=WARM_UP if cap <= FIRST_CAP else DRAWS,
+            watched=Fit.watched,
+        )
+
+    try:
+        return run(plan, min(sampling.cap, FIRST_CAP))
+    except ConvergenceError as error:
+        if sampling.cap <= FIRST_CAP or not isinstance(first := error.partial, Fit):
+            raise
+    # The pilots missed part of the posterior, of which the failed run is a better guide.
+    return run(retuned(plan, first.points, first.event_chances), sampling.cap)

@@ -18,6 +18,9 @@ from offstat.series.decomposition.structure import WIDTH, Method, Structure, str
 
 REGRESSOR_SD = 300.0
 """The prior sd of the largest difference that a regressor makes."""
+FLOOR, FLOOR_WITH_TIES = 1e-3, 0.25
+"""The least sd of the irregular. Exact ties, as in a season that is always 0, would drive it to 0
+and make an outlier of every other value."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,6 +71,7 @@ class Model:
     log: bool
     centre: float
     scale: float
+    floor: float
     standard: Floats
 
     @classmethod
@@ -82,7 +86,9 @@ class Model:
         complete = differences[~np.isnan(differences)]
         sample = complete if complete.size >= series.per_year else shape.differenced(bridged)
         deviations = np.abs(sample - np.median(sample))
-        scale = max(1.4826 * np.median(deviations), deviations.mean() / 5, 1e-6 * np.ptp(bridged))
+        has_ties = np.mean(deviations <= 1e-9 * np.ptp(bridged)) > 0.25
+        usual = 1.25 * deviations.mean() if has_ties else 1.4826 * np.median(deviations)
+        scale = max(usual, deviations.mean() / 5, 1e-6 * np.ptp(bridged))
         return cls(
             series=series,
             settings=settings,
@@ -90,6 +96,7 @@ class Model:
             log=log,
             centre=centre,
             scale=float(scale),
+            floor=FLOOR_WITH_TIES if has_ties else FLOOR,
             standard=bridged / scale,
         )
 
@@ -98,7 +105,9 @@ class Model:
         """Variances that the user sets, or gives a prior, do not drift."""
         fixed, gammas = self.settings.sds, self.settings.priors
         has_drift = self.settings.method == "default" and not (fixed or gammas)
-        return Prior(self.structure, len(self.standard), self.scale, fixed, gammas, has_drift)
+        return Prior(
+            self.structure, len(self.standard), self.scale, self.floor, fixed, gammas, has_drift
+        )
 
     @cached_property
     def allowed(self) -> Flags:

@@ -18,20 +18,20 @@ USUAL = {"irregular": 0.7, "level": 0.5, "slope": 0.1, "yearly": 0.3, "seasonal"
 little is the rule, and to expect more of it widens every forecast."""
 DF = 2.0
 DRIFT_SD = 0.3
-LEAST_IRREGULAR = 1e-3
-"""Keeps V well conditioned when a series has no noise at all."""
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
     """Half-t laws, except for the standard deviations that are `fixed` or have `gammas`.
 
-    Both of those are in the series' units, of which `scale` make one of ours.
+    Both of those are in the series' units, of which `scale` make one of ours. A free irregular
+    is never below `floor`.
     """
 
     structure: Structure
     times: int
     scale: float
+    floor: float
     fixed: Mapping[str, float]
     gammas: Mapping[str, Sequence[float]]
     has_drift: bool
@@ -71,7 +71,7 @@ class Prior:
         sds = np.tile(given, (len(points), 1))
         sds[:, self.is_free] = np.exp(np.minimum(points[:, : self.is_free.sum()], 30))
         if self.is_free[0]:
-            sds[:, 0] = np.hypot(sds[:, 0], LEAST_IRREGULAR)
+            sds[:, 0] = np.hypot(sds[:, 0], self.floor)
         return sds
 
     def drifts(self, points: Floats) -> Floats:

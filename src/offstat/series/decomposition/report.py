@@ -33,9 +33,11 @@ def finding(name: str, one: Tables) -> str:
         f"{number(change['estimate'])}{unit} ({number(change['lower'])}{unit} to "
         f"{number(change['upper'])}{unit}) on the {'month' if year == 12 else 'quarter'} before."
     )
-    likely = one.events[one.events["probability"] >= 0.5]
+    by_time = one.events[one.events["probability"] >= 0.25].groupby("time")
     events = [
-        f"{x.replace('_', ' ')} in {t}" for x, t in zip(likely["kind"], likely["time"], strict=True)
+        f"{' or '.join(rows['kind']).replace('_', ' ')} in {time}"
+        for time, rows in by_time
+        if rows["probability"].sum() >= 0.5
     ]
     return text + f" Likely: {listing(events, 4)}." * bool(events)
 

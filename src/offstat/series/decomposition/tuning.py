@@ -54,18 +54,26 @@ def tuned_plan(model: Model, state: State, rng: Generator) -> Plan:
         plan = Plan(model, _with_wide(law), OFFERS, none)
         block = advance(plan, state._replace(point=mode), rng, steps)
         state = block.state
-    points, events = block.draws["points"], block.draws["events"]
+    points, chances = block.draws["points"], (block.draws["events"] > 0).mean(axis=0)
     for steps in PILOTS:
         checkpoint()
         # A pilot whose proposal is too narrow would miss the tails, and so keep it narrow.
         proposal = _with_wide(_matched(law, points).widened(1.25))
-        block = advance(
-            Plan(model, proposal, 2 * OFFERS, _doubtful(events)), block.state, rng, steps
-        )
+        plan = Plan(model, proposal, 2 * OFFERS, _doubtful(chances))
+        block = advance(plan, block.state, rng, steps)
         points = np.concatenate([points[SETTLING[-1] :], block.draws["points"]])
-        events = np.concatenate([events, block.draws["events"]])
-    doubtful = _doubtful(events)
+        chances = (chances + 2 * (block.draws["events"] > 0).mean(axis=0)) / 3
+    doubtful = _doubtful(chances)
     return Plan(model, _with_wide(_matched(law, points)), OFFERS + len(doubtful), doubtful)
+
+
+def retuned(plan: Plan, points: Floats, chances: Floats) -> Plan:
+    """A slower and surer plan, from the draws of a run that did not converge."""
+    if plan.proposal is None:
+        return plan
+    law = _matched(plan.proposal.laws[0], points)
+    proposal = Proposal([law, law.widened(WIDER), law.widened(WIDER**2)])
+    return Plan(plan.model, proposal, 3 * OFFERS, _doubtful(chances))
 
 
 def _matched(law: StudentLaw, draws: Floats) -> StudentLaw:
@@ -78,12 +86,12 @@ def _with_wide(law: StudentLaw) -> Proposal:
     return Proposal([law, law.widened(WIDER)])
 
 
-def _doubtful(events: Floats) -> Ints:
-    """The events that a pilot run had most nearly half of the time, the likeliest first."""
-    chances = (events > 0).mean(axis=0).ravel()
-    nearest = np.argsort(np.abs(chances - 0.5), kind="stable")[:MOST_DOUBTFUL]
-    places = sorted((x for x in nearest if 0.08 < chances[x] < 0.97), key=lambda x: -chances[x])
-    return np.column_stack(np.divmod(np.array(places, np.int64), events.shape[2]))
+def _doubtful(chances: Floats) -> Ints:
+    """The events whose chances are nearest to even, the likeliest first."""
+    flat = chances.ravel()
+    nearest = np.argsort(np.abs(flat - 0.5), kind="stable")[:MOST_DOUBTFUL]
+    places = sorted((x for x in nearest if 0.08 < flat[x] < 0.97), key=lambda x: -flat[x])
+    return np.column_stack(np.divmod(np.array(places, np.int64), chances.shape[1]))
 
 
 def _log_posterior(model: Model, events: Events, beta: Floats) -> LogDensity:
