@@ -54,7 +54,7 @@ def exact(shared: Path, program: str | None) -> None:
         sd = max((ours[f"{x}_sd"] / expected[f"{name}_{x}_sd"] - 1).abs().max() for x in parts)
         print(f"{name}: means within {mean:.1e}, sds within {sd:.1%}")
     events = offstat.decompose(drivers, seed=1).events
-    print(events[events["probability"] > 0.2].round(3).to_string())
+    print(events[events["probability"] > 0.2].to_string())
 
 
 def shock(shared: Path, program: str | None) -> None:

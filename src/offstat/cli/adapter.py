@@ -23,7 +23,7 @@ from offstat.io.table import Table
 from offstat.io.writing import format_of, write_table
 from offstat.release.package import package_of
 from offstat.release.release import Release
-from offstat.results.records import Records
+from offstat.results.records import Estimates, Records
 from offstat.results.result import Result, with_index
 
 _WRITING = ("secret", "force", "formats")
@@ -103,6 +103,8 @@ def as_command(name: str) -> Callable[..., None]:
             answer = function(**arguments)
             for method, argument in taken(methods).items():
                 answer = getattr(answer, method)(argument)
+                if isinstance(answer, pd.DataFrame) and "estimate" in answer:
+                    answer = Estimates(origins=inputs, table=answer)
             if protects:  # what is printed is then what would be saved
                 names = {p.name: spelt.get(p.name, p.name) for p in saving}
                 unused = values.keys() - {*_WRITING, *arguments} | {"household"} & values.keys()

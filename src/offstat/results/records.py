@@ -38,3 +38,21 @@ class Records(Result):
     def page(self) -> Page:
         sections = [Section("Numeric columns", [self.overview()])]
         return Page(title="Records", finding=self.finding(), sections=sections)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Estimates(Result):
+    """A frame that already has the summary's columns."""
+
+    table: pd.DataFrame
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """The frame, with the intervals that it came with."""
+        return self.table
+
+    def finding(self) -> str:
+        return f"The table has {counted(len(self.table), 'estimate')}."
+
+    def page(self) -> Page:
+        sections = [Section("Table", [self.table])]
+        return Page(title="Estimates", finding=self.finding(), sections=sections)

@@ -1,6 +1,7 @@
 """What the calendar does to a month or a quarter: trading days, leap years and moving holidays."""
 
 import functools
+from calendar import isleap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -52,7 +53,7 @@ class Calendar:
         A holiday is NaN outside the years that list it.
         """
         months = 12 if times.freqstr == "M" else 4
-        first = np.asarray(times.asfreq("M", "start").astype("int64"))
+        first = np.asarray(times.asfreq("M", "S").astype("int64"))
         starts = np.append(first, first[-1] + 12 // months)
         edges = starts.astype("M8[M]").astype("M8[D]")
         terms = []
@@ -64,7 +65,7 @@ class Calendar:
             ]
         if "leap_year" in self.effects:
             has_february = (1 - first) % 12 < 12 // months
-            is_leap = pd.PeriodIndex.from_ordinals(first, freq="M").is_leap_year
+            is_leap = np.array([isleap(year) for year in 1970 + first // 12])
             terms.append(Term("leap_year", has_february * (is_leap - 0.25), 2, "leap_year"))
         if "easter" in self.effects:
             share = _days_within(_before_easter(), starts) / DAYS_BEFORE_EASTER

@@ -25,19 +25,17 @@ CHANCES = np.array([0.99445, 0.005, 0.0005, 0.00005])
 LOG_ODDS = np.log(CHANCES / CHANCES[0])
 _LOG_ODDS_OF_ANY = math.log(1 / CHANCES[0] - 1)
 SIZES = len(VARIANCES)
-GAP = 1e7
-"""The variance that makes an interpolated value count for nothing."""
 REACH = 8
 """The length of the stretch within which an event may move in one step."""
 MOST_MOVES = 8
 
 
 @kernel
-def extra_variances(events: Events, observed: Flags) -> Floats:
+def extra_variances(events: Events, gaps: Floats) -> Floats:
     """What the events and the gaps add to the variances of the irregular and the level."""
-    extras = np.zeros((2, len(observed)))
-    for time in range(len(observed)):
-        extras[0, time] = VARIANCES[events[0, time]] if observed[time] else GAP
+    extras = np.zeros((2, len(gaps)))
+    for time in range(len(gaps)):
+        extras[0, time] = VARIANCES[events[0, time]] + gaps[time]
         extras[1, time] = VARIANCES[events[1, time]]
     return extras
 

@@ -16,6 +16,8 @@ from offstat.series.decomposition.events import Events, extra_variances
 from offstat.series.decomposition.priors import Prior
 from offstat.series.decomposition.structure import WIDTH, Method, Structure, structure
 
+GAP = 1e7
+"""The variance that makes a bridged value count for nothing. More would cost digits."""
 REGRESSOR_SD = 300.0
 """The prior sd of the largest difference that a regressor makes."""
 FLOOR, FLOOR_WITH_TIES = 1e-3, 0.25
@@ -88,7 +90,7 @@ class Model:
         deviations = np.abs(sample - np.median(sample))
         has_ties = np.mean(deviations <= 1e-9 * np.ptp(bridged)) > 0.25
         usual = 1.25 * deviations.mean() if has_ties else 1.4826 * np.median(deviations)
-        scale = max(usual, deviations.mean() / 5, 1e-6 * np.ptp(bridged))
+        scale = max(usual, deviations.mean() / 5, 1e-6 * np.ptp(bridged)) / shape.gain
         return cls(
             series=series,
             settings=settings,
@@ -108,6 +110,11 @@ class Model:
         return Prior(
             self.structure, len(self.standard), self.scale, self.floor, fixed, gammas, has_drift
         )
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """The variance that each time gains if it has no value."""
+        return np.where(self.series.observed, 0, GAP / self.structure.gain)
 
     @cached_property
     def allowed(self) -> Flags:
@@ -158,7 +165,8 @@ class Model:
             np.append(self._centred(values), np.full(ahead, np.nan))[:size]
             for values in self.series.regressors.values()
         ]
-        return np.reshape(rows, (-1, size)) * np.array([x.prior_sd for x in self.terms])[:, None]
+        sds = np.array([term.prior_sd for term in self.terms])
+        return np.asarray(np.reshape(rows, (-1, size)) * sds[:, None])
 
     def residuals(self, beta: Floats) -> Floats:
         """The differences, less the regression."""
@@ -167,7 +175,7 @@ class Model:
 
     def extra_band(self, events: Events) -> Floats:
         """What the events and the gaps add to V."""
-        extras = extra_variances(events, self.series.observed)
+        extras = extra_variances(events, self.gaps)
         return bands.extra_band(self.structure.filters, self.structure.order, extras)
 
     def _centred(self, regressor: Floats) -> Floats:

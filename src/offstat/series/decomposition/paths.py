@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from offstat.core.arrays import Flags, Floats
+from offstat.core.arrays import Floats
 from offstat.core.kernel import kernel
 from offstat.core.parallel import checkpoint
 from offstat.series.decomposition import bands
@@ -71,7 +71,7 @@ def draw_paths(model: Model, states: States, ahead: int, rng: Generator) -> Path
         for_block = (covariances, growths, variances @ shape.shares, events, left)
         filters = (shape.above, shape.below, shape.filters, shape.order)
         last = min(first + BLOCK, count)
-        _smooth(*for_block, *filters, model.series.observed, first, last, rng, parts)
+        _smooth(*for_block, *filters, model.gaps, first, last, rng, parts)
     # What the sources leave is a line and a fixed pattern, whose flat prior the data overrule.
     rest = -parts[..., :size].sum(axis=1)
     rest[0] += left
@@ -106,7 +106,7 @@ def _smooth(
     below: Floats,
     filters: Floats,
     order: int,
-    observed: Flags,
+    gaps: Floats,
     first: int,
     last: int,
     rng: Generator,
@@ -116,10 +116,10 @@ def _smooth(
 
     Every source starts from 0. The variances stay in the future as they are at the end.
     """
-    size, total, sources = len(observed), parts.shape[3], len(filters)
+    size, total, sources = len(gaps), parts.shape[3], len(filters)
     spreads, noises = np.zeros((sources, total)), np.zeros((sources, total))
     for state in range(first, last):
-        extras = extra_variances(events[state], observed)
+        extras = extra_variances(events[state], gaps)
         growth = 1.0
         for time in range(total):
             for source in range(sources):

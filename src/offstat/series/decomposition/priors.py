@@ -45,13 +45,13 @@ class Prior:
     def usual(self) -> Floats:
         """The point at the scale of each half-t law."""
         shares = np.array([USUAL[name] for name in self.structure.names])
-        sds = shares / np.sqrt(self.structure.products[:, :, 0].sum(axis=1))
+        sds = shares * self.structure.gain / np.sqrt(self.structure.products[:, :, 0].sum(axis=1))
         return np.append(np.log(sds[self.is_free]), [0.0] * self.has_drift)
 
     @property
     def powers(self) -> Floats:
         """For a proposal: the standard deviations themselves, along which ridges bend least."""
-        return 1.0 * (np.arange(self.usual.size) < self.is_free.sum())
+        return np.where(np.arange(self.usual.size) < self.is_free.sum(), 1.0, 0.0)
 
     def log_density(self, points: Floats) -> Floats:
         """The log prior of each point, up to a constant."""

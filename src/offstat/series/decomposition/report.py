@@ -26,7 +26,7 @@ def finding(name: str, one: Tables) -> str:
     """The latest figure and its change, and the events that are more likely than not."""
     summary, year = one.summary, one.fit.model.series.per_year
     row, unit = ("growth", "%") if "growth" in summary.index else ("change", "")
-    level, change = summary.loc["adjusted"], summary.loc[row]
+    level, change = summary.T["adjusted"], summary.T[row]
     text = (
         f"Adjusted {name} in {one.components.index[-1]}: {number(level['estimate'])} (95% interval "
         f"{number(level['lower'])} to {number(level['upper'])}), a change of "
@@ -175,7 +175,7 @@ def _draw_years(one: Tables, axes: "Axes") -> None:
     colours = ScalarMappable(Normalize(times[0].year, times[-1].year), "viridis_r")
     for each in times.year.unique():
         chosen = times.year == each
-        axes.plot(seasons[chosen], values[chosen], color=colours.to_rgba(each), lw=1)
+        axes.plot(seasons[chosen], values[chosen], color=colours.to_rgba(np.array(each)), lw=1)
     axes.axhline(1 if one.fit.model.log else 0, color=GREY, lw=0.6)
     axes.set_xticks(range(year), _MONTHS if year == 12 else ["Q1", "Q2", "Q3", "Q4"])
     axes.figure.colorbar(colours, ax=axes, ticks=MaxNLocator(6, integer=True), format="%d")
@@ -204,5 +204,5 @@ def _time_axis(axes: "Axes") -> None:
 
 
 def _years(frame: pd.DataFrame) -> Floats:
-    months = pd.PeriodIndex(frame.index).asfreq("M", "start")
+    months = pd.PeriodIndex(frame.index).asfreq("M", "S")
     return np.asarray(months.year + (months.month - 1) / 12)

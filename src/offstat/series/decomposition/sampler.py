@@ -1,6 +1,6 @@
 """The chain of the variances, the events and the coefficients, with the components summed out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -55,7 +55,7 @@ def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State
         model.columns,
         model.groups,
         np.array([not g or state.beta[model.groups == g].any() for g in range(len(model.effects))]),
-        model.series.observed,
+        model.gaps,
         model.allowed,
         doubtful,
         state.events.copy(),
@@ -65,7 +65,7 @@ def advance(plan: Plan, state: State, rng: Generator, steps: int) -> Block[State
         events,
         beta,
     )
-    draws = {"points": points[held], "events": events, "beta": beta}
+    draws: dict[str, Any] = {"points": points[held], "events": events, "beta": beta}
     return Block(State(points[held[-1]], events[-1], beta[-1]), rng, draws)
 
 
@@ -79,7 +79,7 @@ def _sweeps(
     columns: Floats,
     groups: Ints,
     included: Flags,
-    observed: Flags,
+    gaps: Floats,
     allowed: Flags,
     doubtful: Ints,
     events: Events,
@@ -93,7 +93,7 @@ def _sweeps(
     steps, now = len(kept_points), 0
     offers = (len(growths) - 1) // steps
     has_events = False
-    for time in range(len(observed)):
+    for time in range(len(gaps)):
         has_events = has_events or allowed[0, time]
     residuals, sizes = np.zeros(columns.shape[1]), np.zeros((2, len(doubtful)), np.int64)
     for step in range(steps):
@@ -106,7 +106,7 @@ def _sweeps(
         for j in range(len(doubtful)):
             sizes[0, j] = events[doubtful[j, 0], doubtful[j, 1]]
             events[doubtful[j, 0], doubtful[j, 1]] = 0
-        extra = bands.extra_band(filters, order, extra_variances(events, observed))
+        extra = bands.extra_band(filters, order, extra_variances(events, gaps))
         factor, height = extra, -np.inf
         for turn in range(offers + 1):  # the first weighs the present point
             offer = step * offers + turn if turn else now
@@ -123,7 +123,7 @@ def _sweeps(
         if len(beta) and step % 2:  # they hardly depend on the rest
             redraw_coefficients(factor, columns, groups, included, beta, rng)
         kept_points[step] = now
-        for time in range(len(observed)):
+        for time in range(len(gaps)):
             kept_events[step, 0, time], kept_events[step, 1, time] = (
                 events[0, time],
                 events[1, time],

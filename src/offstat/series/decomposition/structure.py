@@ -53,7 +53,12 @@ class Structure:
         """The operator applied along the last axis. A term that involves NaN is NaN."""
         size, operator = series.shape[-1], self.filters[0]
         lags = np.flatnonzero(operator)
-        return np.sum([operator[k] * series[..., self.order - k : size - k] for k in lags], axis=0)
+        return np.asarray(sum(operator[k] * series[..., self.order - k : size - k] for k in lags))
+
+    @property
+    def gain(self) -> float:
+        """How much the operator magnifies white noise, beside (1 - B)(1 - B^12)."""
+        return float(np.linalg.norm(self.filters[0]) / 2)
 
     @functools.cached_property
     def products(self) -> Floats:

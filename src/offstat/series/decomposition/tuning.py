@@ -79,7 +79,7 @@ def retuned(plan: Plan, points: Floats, chances: Floats) -> Plan:
 def _matched(law: StudentLaw, draws: Floats) -> StudentLaw:
     """Repeats count as one heavy point, so that a pilot that sticks cannot collapse the law."""
     points, counts = np.unique(draws, axis=0, return_counts=True)
-    return law.matched(points, 1.0 * counts)
+    return law.matched(points, counts.astype(np.float64))
 
 
 def _with_wide(law: StudentLaw) -> Proposal:
@@ -119,10 +119,10 @@ def _rough_state(model: Model) -> State:
     for _ in range(events.shape[1] // 4):
         is_open = model.allowed & (events == 0) & (found[1] > 0)
         pulls, precisions = found[0] * is_open, np.where(is_open, found[1], 1)
-        kind, time = np.unravel_index(np.argmax(pulls**2 / precisions), events.shape)
+        kind, time = divmod(int(np.argmax(pulls**2 / precisions)), events.shape[1])
         if pulls[kind, time] ** 2 < OBVIOUS**2 * precisions[kind, time]:
             break
         effect = pulls[kind, time] / precisions[kind, time]
         size = events[kind, time] = 1 + np.searchsorted(4 * VARIANCES[1:-1], effect**2)
-        change_variance(factor, filters, order, found, int(kind), int(time), VARIANCES[size])
+        change_variance(factor, filters, order, found, kind, time, VARIANCES[size])
     return State(None, events, beta)
