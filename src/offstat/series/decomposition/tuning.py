@@ -111,15 +111,16 @@ def _rough_state(model: Model) -> State:
         weighted = columns / np.maximum(np.abs(model.residuals(beta)), 1)
         precision = weighted @ columns.T + np.eye(len(beta))
         beta = np.linalg.solve(precision, weighted @ model.columns[-1])
-    events = np.zeros(model.allowed.shape, np.int8)
+    times = len(model.standard)
+    events = np.zeros((2, times), np.int8)
     covariances, growths = model.prior.covariances(model.prior.usual[None])
     factor = bands.factored(covariances[0], growths[0], model.extra_band(events))
     filters, order = model.structure.filters, model.structure.order
     found = evidence(factor, filters, order, model.residuals(beta))
-    for _ in range(events.shape[1] // 4):
+    for _ in range(times // 4):
         is_open = model.allowed & (events == 0) & (found[1] > 0)
         pulls, precisions = found[0] * is_open, np.where(is_open, found[1], 1)
-        kind, time = divmod(int(np.argmax(pulls**2 / precisions)), events.shape[1])
+        kind, time = divmod(int(np.argmax(pulls**2 / precisions)), times)
         if pulls[kind, time] ** 2 < OBVIOUS**2 * precisions[kind, time]:
             break
         effect = pulls[kind, time] / precisions[kind, time]
