@@ -60,9 +60,13 @@ def row(name, source, target, column, noise, runs, **options):
         for table, truth in ((fit.sources, source[column]), (fit.targets, target[column])):
             covered = truth.between(table["lower"], table["upper"]).mean()
             scores[-1] += [np.sqrt(np.mean((table["estimate"] - truth) ** 2)), covered]
-    first, held, second, also = np.mean(scores, axis=0)
+        lower, upper = fit.summary().loc["total", ["lower", "upper"]]
+        scores[-1].append(lower <= source[column].sum() <= upper)
+    first, held, second, also, total = np.mean(scores, axis=0)
     last = f"{second:,.{int(second < 100)}f}" + f" ({also:.0%})" * (options.get("method") != "area")
-    print(f"| {name} | {first:.1f} ({held:.0%}) | {last} |", flush=True)
+    print(
+        f"| {name} | {first:.1f} ({held:.0%}) | {last} | {total * runs:.0f} of {runs} |", flush=True
+    )
 
 
 def main():
@@ -72,25 +76,15 @@ def main():
     row("77 zones to 40, area weighting", *small, method="area")
     row("The paper's model", *small, method="paper", covariates=both)
     row("The default", *small, covariates=both)
-    row("With population alone", *small, covariates=["pop"])
     row("With no covariate", *small)
-    centres = counties.set_geometry(counties.representative_point())
-    row("With both at the counties' centres, as `points`", *small, covariates=both, points=centres)
-    row(
-        "With both, and Gaussian noise of 68", *small[:3], offstat.Gaussian(68), 20, covariates=both
-    )
-    for label, column, scale, covariates in (
-        ("residents", "count", 48, both),
-        ("homicides", "hom", 10, ["hom_prev", "pop"]),
+    homicides = ("hom", offstat.Laplace(10), ["hom_prev", "pop"])
+    for name, pair, (column, noise, covariates) in (
+        ("3,085 counties to 400 zones", (counties, few), ("count", small[3], both)),
+        ("1,000 zones to 400", (many, few), ("count", small[3], both)),
+        ("Homicides, counties to 400 zones", (counties, few), homicides),
     ):
-        for name, pair in (
-            ("3,085 counties to 400 zones", (counties, few)),
-            ("1,000 zones to 400", (many, few)),
-            ("400 zones to 3,085 counties", (few, counties)),
-        ):
-            case = (*pair, column, offstat.Laplace(scale), 3)
-            row(f"{name}, {label}: area weighting", *case, method="area")
-            row("The default", *case, covariates=covariates)
+        row(f"{name}, area weighting", *pair, column, noise, 3, method="area")
+        row("The default", *pair, column, noise, 3, covariates=covariates)
 
     tobler = json.loads((folder / "expected_tobler.json").read_text())["estimate"]
     ours = offstat.change_support(source, target, value="noisy", method="area").targets["estimate"]
