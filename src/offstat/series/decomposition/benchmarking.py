@@ -22,6 +22,8 @@ def benchmarked(
     whole = years[counts == series.per_year].tolist()
     if absent := set(totals) - set(whole):
         raise InputError(f"The series does not cover all of {min(absent)}. Leave out its total.")
+    if np.isnan(adjusted[0]).any():
+        raise InputError("Benchmarking needs the regressors in the gaps too. Fill them in.")
     sums = 1.0 * (np.array(list(totals) or whole)[:, None] == of_time)
     targets = np.array(list(totals.values())) if totals else values @ sums.T
     weights = np.median(adjusted, axis=0) if log else np.ones(len(of_time))

@@ -165,6 +165,8 @@ def _adjust(
         tables = Tables.of(fit_series(series, *shared, rng, Pool(1)))
     except OffstatError as error:
         return type(error)(str(error))  # without the draws that it holds
+    except np.linalg.LinAlgError:
+        return ConvergenceError("The model is singular for this series. Simplify the model.")
     return replace(tables, fit=tables.fit.without_paths())
 
 

@@ -14,13 +14,14 @@ TOLERANCE = 0.001
 
 
 def run_lengths(draws: Draws, quantile: float, accuracy: float, probability: float) -> pd.DataFrame:
-    """For each quantity, what puts the chance below `quantile` within `accuracy` of it."""
+    """Each quantity's quantile, and the run that puts the chance below it within `accuracy`."""
     needed = (special.ndtri((1 + probability) / 2) / accuracy) ** 2
     frame = pd.DataFrame(
         [_run_length(values, quantile, needed) for values in draws.values()],
         pd.Index(list(draws), name="quantity"),
         ["thinning", "burn_in", "draws"],
     )
+    frame.insert(0, "estimate", [np.quantile(values, quantile) for values in draws.values()])
     independent = math.ceil(quantile * (1 - quantile) * needed)
     return frame.assign(independent=independent, dependence=frame["draws"] / independent)
 
