@@ -52,7 +52,8 @@ def main(shared: Path, peers: str | None, large: bool) -> None:
     row(f"{states.shape[1]} states' births, in one call", timed(states, seed=1)[0], theirs)
     rng, months = np.random.default_rng(1), np.arange(1320)
     long = np.cumsum(rng.normal(size=1320)) + 9 * np.sin(months * np.pi / 6) + rng.normal(size=1320)
-    row("110 years", timed(pd.Series(long, pd.period_range("1900-01", periods=1320)), seed=1)[0])
+    times = pd.period_range("1900-01", periods=1320, freq="M")
+    row("110 years", timed(pd.Series(long, times), seed=1)[0])
     print(f"\nPeak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
 
     base = (0.01 * np.log(series["uk_drivers"]).std()) ** 2

@@ -230,10 +230,12 @@ def test_a_bad_series_does_not_stop_the_rest(tmp_path):
 
 def test_the_command_forecasts(tmp_path, capsys):
     simulated(40, 4).rename_axis("quarter").to_csv(tmp_path / "y.csv")
-    line = ["decompose", str(tmp_path / "y.csv"), "--calendar", "none", "--log=false", "--seed", "1"]
+    line = ["decompose", str(tmp_path / "y.csv"), "--calendar", "none", "--log=false", "--seed=1"]
     assert main([*line, "--forecast", "2", "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["summary"]
     assert [row["quarter"] for row in rows] == ["2020Q1", "2020Q2"]
+    assert main([*line, "--raftery-lewis", "0.025", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["summary"][0]["independent"] == 3746
 
 
 def test_future_outliers_widen_a_forecast():
