@@ -56,6 +56,7 @@ def as_command(name: str) -> Callable[..., None]:
     spelt = {"columns": "keep"} if "columns" in hints else {}
     writes = "out" in hints
     methods = _methods(hints["return"])
+    further = {p.name: _further(hints["return"], p.name) for p in methods}
     shown: dict[str, _Parameter] = {}
     for parameter in (
         *own,
@@ -64,13 +65,15 @@ def as_command(name: str) -> Callable[..., None]:
         *([_offer(hints["return"], offer)] if offer else []),
         *offered,
         *_output(writes),
+        *(p for parameters in further.values() for p in parameters),
         *(p._replace(name=spelt.get(p.name, p.name)) for p in saving),
         *reading,
     ):
         shown.setdefault(parameter.name, parameter)  # a shared name keeps its first meaning
 
-    def command(*positional: Any, **given: Any) -> None:
-        given |= dict(zip(shown, positional, strict=False))
+    # The parser would take these annotations for those of any options with the same names.
+    def command(*_positional: Any, **_named: Any) -> None:
+        given = _named | dict(zip(shown, _positional, strict=False))
         values = {key: shown[key].option.read(x) for key, x in given.items() if x is not None}
 
         def taken(parameters: list[_Parameter]) -> dict[str, Any]:
@@ -81,12 +84,17 @@ def as_command(name: str) -> Callable[..., None]:
         inputs = tuple(
             x.resolve() for key, x in arguments.items() if isinstance(x, Path) and key != "out"
         )
-        if out is not None and protects and _is_file(out):
+        gives = [get_type_hints(getattr(hints["return"], x))["return"] for x in taken(methods)]
+        if out is not None and (protects or Release in gives) and _is_file(out):
             raise InputError("A release is a folder with its mechanism. Give --out a folder.")
         if out is not None and not _is_file(out):
             require_free(out, force=force, inputs=inputs)
         if len(taken(methods)) > 1:
             raise InputError(f"Give only one of --{' and --'.join(taken(methods))}.")
+        in_use = {*arguments, "force", *(p.name for m in taken(methods) for p in further[m])}
+        for method, parameters in further.items():
+            if idle := taken(parameters).keys() - in_use:
+                raise InputError(f"--{min(idle).replace('_', '-')} applies only with --{method}.")
         if offer and offer in values:
             require_free(values[offer], force=force, inputs=inputs)
         elif offer and (idle := taken([*offered, *saving]).keys() - {*arguments, "force"}):
@@ -102,7 +110,7 @@ def as_command(name: str) -> Callable[..., None]:
                 arguments["sampling"] = Sampling(**taken(sampling))
             answer = function(**arguments)
             for method, argument in taken(methods).items():
-                answer = getattr(answer, method)(argument)
+                answer = getattr(answer, method)(argument, **taken(further[method]))
                 if isinstance(answer, pd.DataFrame) and "estimate" in answer:
                     answer = Estimates(origins=inputs, table=answer)
             if protects:  # what is printed is then what would be saved
@@ -156,11 +164,16 @@ def _offer(result: type[Result], method: str) -> _Parameter:
 
 
 def _methods(result: type) -> list[_Parameter]:
-    """An option for each method that a result lists in `OPTIONS`. It has one argument."""
+    """An option for each method that a result lists in `OPTIONS`: its first argument."""
     return [
         _parameters(getattr(result, name))[0]._replace(name=name, default=None, positional=False)
         for name in getattr(result, "OPTIONS", ())
     ]
+
+
+def _further(result: type, method: str) -> list[_Parameter]:
+    """The options for the other arguments of a method in `OPTIONS`."""
+    return [p._replace(positional=False) for p in _parameters(getattr(result, method))[1:]]
 
 
 def _output(writes: bool) -> list[_Parameter]:

@@ -17,9 +17,11 @@ from offstat.release.steps import (
     AddedError,
     Derived,
     Microaggregation,
+    NetworkSynthesis,
     Noise,
     NoisyCounts,
     Pram,
+    RoundedCoordinates,
     StandIn,
     Step,
     StratumTails,
@@ -62,6 +64,8 @@ def headline(contents: Contents) -> str:
     changed = dict.fromkeys(name for step in steps for name in step.changes)
     size = f"{counted(len(contents.table), 'record')} and "
     size += counted(contents.table.frame.shape[1], "column")
+    if any(isinstance(step, NetworkSynthesis) for step in steps):
+        return f"This release has {size}. Every record is synthetic: it was drawn from a model."
     if not changed:
         return f"This release has {size}. No value was changed."
     return f"This release has {size}. To protect respondents, {listing(changed)} " + (
@@ -162,6 +166,8 @@ def _other_formats(files: Sequence[str]) -> list[Part]:
 def _advice(contents: Contents) -> list[Part]:
     design = contents.design
     points = list(dict.fromkeys(step.advice() for step in contents.mechanism if step.changes))
+    if any(isinstance(step, NetworkSynthesis) for step in contents.mechanism):
+        return [Points(points)]
     if design.weight:
         points.append(f"Weight by the column {design.weight}, as tabulate does without being told.")
     if design.strata:
@@ -180,7 +186,9 @@ def _advice(contents: Contents) -> list[Part]:
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])
     by = [name for name in names if name not in (*design.names, *masked)][:2]
-    if masked:
+    if any(isinstance(step, RoundedCoordinates) for step in contents.mechanism):
+        command, call = "density FOLDER --out map", "density('FOLDER')"
+    elif masked:
         command, call = (
             f"mean FOLDER --column {shlex.quote(masked[0])}",
             f"mean('FOLDER', column={masked[0]!r})",
