@@ -124,9 +124,9 @@ def _with_index(data: Any, time: str | None) -> DataLike:
         names = [name for name in index.names if name is not None]
         is_dated = isinstance(index, pd.PeriodIndex | pd.DatetimeIndex) or index.dtype == "str"
         if names and not set(names) & set(data.columns) and (time is None or time in names):
-            return data.reset_index(names)
+            return data.copy().reset_index(names)  # the copy joins the columns' blocks
         if not names and is_dated and (time or "time") not in data and time in (None, "time"):
-            return data.rename_axis("time").reset_index()
+            return data.copy().rename_axis("time").reset_index()
     return data  # type: ignore[no-any-return]
 
 

@@ -56,8 +56,9 @@ def eliminated(factor: Floats, vector: Floats) -> Floats:
     for i in range(size):
         value = out[i] + vector[i]
         out[i] = value
-        for k in range(1, WIDTH):
-            out[i + k] -= value * factor[i, k]
+        if value != 0:
+            for k in range(1, WIDTH):
+                out[i + k] -= value * factor[i, k]
     for k in range(WIDTH):
         out[size + k] = 0.0
     return out
@@ -76,22 +77,47 @@ def solved(factor: Floats, vector: Floats) -> Floats:
 
 
 @kernel
-def log_likelihood(factor: Floats, differences: Floats) -> float:
-    """The normal log density, without its constant. NaN if V is not positive definite."""
-    errors, total = eliminated(factor, differences), 0.0
+def products(factor: Floats, columns: Floats) -> Floats:
+    """The lower triangle of columns inv(V) columns'."""
+    size = len(factor) - WIDTH
+    found, errors = np.zeros((len(columns), len(columns))), np.zeros(columns.shape)
+    precisions = np.zeros(len(factor))
+    for i in range(size):
+        precisions[i] = 1 / factor[i, 0]
+    for j in range(len(columns)):
+        column = eliminated(factor, columns[j])
+        for i in range(size):
+            errors[j, i] = column[i] * precisions[i]
+        for k in range(j + 1):
+            a = b = c = d = 0.0  # four sums do not wait for each other
+            for quarter in range((size + 3) // 4):
+                i = 4 * quarter
+                a += column[i] * errors[k, i]
+                b += column[i + 1] * errors[k, i + 1]
+                c += column[i + 2] * errors[k, i + 2]
+                d += column[i + 3] * errors[k, i + 3]
+            found[j, k] = a + b + c + d
+    return found
+
+
+@kernel
+def log_determinant(factor: Floats) -> float:
+    """That of V, or NaN if it is not positive definite."""
+    total = 0.0
     for i in range(len(factor) - WIDTH):
-        total += math.log(factor[i, 0]) + errors[i] ** 2 / factor[i, 0]
-    return -total / 2
+        total += math.log(factor[i, 0])
+    return total
 
 
 @kernel
 def log_likelihoods(
     covariances: Floats, growths: Floats, extra: Floats, differences: Floats
 ) -> Floats:
-    """The log likelihood of each of several covariances."""
+    """The normal log density of one row of differences under each covariance, less a constant."""
     heights = np.zeros(len(growths))
     for i in range(len(growths)):
-        heights[i] = log_likelihood(factored(covariances[i], growths[i], extra), differences)
+        factor = factored(covariances[i], growths[i], extra)
+        heights[i] = -(log_determinant(factor) + products(factor, differences)[0, 0]) / 2
     return heights
 
 

@@ -8,7 +8,6 @@ from numpy.random import Generator
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.kernel import kernel
 from offstat.series.decomposition import bands
-from offstat.series.decomposition.structure import WIDTH
 
 
 @kernel
@@ -20,17 +19,7 @@ def redraw_coefficients(
     The last of `columns` is the series. Group 0 is always in; the others have even prior odds.
     """
     count = len(beta)
-    size = len(factor) - WIDTH
-    products, errors = np.zeros((count + 1, count + 1)), np.zeros((count + 1, size))
-    for j in range(count + 1):
-        column = bands.eliminated(factor, columns[j])
-        for i in range(size):
-            errors[j, i] = column[i] / factor[i, 0]
-        for k in range(j + 1):
-            total = 0.0
-            for i in range(size):
-                total += column[i] * errors[k, i]
-            products[j, k] = total
+    products = bands.products(factor, columns)
     reduced, height = _reduced(products, groups, included)
     for group in range(1, len(included)):
         included[group] = not included[group]

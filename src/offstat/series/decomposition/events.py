@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.arrays import Flags, Floats
 from offstat.core.kernel import inlined, kernel
 from offstat.series.decomposition import bands
 from offstat.series.decomposition.structure import WIDTH
@@ -23,7 +23,7 @@ KINDS = ("outlier", "level_shift")
 VARIANCES = np.array([0.0, 3.0, 20.0, 150.0]) ** 2
 CHANCES = np.array([0.99445, 0.005, 0.0005, 0.00005])
 LOG_ODDS = np.log(CHANCES / CHANCES[0])
-_LOG_ODDS_OF_ANY = math.log(1 / CHANCES[0] - 1)
+LOG_ODDS_OF_ANY = math.log(1 / CHANCES[0] - 1)
 SIZES = len(VARIANCES)
 REACH = 8
 """The length of the stretch within which an event may move in one step."""
@@ -65,7 +65,7 @@ def change_variance(
     factor: Floats, filters: Floats, order: int, found: Floats, kind: int, time: int, by: float
 ) -> None:
     """Add to the variance of one event, in the factor and in the evidence."""
-    effect = _effect(filters[kind], order, time, len(factor))
+    effect = unit_effect(filters[kind], order, time, len(factor))
     weighted, pull = bands.solved(factor, effect), found[0, kind, time]
     weight = by / (1 + by * found[1, kind, time])
     for other in range(2):
@@ -95,10 +95,8 @@ def redraw_events(
             now, luck = events[kind, time], -rng.standard_exponential()
             pull, precision = found[0, kind, time], found[1, kind, time]
             # No size multiplies the likelihood by over exp(z^2 / 2), which settles most at once.
-            if allowed[kind, time] and (now or luck < _LOG_ODDS_OF_ANY + pull**2 / precision / 2):
-                new = events[kind, time] = _drawn(pull, precision, VARIANCES[now], math.exp(luck))[
-                    0
-                ]
+            if allowed[kind, time] and (now or luck < LOG_ODDS_OF_ANY + pull**2 / precision / 2):
+                new = events[kind, time] = _drawn(pull, precision, VARIANCES[now], math.exp(luck))
                 if new != now:
                     by = VARIANCES[new] - VARIANCES[now]
                     change_variance(factor, filters, order, found, kind, time, by)
@@ -125,37 +123,8 @@ def redraw_events(
 
 
 @kernel
-def add_doubtful(
-    factor: Floats,
-    filters: Floats,
-    order: int,
-    differences: Floats,
-    doubtful: Ints,
-    sizes: Ints,
-    redraw: bool,
-    rng: Generator,
-) -> float:
-    """Add events at rows of (kind, time) in turn, each redrawn given those before if `redraw`.
-
-    Returns the log of their posterior over their chance of being drawn so (a Rosenbluth weight).
-    """
-    weight = bands.log_likelihood(factor, differences)
-    for j in range(len(doubtful)):
-        effect = _effect(filters[doubtful[j, 0]], order, doubtful[j, 1], len(factor))
-        weighted, pull, precision = bands.solved(factor, effect), 0.0, 0.0
-        for i in range(len(effect)):
-            pull += weighted[i] * differences[i]
-            precision += weighted[i] * effect[i]
-        size, total = _drawn(pull, precision, 0.0, rng.random())
-        weight += total
-        sizes[j] = size if redraw else sizes[j]
-        if sizes[j]:
-            bands.update(factor, effect, VARIANCES[sizes[j]])
-    return weight
-
-
-@kernel
-def _effect(filter: Floats, order: int, time: int, rows: int) -> Floats:
+def unit_effect(filter: Floats, order: int, time: int, rows: int) -> Floats:
+    """What a unit event does to the differences."""
     effect = np.zeros(rows)
     for lag in range(max(order - time, 0), WIDTH):
         effect[time - order + lag] = filter[lag]
@@ -163,8 +132,8 @@ def _effect(filter: Floats, order: int, time: int, rows: int) -> Floats:
 
 
 @kernel
-def _drawn(pull: float, precision: float, now: float, uniform: float) -> tuple[int, float]:
-    """An event's size given the rest, and the log of the sum of the sizes' odds."""
+def _drawn(pull: float, precision: float, now: float, uniform: float) -> int:
+    """An event's size given the rest."""
     top, total = -math.inf, 0.0
     odds = np.zeros(SIZES)
     for size in range(SIZES):
@@ -177,8 +146,8 @@ def _drawn(pull: float, precision: float, now: float, uniform: float) -> tuple[i
     for size in range(1, SIZES):
         left -= odds[size]
         if left < 0:
-            return size, top + math.log(total)
-    return 0, top + math.log(total)
+            return size
+    return 0
 
 
 @inlined

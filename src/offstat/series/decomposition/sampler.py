@@ -8,9 +8,15 @@ from numpy.random import Generator
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.chains import Block
 from offstat.core.kernel import kernel
-from offstat.series.decomposition import bands
+from offstat.series.decomposition import bands, doubts
 from offstat.series.decomposition.coefficients import redraw_coefficients
-from offstat.series.decomposition.events import Events, add_doubtful, extra_variances, redraw_events
+from offstat.series.decomposition.events import (
+    VARIANCES,
+    Events,
+    extra_variances,
+    redraw_events,
+    unit_effect,
+)
 from offstat.series.decomposition.model import Model
 from offstat.stats.proposals import Proposal
 
@@ -18,8 +24,7 @@ from offstat.stats.proposals import Proposal
 class Plan(NamedTuple):
     """How a chain moves: `offers` Metropolis steps a sweep, unless every variance is fixed.
 
-    An event that the data leave in doubt trades off against the variances, so each row of
-    (kind, time) in `doubtful` is redrawn together with them.
+    Each row of (kind, time) in `doubtful` is an event that is redrawn together with them.
     """
 
     model: Model
@@ -95,7 +100,12 @@ def _sweeps(
     has_events = False
     for time in range(len(gaps)):
         has_events = has_events or allowed[0, time]
-    residuals, sizes = np.zeros(columns.shape[1]), np.zeros((2, len(doubtful)), np.int64)
+    effects = np.zeros((1 + len(doubtful), columns.shape[1]))
+    residuals, sizes = effects[0], np.zeros(len(doubtful), np.int64)
+    for j in range(len(doubtful)):
+        effect = unit_effect(filters[doubtful[j, 0]], order, doubtful[j, 1], len(residuals))
+        for i in range(len(effect)):
+            effects[1 + j, i] = effect[i]
     for step in range(steps):
         for i in range(len(residuals)):
             residuals[i] = columns[len(beta), i]
@@ -104,20 +114,23 @@ def _sweeps(
             for i in range(len(residuals)):
                 residuals[i] -= kept * columns[j, i]
         for j in range(len(doubtful)):
-            sizes[0, j] = events[doubtful[j, 0], doubtful[j, 1]]
-            events[doubtful[j, 0], doubtful[j, 1]] = 0
+            kind, time = doubtful[j, 0], doubtful[j, 1]
+            sizes[j] = events[kind, time] if events[kind, time] else doubts.prior_size(rng)
+            events[kind, time] = 0
         extra = bands.extra_band(filters, order, extra_variances(events, gaps))
-        factor, height = extra, -np.inf
+        factor, height, chances = extra, -np.inf, residuals
         for turn in range(offers + 1):  # the first weighs the present point
             offer = step * offers + turn if turn else now
             trial = bands.factored(covariances[offer], growths[offer], extra)
-            trial_height = log_weights[offer] + add_doubtful(
-                trial, filters, order, residuals, doubtful, sizes[min(turn, 1)], turn > 0, rng
-            )
+            trial_height, trial_chances = doubts.weigh_choices(trial, effects, sizes)
+            trial_height += log_weights[offer]
             if not turn or trial_height + rng.standard_exponential() > height or np.isnan(height):
-                now, factor, height = offer, trial, trial_height
-                for j in range(len(doubtful)):
-                    events[doubtful[j, 0], doubtful[j, 1]] = sizes[min(turn, 1), j]
+                now, factor, height, chances = offer, trial, trial_height, trial_chances
+        choice = doubts.drawn_choice(chances, rng)
+        for j in range(len(doubtful)):
+            if choice >> j & 1:
+                events[doubtful[j, 0], doubtful[j, 1]] = sizes[j]
+                bands.update(factor, effects[1 + j].copy(), VARIANCES[sizes[j]])
         if has_events:
             redraw_events(factor, filters, order, residuals, allowed, events, rng)
         if len(beta) and step % 2:  # they hardly depend on the rest

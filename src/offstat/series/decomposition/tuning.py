@@ -19,7 +19,7 @@ MARGIN = 1.0
 SETTLING, PILOTS = (10, 40), (100, 200)
 OFFERS = 3
 WIDER = 1.6
-MOST_DOUBTFUL = 3
+MOST_DOUBTFUL, LEAST_DOUBT = 6, 0.03
 
 
 def chosen_model(series: Series, settings: Settings) -> tuple[Model, State]:
@@ -64,7 +64,7 @@ def tuned_plan(model: Model, state: State, rng: Generator) -> Plan:
         points = np.concatenate([points[SETTLING[-1] :], block.draws["points"]])
         chances = (chances + 2 * (block.draws["events"] > 0).mean(axis=0)) / 3
     doubtful = _doubtful(chances)
-    return Plan(model, _with_wide(_matched(law, points)), OFFERS + len(doubtful), doubtful)
+    return Plan(model, _with_wide(_matched(law, points)), OFFERS + bool(len(doubtful)), doubtful)
 
 
 def retuned(plan: Plan, points: Floats, chances: Floats) -> Plan:
@@ -87,15 +87,15 @@ def _with_wide(law: StudentLaw) -> Proposal:
 
 
 def _doubtful(chances: Floats) -> Ints:
-    """The events whose chances are nearest to even, the likeliest first."""
+    """The events whose chances are nearest to even."""
     flat = chances.ravel()
     nearest = np.argsort(np.abs(flat - 0.5), kind="stable")[:MOST_DOUBTFUL]
-    places = sorted((x for x in nearest if 0.08 < flat[x] < 0.97), key=lambda x: -flat[x])
-    return np.column_stack(np.divmod(np.array(places, np.int64), chances.shape[1]))
+    places = nearest[np.abs(flat[nearest] - 0.5) < 0.5 - LEAST_DOUBT]
+    return np.column_stack(np.divmod(places, chances.shape[1]))
 
 
 def _log_posterior(model: Model, events: Events, beta: Floats) -> LogDensity:
-    extra, residuals, prior = model.extra_band(events), model.residuals(beta), model.prior
+    extra, residuals, prior = model.extra_band(events), model.residuals(beta)[None], model.prior
 
     def log_posterior(points: Floats) -> Floats:
         heights = bands.log_likelihoods(*prior.covariances(points), extra, residuals)
