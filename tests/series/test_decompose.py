@@ -201,6 +201,21 @@ def test_units_do_not_matter_and_zeros_and_negatives_work():
     np.testing.assert_allclose(1024 * first["adjusted"], second["adjusted"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("off_season", [0, 1])
+def test_an_off_season_does_not_make_outliers_of_the_busy_months(off_season):
+    rng, y = np.random.default_rng(1), simulated(120)
+    y[:] = np.where(y.index.quarter == 3, rng.normal(1000, 100, 120), rng.poisson(off_season, 120))
+    result = offstat.decompose(y, sampling=Sampling(cap=8), seed=1)
+    assert result.summary().loc["events", "estimate"] < 2
+    np.testing.assert_allclose(result.components["trend"], 250, atol=50)
+
+
+def test_small_counts_are_not_outliers():
+    y = simulated(120) * 0 + np.random.default_rng(4).poisson(0.15, 120)
+    result = offstat.decompose(y, sampling=Sampling(cap=8), seed=1)
+    assert result.summary().loc["events", "estimate"] < (y > 0).sum() / 3
+
+
 def test_seasonality_that_a_model_misses_is_reported():
     y = simulated(120) + 4 * (-1) ** np.arange(120)  # the paper has no sixth harmonic
     result = offstat.decompose(y, method="paper", seed=1)
@@ -208,6 +223,8 @@ def test_seasonality_that_a_model_misses_is_reported():
     noises = np.cumsum(np.random.default_rng(0).normal(size=(200, 100)), axis=1)
     alarms = (seasonality_tests(dict(enumerate(noises)), 12) < 0.05).mean(axis=1)
     assert alarms.max() < 0.1
+    smooth = np.cumsum(noises, axis=1)
+    assert (seasonality_tests(dict(enumerate(smooth)), 12).loc["qs"] < 0.05).mean() < 0.15
 
 
 def test_a_bad_series_does_not_stop_the_rest(tmp_path):

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,6 +53,13 @@ def test_without_times_the_rows_are_in_order():
     panel = read_panel(pd.DataFrame({"a": Y, "b": -Y}))
     assert panel.per_year is None
     np.testing.assert_array_equal(panel.values, [Y, -Y])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["month", None])
+def test_a_wide_frame_in_many_blocks_is_read_without_a_warning(name):
+    text = pd.DataFrame(np.ones((16, 150)), MONTHS.rename(name)).to_csv()
+    assert read_panel(pd.read_csv(io.StringIO(text), index_col=0)).values.shape == (150, 16)
 
 
 def test_a_faulty_series_is_named_and_the_rest_are_read():

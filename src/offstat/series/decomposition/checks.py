@@ -37,6 +37,10 @@ def _centred_ranks(values: Floats) -> Floats:
 
 def _autocorrelation(changes: Floats, per_year: int) -> float:
     """Maravall's QS: Ljung and Box's test of positive correlation at one and two years."""
+    ranks = _centred_ranks(changes)
+    # The changes of a smooth series, such as a population, are alike at every lag.
+    if all(ranks[lag:] @ ranks[:-lag] > 0 for lag in range(1, per_year + 1)):
+        changes = np.diff(changes)
     ranks, is_known = _centred_ranks(changes), ~np.isnan(changes)
     if not (total := ranks @ ranks) > 0:
         return np.nan

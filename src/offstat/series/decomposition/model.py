@@ -14,15 +14,13 @@ from offstat.series.decomposition import bands
 from offstat.series.decomposition.calendars import Calendar, Term
 from offstat.series.decomposition.events import Events, extra_variances
 from offstat.series.decomposition.priors import Prior
+from offstat.series.decomposition.scales import scale_and_floor
 from offstat.series.decomposition.structure import WIDTH, Method, Structure, structure
 
 GAP = 1e7
 """The variance that makes a bridged value count for nothing. More would cost digits."""
 REGRESSOR_SD = 300.0
 """The prior sd of the largest difference that a regressor makes."""
-FLOOR, FLOOR_WITH_TIES = 1e-3, 0.25
-"""The least sd of the irregular. Exact ties, as in a season that is always 0, would drive it to 0
-and make an outlier of every other value."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,27 +76,21 @@ class Model:
 
     @classmethod
     def of(cls, series: Series, settings: Settings, *, log: bool) -> Self:
-        """Take the scale from the differences, so that outliers hardly move it."""
+        """The model of the logs, or of the levels."""
         shape = structure(settings.method, series.per_year)
         values = np.log(series.values) if log else series.values
         time, seen = np.arange(len(values)), series.observed
         centre = float(np.median(values[seen]))
         bridged = np.interp(time, time[seen], values[seen] - centre)
-        differences = shape.differenced(values - centre)
-        complete = differences[~np.isnan(differences)]
-        sample = complete if complete.size >= series.per_year else shape.differenced(bridged)
-        deviations = np.abs(sample - np.median(sample))
-        has_ties = np.mean(deviations <= 1e-9 * np.ptp(bridged)) > 0.25
-        usual = 1.25 * deviations.mean() if has_ties else 1.4826 * np.median(deviations)
-        scale = max(usual, deviations.mean() / 5, 1e-6 * np.ptp(bridged)) / shape.gain
+        scale, floor = scale_and_floor(shape, values, bridged, series.per_year, log=log)
         return cls(
             series=series,
             settings=settings,
             structure=shape,
             log=log,
             centre=centre,
-            scale=float(scale),
-            floor=FLOOR_WITH_TIES if has_ties else FLOOR,
+            scale=scale,
+            floor=floor,
             standard=bridged / scale,
         )
 
