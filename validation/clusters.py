@@ -52,6 +52,20 @@ def study(name, count, panels, models=FIVE, method="mixture", **layout):
     return {"panel": name, "panels": panels, **table.mean(), "least Rand": table["Rand"].min()}
 
 
+def other_shocks(count):
+    """The clusters found in one autoregression whose shocks are not normal."""
+    rng, shape = np.random.default_rng(0), (160, count)
+    log_sd = signal.lfilter([0.25], [1, -0.9], rng.normal(size=shape), axis=0)
+    shocks = {
+        "heavy tails": rng.standard_t(3, shape),
+        "skew": rng.lognormal(size=shape),
+        "wandering variance": rng.normal(size=shape) * np.exp(log_sd),
+    }
+    panels = {x: signal.lfilter([1], [1, -0.5], e, axis=0)[100:] for x, e in shocks.items()}
+    found = {x: offstat.cluster_series(pd.DataFrame(y)).labels.max() for x, y in panels.items()}
+    return {"series": count, **found}
+
+
 def real(name, transform):
     found = offstat.cluster_series(shared_folder() / "data/series" / name, transform=transform)
     return {"file": name, "sizes": list(found.clusters["series"]), "stability": found.stability}
@@ -91,3 +105,8 @@ if __name__ == "__main__":
             for lag in (0, 0.8, 0.95, 1)
         ],
     )
+    show(
+        "Random walks",
+        [study(f"10,000 x {n}", 10_000, 10, [(1, 0, 0)], length=n) for n in (25, 50)],
+    )
+    show("Other shocks", [other_shocks(100), other_shocks(2000)])
