@@ -78,7 +78,7 @@ def read_panel(
     table = as_input(release, columns=[*named, *values], allows=()).table
     labels, group = _groups(table, groups)
     if time is None:
-        place: Ints = pd.Series(group).groupby(group).cumcount().to_numpy(np.int64)
+        place = np.asarray(pd.Series(group).groupby(group).cumcount(), np.int64)
         times: pd.Index[Any] = pd.RangeIndex(1, place.max() + 2, name="time")
     else:
         times, place = timeline(table, time)

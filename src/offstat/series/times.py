@@ -54,7 +54,8 @@ def periods(table: Table, name: str) -> pd.PeriodIndex | None:
     if isinstance(values, pd.DatetimeIndex):
         return values.tz_localize(None).to_period("D")
     texts = _from_numbers(column) if column.is_numeric else column.value_levels
-    readings = {tuple(found) for order in dates.ORDERS if (found := dates.respelt(texts, order))}
+    orders = dates.ORDERS if dates.depend_on_order(texts) else dates.ORDERS[:1]
+    readings = {tuple(found) for order in orders if (found := dates.respelt(texts, order))}
     if len(readings) > 1:
         raise InputError(dates.ambiguity(name))
     if not readings:
