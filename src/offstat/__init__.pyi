@@ -30,6 +30,7 @@ from offstat.io.shapes import Shapes as Shapes
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
+from offstat.models.geoadditive.analysis import geoadditive as geoadditive
 from offstat.models.networks.learn import learn_network as learn_network
 from offstat.models.networks.network import read_network as read_network
 from offstat.models.simultaneous.analysis import simultaneous as simultaneous

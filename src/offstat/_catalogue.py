@@ -47,6 +47,7 @@ COMMANDS = {
     "learn_network": ("models.networks.learn", "Learn a Bayesian network; query or publish it."),
     "read_network": ("models.networks.network", "Read a Bayesian network from a BIF file."),
     "simultaneous": ("models.simultaneous.analysis", "Estimate the effects of chosen inputs."),
+    "geoadditive": ("models.geoadditive.analysis", "Regress on smooth curves and area effects."),
     "interval_mean": ("analyse.intervals.mean", "Estimate a mean from answers given as ranges."),
     "cluster_series": ("series.clusters.cluster", "Group time series by their dynamics."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),

@@ -26,7 +26,7 @@ shares of the smaller one's width, or share an edge exactly. A common corner is 
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    """Every area on a map, with or without records, in the order of their codes as text."""
+    """Every area on a map, with or without records. It is read in the order of codes as text."""
 
     areas: "pd.Index[str]"
     graph: Graph
@@ -34,13 +34,23 @@ class Neighbours:
     """One polygon an area, in the same order, if the map has polygons."""
     origins: tuple[Path, ...]
 
+    def reordered(self, order: Ints) -> "Neighbours":
+        """The same map, with the areas at these places first to last."""
+        graph = Graph.from_pairs(order.size, *np.argsort(order)[np.array(self.graph.pairs())])
+        if (shapes := self.shapes) is not None:
+            table = shapes.table.rows(order)
+            table = replace(table, frame=table.frame.reset_index(drop=True))
+            shapes = replace(shapes, table=table, geometry=shapes.geometry[order])
+        return Neighbours(self.areas[order], graph, shapes, self.origins)
+
 
 def as_neighbours(
     neighbours: NeighboursLike, table: Table, area: str, *, add_islands: bool = False
 ) -> tuple[Neighbours, Ints]:
     """The map, and the place on it of each record of `table`, whose column `area` has the codes.
 
-    With `add_islands`, an area that a table of pairs lacks is an island and not an error.
+    With `add_islands`, an area that a table of pairs lacks is an island and not an error,
+    unless it is a listed one in another spelling.
     """
     wanted = table.groups(area)
     if holds_shapes(neighbours):
@@ -130,7 +140,10 @@ def _from_pairs(table: Table, more: list[str]) -> Neighbours:
             f"This one has {table.frame.shape[1]}: keep only the two."
         )
     first, second = table.groups(table.frame.columns[0]), table.categories(table.frame.columns[1])
-    areas = pd.Index(sorted({*first.levels, *second.value_levels, *more}), dtype="str")
+    listed = {*first.levels, *second.value_levels}
+    spellings = {code.lstrip("0").casefold() for code in listed} if more else set()
+    islands = [code for code in more if code.lstrip("0").casefold() not in spellings]
+    areas = pd.Index(sorted({*listed, *islands}), dtype="str")
     a, b = (areas.get_indexer(pd.Index(x.levels))[x.codes] for x in (first, second))
     graph = Graph.from_pairs(len(areas), a, np.where(second.has_value, b, a))
     return Neighbours(areas, graph, None, table.origins)
