@@ -48,11 +48,17 @@ COMMANDS = {
     "read_network": ("models.networks.network", "Read a Bayesian network from a BIF file."),
     "simultaneous": ("models.simultaneous.analysis", "Estimate the effects of chosen inputs."),
     "geoadditive": ("models.geoadditive.analysis", "Regress on smooth curves and area effects."),
+    "interval_mean": ("analyse.intervals.mean", "Estimate a mean from answers given as ranges."),
+    "cluster_series": ("series.clusters.cluster", "Group time series by their dynamics."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
     "load_release": ("release.release", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),
     "deduplicate": ("combine.linkage.deduplicate", "Find the records that are one person."),
     "match_surveys": ("combine.matching.match", "Bound a table that two surveys hold apart."),
+    "decompose": (
+        "series.decomposition.decompose",
+        "Adjust series for the seasons, with intervals.",
+    ),
     "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
     "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
 }
