@@ -30,6 +30,7 @@ from offstat.io.shapes import Shapes as Shapes
 from offstat.io.table import Table as Table
 from offstat.io.writing import write_table as write_table
 from offstat.models.factors.analysis import factor_analysis as factor_analysis
+from offstat.models.geoadditive.analysis import geoadditive as geoadditive
 from offstat.models.intake.estimating import usual_intake as usual_intake
 from offstat.models.networks.learn import learn_network as learn_network
 from offstat.models.networks.network import read_network as read_network
@@ -60,6 +61,7 @@ from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior
 from offstat.results.result import Result as Result
 from offstat.series.clusters.cluster import cluster_series as cluster_series
+from offstat.series.decomposition.decompose import decompose as decompose
 from offstat.workflow.approving import approve as approve
 from offstat.workflow.audit.auditing import audit_release as audit_release
 from offstat.workflow.choosing import choose_release as choose_release

@@ -78,7 +78,7 @@ def read_panel(
     table = as_input(release, columns=[*named, *values], allows=()).table
     labels, group = _groups(table, groups)
     if time is None:
-        place: Ints = pd.Series(group).groupby(group).cumcount().to_numpy(np.int64)
+        place = np.asarray(pd.Series(group).groupby(group).cumcount(), np.int64)
         times: pd.Index[Any] = pd.RangeIndex(1, place.max() + 2, name="time")
     else:
         times, place = timeline(table, time)
@@ -124,9 +124,9 @@ def _with_index(data: Any, time: str | None) -> DataLike:
         names = [name for name in index.names if name is not None]
         is_dated = isinstance(index, pd.PeriodIndex | pd.DatetimeIndex) or index.dtype == "str"
         if names and not set(names) & set(data.columns) and (time is None or time in names):
-            return data.reset_index(names)
+            return data.copy().reset_index(names)  # the copy joins the columns' blocks
         if not names and is_dated and (time or "time") not in data and time in (None, "time"):
-            return data.rename_axis("time").reset_index()
+            return data.copy().rename_axis("time").reset_index()
     return data  # type: ignore[no-any-return]
 
 
