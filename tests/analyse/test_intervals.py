@@ -291,3 +291,12 @@ def test_the_report_of_groups(tmp_path):
     assert page.count("<svg") == 6
     assert "<b>" not in page
     assert len(pd.read_csv(tmp_path / "out" / "estimators.csv")) == 12
+
+
+def test_a_group_within_one_cluster_gets_no_estimate():
+    data = pd.DataFrame({"c": np.arange(60) // 10, "y": np.random.default_rng(0).normal(size=60)})
+    data = data.assign(low=data["y"] - 1, high=data["y"] + 1, group=np.minimum(data["c"], 1))
+    found = offstat.interval_mean(
+        data, answer="y", lower="low", upper="high", by=["group"], cluster="c"
+    )
+    assert found.summary().index.tolist() == [1]

@@ -70,10 +70,12 @@ class Design(NamedTuple):
             shape = (len(self.variance.sample.weights), len(batch))
             scores = sparse.csc_array((*entries, starts), shape).tocsr()
             variances = self.variance.of(Scores(scores)) * self.effect
-            for x, variance, k in zip(
-                batch, variances, self.variance.skewness(scores), strict=True
+            owner = np.repeat(np.arange(len(batch)), np.diff(starts))
+            reach = self.variance.sample.clusters_in(entries[1], owner, len(batch))
+            for x, variance, k, clusters in zip(
+                batch, variances, self.variance.skewness(scores), reach.tolist(), strict=True
             ):
-                freedom = min(max(x.size - 1, 1), self.variance.freedom)
+                freedom = min(max(min(x.size, clusters) - 1, 1), self.variance.freedom)
                 means.append(DesignMean(x.estimate, variance, x.assumed, k, freedom))
         return means
 

@@ -23,6 +23,7 @@ from offstat.io.table import Table
 from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
+from offstat.stats.design import Sample
 
 Method: TypeAlias = Literal["design", "hierarchical", "paper"]
 
@@ -99,7 +100,7 @@ def interval_mean(
     table, design = release.table, _design(release, cluster, answer)
     answers = Answers.read(table, answer, lower, upper, design.variance.sample.weights)
     given = np.flatnonzero(~np.isnan(answers.point) | ~np.isnan(answers.lower))
-    index, members, notes = _groups(table, by, given)
+    index, members, notes = _groups(table, by, given, design.variance.sample)
     whole = Filled(answers.take(given))
     if np.isnan(whole.values).any():
         raise InputError(
@@ -165,19 +166,21 @@ def _weighting(release: Release, silent: int) -> str:
 
 
 def _groups(
-    table: Table, by: Sequence[str], given: Ints
+    table: Table, by: Sequence[str], given: Ints, sample: Sample
 ) -> tuple["pd.Index[Any]", list[Ints], list[str]]:
-    """The groups that have two records, their places among those `given`, and a note on others."""
+    """The groups in two clusters or more, their places among those `given`, and a note."""
     columns, cell = [table.key(name) for name in by], np.zeros(len(given), np.int64)
     for column in columns:
         cell = np.unique(cell * column.size + column.codes[given], return_inverse=True)[1]
     if cell.max(initial=0) >= MOST_GROUPS:
         raise InputError(f"There are over {MOST_GROUPS:,} groups. Use fewer columns in by.")
     every = np.split(np.argsort(cell, kind="stable"), np.bincount(cell).cumsum()[:-1])
-    members = [group for group in every if group.size > 1]
+    reach = sample.clusters_in(given, cell, len(every))
+    members = [group for group, clusters in zip(every, reach, strict=True) if clusters > 1]
+    unit = "cluster" if sample.is_clustered else "record"
     if not members:
         raise InputError(
-            "An estimate needs two records with an answer or bounds. Check the columns."
+            f"An estimate needs two {unit}s with an answer or bounds. Check the columns."
         )
     firsts, sides = given[[group[0] for group in members]], []
     for name, column in zip(by, columns, strict=True):
@@ -189,7 +192,7 @@ def _groups(
     return (
         index,
         members,
-        [f"No estimate is made for {counted(alone, 'group')} of one record."] * bool(alone),
+        [f"No estimate is made for {counted(alone, 'group')} of one {unit}."] * bool(alone),
     )
 
 
