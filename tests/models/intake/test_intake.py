@@ -249,6 +249,12 @@ def changed(column, value, row=2):
         (lambda x: x.assign(c=x["person"].astype(str)), {"covariates": ["c"]}, "over 40 terms"),
         (lambda x: x.assign(g=x["person"] < 9), {"by": ["g"], "pooled": True}, "under 10 people"),
         (lambda x: x.assign(w=1 + 999 * (x["person"] == 9)), {"weight": "w"}, "so uneven"),
+        (lambda x: x, {"by": ["sex"], "cluster": "sex"}, "Group f lies in one cluster"),
+        (
+            lambda x: x.assign(r1=2 * x["weight"] * (x["sex"] == "f")).eval("r2 = 2 * weight - r1"),
+            {"by": ["sex"], "pooled": True, "weight": "weight", "replicates": ["r1", "r2"]},
+            "Group f lies in one cluster",
+        ),
         (lambda x: x.head(0), {}, "no records"),
         (lambda x: x, {"covariates": ["weekend"]}, "two roles"),
         (lambda x: x, {"power": -1}, "from 0 to 5"),

@@ -174,6 +174,13 @@ def _estimated(
                 f"Group {', '.join(levels[small.argmax()])} has under {FEWEST_EFFECTIVE} people. "
                 "Merge it with another."
             )
+    for number, level in enumerate(levels):
+        own = survey.weighting.of(np.flatnonzero(survey.group == number))
+        if level and own.places.size > 1 and own.clusters < 2:
+            raise InputError(
+                f"Group {', '.join(level)} lies in one cluster, which gives no variance. Merge it "
+                "with another."
+            )
     lent = {} if donor is None else _lent(donor, survey, settings)
     groups = []
     for numbers, child in zip(fits, rng.spawn(len(fits)), strict=True):

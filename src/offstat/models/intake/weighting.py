@@ -28,6 +28,14 @@ class Weighting:
         weights = self.variance.sample.weights[self.places]
         return weights / weights.mean() if self.is_complex else np.ones(weights.size)
 
+    @property
+    def clusters(self) -> int:
+        """How many clusters these people reach; 1 too if every replicate treats them alike."""
+        replicates = self.variance.replicates
+        if replicates is not None and np.ptp(replicates.changes[self.places], axis=0).max() < 1e-3:
+            return 1
+        return int(self.variance.sample.clusters_in(self.places, 0 * self.places, 1)[0])
+
     def of(self, members: Ints) -> Self:
         """The design for some of these people."""
         return replace(self, places=self.places[members])
@@ -48,7 +56,8 @@ class Weighting:
         parts = np.zeros(sample.weights.size)
         parts[self.places] = self.weights**2 * counted
         totals = np.add.reduceat(parts[sample.order], sample.cluster_starts[:-1])
-        return max(min(totals.sum() ** 2 / (totals @ totals), self.variance.freedom), 1.0)
+        most = min(self.variance.freedom, self.clusters - 1)
+        return max(min(totals.sum() ** 2 / (totals @ totals), most), 1.0)
 
 
 def root_of(covariance: Floats) -> Floats:
