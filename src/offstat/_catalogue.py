@@ -44,6 +44,7 @@ COMMANDS = {
     "change_support": ("analyse.support.change", "Sharpen noisy counts; move them to other areas."),
     "check_output": ("protect.outputs.checking", "Test whether outputs give the data away."),
     "factor_analysis": ("models.factors.analysis", "Fit factors, and score the records."),
+    "usual_intake": ("models.intake.estimating", "Estimate long-run diet from daily recalls."),
     "learn_network": ("models.networks.learn", "Learn a Bayesian network; query or publish it."),
     "read_network": ("models.networks.network", "Read a Bayesian network from a BIF file."),
     "simultaneous": ("models.simultaneous.analysis", "Estimate the effects of chosen inputs."),
