@@ -85,3 +85,10 @@ def test_a_faulty_series_is_named_and_the_rest_are_read():
 def test_bad_times_are_refused(times, message):
     with pytest.raises(InputError, match=message):
         read_panel(pd.DataFrame({"when": times, "y": Y}), time="when")
+
+
+def test_a_first_column_of_dates_as_numbers_is_the_time_whatever_its_name():
+    times = [*range(202001, 202013), *range(202101, 202113)]
+    frame = pd.DataFrame({"Monat": times, "a": np.arange(24) ** 2, "b": np.arange(24) % 5})
+    assert read_panel(frame).names == ["a", "b"]
+    assert read_panel(frame[["a", "b"]]).names == ["a", "b"]

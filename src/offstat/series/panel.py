@@ -137,7 +137,16 @@ def _likely_time(table: Table, taken: set[str]) -> str | None:
             table.require_clear([name])
             if periods(table, name) is not None:
                 return name
-    return next((name for name in free if name.strip().casefold() in _TIME_NAMES), None)
+    named = (name for name in free if name.strip().casefold() in _TIME_NAMES)
+    return next(named, None) or next((name for name in free[:1] if _is_dated(table, name)), None)
+
+
+def _is_dated(table: Table, name: str) -> bool:
+    """Whether it holds a year or more of distinct dates as whole numbers, such as 202001."""
+    column = table.categories(name)
+    if not column.is_numeric or column.blanks or column.size < max(len(table), _A_YEAR["M"]):
+        return False
+    return not (column.values % 1).any() and periods(table, name) is not None
 
 
 def _groups(table: Table, names: Sequence[str]) -> tuple[list[tuple[str, ...]], Ints]:

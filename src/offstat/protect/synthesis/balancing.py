@@ -151,7 +151,9 @@ def take_proposals(
     Unit u has the rows `starts[u]:starts[u + 1]`. `gaps` are the slots' errors, and are updated.
     """
     taken = np.zeros(allowance.size, np.bool_)
-    most = np.diff(starts).max() * len(margins) * 2
+    most = 0
+    for unit in range(allowance.size):
+        most = max(most, 2 * len(margins) * (starts[unit + 1] - starts[unit]))
     touched, before = np.empty(most, np.int64), np.empty(most)
     for unit in range(allowance.size):
         if allowance[unit] == -np.inf:
