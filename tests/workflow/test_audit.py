@@ -143,6 +143,19 @@ def test_known_amounts_single_out_what_keys_do_not(sample):
     assert result.matches["singled_out"].iloc[0] > 450
 
 
+def test_only_a_simulated_registers_excess_may_be_put_down_to_chance(sample):
+    earners = sample[sample["income"] > 0][:500]
+    public, known = shuffled(earners[["sex", "income"]]), {"amounts": ["income"]}
+    for register, expected in ((None, ["review", "refuse"]), (earners, ["refuse", "refuse"])):
+        first = audit(public, earners, ["sex"], **known, register=register).matches.iloc[0]
+        claims = first["singled_out"] + first["falsely_singled_out"]
+        verdicts = [
+            audit(public, earners, ["sex"], **known, register=register, limits=limits).verdict
+            for limits in ({"claims": (claims - 1) / 500, "k": 1}, {"claims": 0, "k": 1})
+        ]
+        assert verdicts == expected
+
+
 def test_limits_decide_in_place_of_the_default_rule(survey, keys, safe):
     public = shuffled(safe)
     assert audit(public, survey, keys, limits={"correct": 0.5}).verdict == "pass"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offstat.core.checks import require_names
-from offstat.core.errors import InputError, UnsafeError, listing
+from offstat.core.errors import ConvergenceError, InputError, UnsafeError, listing
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.protect.risk.intruder import Exposure
@@ -231,7 +231,7 @@ def _with_utility(scene: Scene, trial: Trial) -> Trial:
         utility = scene.yardstick.score(
             trial.release, np.random.default_rng(scene.seed), scene.pool
         )
-    except InputError as error:
+    except (InputError, ConvergenceError) as error:
         return replace(trial, errors=[*trial.errors, ("analysis", str(error))], release=None)
     checks = [
         Check(

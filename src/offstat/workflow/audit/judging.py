@@ -149,7 +149,11 @@ def _match_findings(
         if share is not None and value > share * records * (1 + 1e-9):
             what = "right matches" if check == "correct" else "matches to believe"
             text = f"There are {number(value)} {what}, and the limit is {number(share * records)}."
-            yield finding(check, round(value), "refuse", text)
+            if check == "claims" and value - 2 * matches.chance_claims <= share * records:
+                text += " The simulated register's random errors could explain the excess."
+                yield finding(check, round(value), "review", text)
+            else:
+                yield finding(check, round(value), "refuse", text)
     most = limits.record_risk if has_register else None
     if most is not None and (over := int(np.sum(matches.chance > most * (1 + 1e-9)))):
         text = f"For {counted(over, 'record')}, the risk is over {percent(most)}."

@@ -74,7 +74,8 @@ class Matches(NamedTuple):
     """By public row: the chance of a right match, and whether it is singled out, rightly or not.
 
     `respondents` is how many of them fit the row, or 0 if its own does not. `right` is the total
-    of the chances, with any rows that were not tried.
+    of the chances, with any rows that were not tried. `chance_claims` is the standard deviation of
+    the number singled out, from the errors that were drawn for a simulated register.
     """
 
     chance: Floats
@@ -83,6 +84,7 @@ class Matches(NamedTuple):
     respondents: Ints
     right: float
     predicted: float
+    chance_claims: float
 
 
 def match(
@@ -123,6 +125,7 @@ def match(
         predicted = risks and np.maximum(risks.shown, best_guess(guesses, risks.whole))
 
     untried, listed = 0.0, register or respondents.with_errors(rng)
+    is_certain = is_claimed.copy()
     people = linking.link_people(public, truth, listed, rng, pool.workers)
     stands = np.ones(people.rows.size) if known.amounts else outside.whole[people.rows]
     if known.amounts and register is None and weights is not None:
@@ -136,6 +139,8 @@ def match(
         chance[rows], untried = chance[rows] + gain, untried + (scale - 1) * gain.sum()
         is_right[rows] |= stands * is_own > BELIEVED
         is_claimed[rows] |= stands > BELIEVED
+    homes = np.arange(len(files)) if files.homes is None else files.homes
+    by_chance = np.bincount(homes, is_claimed & ~is_certain) * (register is None)
     return Matches(
         chance,
         is_right,
@@ -143,6 +148,7 @@ def match(
         np.maximum(inside.fitting, inside.alike) * inside.is_among,
         float(chance.sum() + untried),
         known.predicted or (np.nan if predicted is None else float(predicted.sum())),
+        float(np.linalg.norm(by_chance)),
     )
 
 
