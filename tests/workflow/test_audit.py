@@ -139,19 +139,20 @@ def test_known_amounts_single_out_what_keys_do_not(sample):
     earners = sample[sample["income"] > 0][:500]
     public = shuffled(earners[["sex", "income"]])
     assert audit(public, earners, ["sex"], register=earners).verdict == "pass"
-    result = audit(public, earners, ["sex"], amounts=["income"], register=earners)
-    assert result.matches["singled_out"].iloc[0] > 450
+    for register in (earners, None):
+        result = audit(public, earners, ["sex"], amounts=["income"], register=register)
+        assert result.matches["singled_out"].iloc[0] > 450
 
 
-def test_only_a_simulated_registers_excess_may_be_put_down_to_chance(sample):
-    earners = sample[sample["income"] > 0][:500]
+def test_only_a_simulated_registers_excess_may_be_put_down_to_chance():
+    earners = pd.DataFrame({"sex": ["f", "m"] * 50, "income": 1.3 ** np.arange(0.5, 100)})
     public, known = shuffled(earners[["sex", "income"]]), {"amounts": ["income"]}
     for register, expected in ((None, ["review", "refuse"]), (earners, ["refuse", "refuse"])):
         first = audit(public, earners, ["sex"], **known, register=register).matches.iloc[0]
         claims = first["singled_out"] + first["falsely_singled_out"]
         verdicts = [
             audit(public, earners, ["sex"], **known, register=register, limits=limits).verdict
-            for limits in ({"claims": (claims - 1) / 500, "k": 1}, {"claims": 0, "k": 1})
+            for limits in ({"claims": (claims - 1) / 100, "k": 1}, {"claims": 0, "k": 1})
         ]
         assert verdicts == expected
 

@@ -52,6 +52,16 @@ def link_people(
     return Links(rows, _as_likely(numbers[: rows.size], numbers[rows.size :], listed), scale)
 
 
+def left_exact(public: Register, truth: Register) -> Links:
+    """The rows that are alone in the file, with their true amounts, and not all of those zero."""
+    shown, true = (np.column_stack([*x.amounts.values()]) for x in (public, truth))
+    is_kept = np.isclose(shown, true, rtol=1e-9, atol=0, equal_nan=True).all(axis=1)
+    is_kept &= ((public.keys.codes == truth.keys.codes) | (public.keys.codes == ANY)).all(axis=1)
+    is_alone = ~_frame(public.keys.codes, *shown.T).duplicated(keep=False).to_numpy()
+    rows = np.flatnonzero(is_kept & is_alone & np.nan_to_num(shown).any(axis=1))
+    return Links(rows, np.ones(rows.size), 1.0)
+
+
 def link_rosters(
     public: Keys, truth: Codes, register: Register, rng: Generator, workers: int | None
 ) -> Links:

@@ -131,6 +131,10 @@ def match(
     if known.amounts and register is None and weights is not None:
         stands = 1 / (1 + linking.rivals(public, listed, weights, people.rows))
     found = [(people, stands)]
+    if known.amounts and register is None:  # some of a real register's amounts would be exact
+        exact = linking.left_exact(public, truth)
+        rivals = 0 if weights is None else linking.rivals(public, respondents, weights, exact.rows)
+        found.append((exact, exact.is_right / (1 + rivals)))
     if listed.keys.homes is not None:
         rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool.workers)
         found.append((rosters, outside.whole[rosters.rows]))
