@@ -145,8 +145,10 @@ def test_known_amounts_single_out_what_keys_do_not(sample):
 
 
 def test_only_a_simulated_registers_excess_may_be_put_down_to_chance():
-    earners = pd.DataFrame({"sex": ["f", "m"] * 50, "income": 1.3 ** np.arange(0.5, 100)})
-    public, known = shuffled(earners[["sex", "income"]]), {"amounts": ["income"]}
+    rng, known = np.random.default_rng(0), {"amounts": ["pay", "rent", "tax"]}
+    earners = pd.DataFrame(rng.lognormal(8, 1.5, (100, 3)), columns=known["amounts"])
+    public = (earners * rng.lognormal(0, 0.01, earners.shape)).assign(sex=["f", "m"] * 50)
+    earners = earners.assign(sex=public["sex"])
     for register, expected in ((None, ["review", "refuse"]), (earners, ["refuse", "refuse"])):
         first = audit(public, earners, ["sex"], **known, register=register).matches.iloc[0]
         claims = first["singled_out"] + first["falsely_singled_out"]
@@ -155,6 +157,8 @@ def test_only_a_simulated_registers_excess_may_be_put_down_to_chance():
             for limits in ({"claims": (claims - 1) / 100, "k": 1}, {"claims": 0, "k": 1})
         ]
         assert verdicts == expected
+    limits = {"claims": 0.99, "k": 1}  # exact amounts owe nothing to chance
+    assert audit(shuffled(earners), earners, ["sex"], **known, limits=limits).verdict == "refuse"
 
 
 def test_limits_decide_in_place_of_the_default_rule(survey, keys, safe):

@@ -134,7 +134,9 @@ def match(
     if known.amounts and register is None:  # some of a real register's amounts would be exact
         exact = linking.left_exact(public, truth)
         rivals = 0 if weights is None else linking.rivals(public, respondents, weights, exact.rows)
-        found.append((exact, exact.is_right / (1 + rivals)))
+        stands = exact.is_right / (1 + rivals)
+        found.append((exact, stands))
+        is_certain[exact.rows] |= stands > BELIEVED
     if listed.keys.homes is not None:
         rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool.workers)
         found.append((rosters, outside.whole[rosters.rows]))
