@@ -8,12 +8,11 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from common import CPS5, CPS8, population, rscript, shared_folder, show, true_correct
+from common import CPS5, CPS8, EUSILC6, population, rscript, shared_folder, show, true_correct
 
 import offstat
 from offstat.workflow import publishing
 
-EUSILC6 = ["db040", "hsize", "age", "rb090", "pl030", "pb220a"]
 K_ANON = """
 suppressMessages(library(sdcMicro))
 arguments <- commandArgs(TRUE)

@@ -13,6 +13,7 @@ import offstat
 CPS5 = ["age", "sex", "race", "marital", "education"]
 CPS8 = [*CPS5, "occupation", "industry", "birth_country"]
 CCES5 = ["state", "age", "female", "race", "college"]
+EUSILC6 = ["db040", "hsize", "age", "rb090", "pl030", "pb220a"]
 
 warnings.simplefilter("ignore", offstat.OffstatWarning)
 

@@ -8,12 +8,11 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from common import CPS5, population, rscript, shared_folder, show
+from common import CPS5, EUSILC6, population, rscript, shared_folder, show
 
 import offstat
 
 RUNS = 10
-EUSILC6 = ["db040", "hsize", "age", "rb090", "pl030", "pb220a"]
 YOUTH = """
 suppressMessages(library(survey))
 found <- sapply(commandArgs(TRUE), function(path) {
