@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from offstat.analyse.columns import Column
 from offstat.core.arrays import Codes, Flags, Ints
-from offstat.core.cells import find_cells, side_by_side, speakers
+from offstat.core.cells import find_cells, speakers
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.rules import Rule
@@ -43,7 +43,7 @@ class Bars(NamedTuple):
             (x.codes if n in used else x.reasons() + ~x.has_value)[rows].astype(np.int32)
             for n, x in others.items()
         ]
-        kind = find_cells(side_by_side([np.zeros(rows.size, np.int32), *codes])).of_record
+        kind = find_cells([np.zeros(rows.size, np.int32), *codes]).of_record
         first = rows[np.unique(kind, return_index=True)[1]]
         if first.size * size > MOST_CASES:
             return free
@@ -79,7 +79,7 @@ def context(release: Release, columns: Sequence[Column]) -> list[Codes]:
     if structure.household is None:
         return shown
     homes = table.groups(structure.household)
-    alike = find_cells(side_by_side([homes.codes, *shown]))
+    alike = find_cells([homes.codes, *shown])
     extras = [
         np.minimum(homes.counts, LARGEST_SIZE)[homes.codes],
         np.minimum(alike.size, 3)[alike.of_record],

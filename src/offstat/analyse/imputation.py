@@ -28,6 +28,8 @@ from offstat.stats.mixture import Mixture, weight_bands
 
 WARMUP, SPACING, PASSES = 30, 10, 3
 MOST_SLOTS = 2**24
+LEAST_LEARNT, EACH_LEVEL = 50_000, 20
+"""Complete records to learn from: so many, or so many a level, or as many as have blanks."""
 
 
 class Imputer(NamedTuple):
@@ -83,22 +85,44 @@ class Imputer(NamedTuple):
             codes[rows] = bars.fitted(rng.permutation(pool), rng)
         sizes = [column.pool.size for column in self.columns]
         sizes += [int(codes.max()) + 1 for codes in self.extras]
-        mixture = Mixture(side_by_side([*dealt, *self.extras]), sizes, rng)
-        room = _Room.of(mixture, self.deciding, blanks, self.k)
-        scores = [score for x in self.numbers if self.learns for score in scores_of(x)]
+        learnt = _learnt_rows(blanks, dealt[0].size, sum(sizes), rng)
+        mixture = Mixture(
+            side_by_side([codes[learnt] for codes in (*dealt, *self.extras)]), sizes, rng
+        )
+        room = _Room.of(mixture, dealt, self.deciding, blanks, self.k)
+        room = room._replace(place=room.place[learnt])
+        scores = [score for x in self.numbers if self.learns for score in scores_of(x[learnt])]
         outcomes = Outcomes(scores, self.columns, mixture.starts)
+        places = [np.searchsorted(learnt, rows) for rows in blanks]
         for copy in range(count):
             for _ in range((SPACING + WARMUP * (copy == 0)) * self.learns):
                 mixture.sweep()
                 tilt = outcomes.update(mixture.levels, rng)
-                for j, rows in enumerate(blanks):
+                for j, rows in enumerate(places):
                     _swap_values(mixture, j, rows, room, tilt, self.bars[j])
+            for j, codes in enumerate(dealt):
+                codes[blanks[j]] = mixture.codes(j)[places[j]]
             yield {
-                column.name: _name_unlisted(column, mixture.codes(j), rng)[
+                column.name: _name_unlisted(column, codes.copy(), rng)[
                     self.speakers.get(column.name, ...)
                 ]
-                for j, column in enumerate(self.columns)
+                for column, codes in zip(self.columns, dealt, strict=True)
             }
+
+
+def _learnt_rows(blanks: Sequence[Ints], records: int, levels: int, rng: Generator) -> Ints:
+    """The records with blanks and, of a large file, only a sample of the others.
+
+    Blanks lie in rare cells, about which the many records in common cells say little.
+    """
+    is_learnt = np.zeros(records, np.bool_)
+    is_learnt[np.concatenate(blanks)] = True
+    complete = np.flatnonzero(~is_learnt)
+    enough = max(LEAST_LEARNT, EACH_LEVEL * levels, records - complete.size)
+    if complete.size > enough:
+        complete = rng.choice(complete, enough, replace=False)
+    is_learnt[complete] = True
+    return np.flatnonzero(is_learnt)
 
 
 class _Room(NamedTuple):
@@ -113,15 +137,22 @@ class _Room(NamedTuple):
     place: Ints
 
     @classmethod
-    def of(cls, mixture: Mixture, deciding: Flags, blanks: Sequence[Ints], k: int) -> Self:
-        count = len(mixture.levels)
+    def of(
+        cls,
+        mixture: Mixture,
+        dealt: Sequence[Codes],
+        deciding: Flags,
+        blanks: Sequence[Ints],
+        k: int,
+    ) -> Self:
+        count = dealt[0].size
         size = min(64 << count.bit_length(), MOST_SLOTS) if deciding.any() else 1
         marks, place = np.zeros(mixture.starts[-1], np.int64), np.zeros(count, np.int64)
         complete = np.ones(count, np.bool_)
         for j in np.flatnonzero(deciding).tolist():
             start, stop = mixture.starts[j : j + 2]
             marks[start:stop] = mixture.rng.integers(size, size=stop - start)
-            place ^= marks[mixture.levels[:, j]]
+            place ^= marks[start:stop][dealt[j]]
             complete[blanks[j]] = False
         left = np.full(size, k - 1, np.int32)
         left[place[complete]] = 0

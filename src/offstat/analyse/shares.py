@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from offstat.analyse.classes import Axis, Classes, axis_of
@@ -30,6 +29,8 @@ from offstat.release.variances import design_of
 from offstat.stats.variance import Variance
 
 MOST_CELLS, MOST_TERMS = 1_000_000, 30_000_000
+MOST_VARIED = 500_000
+"""A chain's copies get their own sampling variances until this many records have been gone over."""
 
 
 class Shares(NamedTuple):
@@ -67,11 +68,13 @@ class _Plan(NamedTuple):
         blank = np.flatnonzero(np.logical_or.reduce(blanks))
         return cls(axes, _product([column.unmix for column in columns]), _product(spreads), blank)
 
-    def cells(self, completed: Mapping[str, Codes]) -> Ints:
-        cell = np.zeros(len(self.axes[0].column.codes), np.int64)
+    def cells(self, completed: Mapping[str, Codes], rows: Ints | slice = slice(None)) -> Ints:
+        cell = np.zeros(len(self.axes[0].column.codes[rows]), np.int64)
         for column in (axis.column for axis in self.axes):
             cell *= column.unmix.shape[0]
-            cell += completed.get(column.name, column.codes) + column.offsets
+            cell += completed.get(column.name, column.codes)[rows]
+            if isinstance(column.offsets, np.ndarray):
+                cell += column.offsets[rows]
         return cell
 
 
@@ -139,22 +142,40 @@ def _product(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
 
 
 def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
-    weights = task.design.sample.weights
     copies = task.imputer.copies(task.copies, rng) if task.imputer else task.synthetic or [{}]
-    found: list[list[tuple[ArrayLike, ...]]] = [[] for _ in task.plans]
+    counters = [_Counter(plan, task.design) for plan in task.plans]
     for completed in copies:
-        for plan, rows in zip(task.plans, found, strict=True):
+        for counter in counters:
             checkpoint()
-            if rows and not plan.blank.size:
-                rows.append(rows[0])
-                continue
-            cell, size = plan.cells(completed), plan.spread.shape[0]
-            imputed = np.bincount(cell[plan.blank], weights[plan.blank], size)
-            rows.append(
-                (*task.design.shares(cell, plan.spread), np.bincount(cell, weights, size), imputed)
-            )
-    parts = [[np.array(part) for part in zip(*rows, strict=True)] for rows in found]
-    return [_Tally(shares, *(part.mean(axis=0) for part in rest)) for shares, *rest in parts]
+            counter.add(completed)
+    return [counter.tally() for counter in counters]
+
+
+class _Counter:
+    """One table over a chain's copies, which differ only in the records with blanks."""
+
+    def __init__(self, plan: _Plan, design: Variance) -> None:
+        self.plan, self.design = plan, design
+        self.complete: Floats = np.zeros(plan.spread.shape[0])
+        self.imputed: list[Floats] = []
+        self.variances: list[Floats] = []
+
+    def add(self, completed: Mapping[str, Codes]) -> None:
+        plan, weights, size = self.plan, self.design.sample.weights, self.complete.size
+        imputed = np.bincount(plan.cells(completed, plan.blank), weights[plan.blank], size)
+        self.imputed.append(imputed.astype(np.float64))
+        if not self.variances or (
+            plan.blank.size and len(self.variances) * weights.size < MOST_VARIED
+        ):
+            cell = plan.cells(completed)
+            self.variances.append(self.design.shares(cell, plan.spread)[1])
+            cell[plan.blank] = size
+            self.complete = np.bincount(cell, weights, size + 1)[:size].astype(np.float64)
+
+    def tally(self) -> _Tally:
+        published = self.complete + np.array(self.imputed)
+        means = (np.mean(x, axis=0) for x in (self.variances, published, self.imputed))
+        return _Tally(published @ self.plan.spread, *means)
 
 
 def _pooled(task: _Task, chains: Sequence[Sequence[_Tally]]) -> list[Shares]:

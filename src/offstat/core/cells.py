@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints, for_kernel
 from offstat.core.kernel import kernel
@@ -29,11 +30,25 @@ def side_by_side(columns: Sequence[Codes | Ints]) -> Codes:
     return np.stack(columns, axis=1, dtype=np.int32, casting="same_kind")
 
 
-def find_cells(codes: Codes) -> Cells:
-    """Group identical rows."""
-    codes = for_kernel(codes, np.int32)
-    cell, first = number_rows(codes, np.arange(len(codes)), np.arange(codes.shape[1]))
-    return Cells(codes[first], np.bincount(cell, minlength=len(first)), cell)
+def find_cells(codes: Codes | Sequence[Codes | Ints]) -> Cells:
+    """Group the identical rows of a matrix, or of its columns."""
+    columns = list(codes.T) if isinstance(codes, np.ndarray) else codes
+    if not columns:
+        return find_cells([np.zeros(len(codes), np.int32)])._replace(codes=np.asarray(codes[:1]))
+    # Each row becomes one number, whose digits are its codes.
+    number, span = np.zeros(len(columns[0]), np.int64), 1
+    for column in map(np.ascontiguousarray, columns):
+        base = int(column.max(initial=0)) - int(column.min(initial=0)) + 1
+        if span * base >= 2**62:
+            number, distinct = pd.factorize(number)
+            span = distinct.size
+        number *= base
+        number += column
+        span *= base
+    cell = pd.factorize(number)[0]
+    size = np.bincount(cell)
+    first = np.searchsorted(np.maximum.accumulate(cell, out=number), np.arange(size.size))
+    return Cells(side_by_side([column[first] for column in columns]), size, cell)
 
 
 def speakers(groups: Codes) -> Ints:

@@ -181,15 +181,18 @@ class Table:
 
     def amounts(self, name: str) -> Floats:
         """A column of finite numbers, with NaN for a blank."""
+        column = self.frame[name]
+        if column.dtype in (np.float64, np.int64) and not np.isinf(column.to_numpy()).any():
+            return column.to_numpy(np.float64, copy=True)
         return self.quantities(name).as_numbers()
 
     def numbers(self, name: str) -> Floats:
         """A column of finite numbers with no blanks."""
-        categories = self.quantities(name)
-        if categories.blanks:
-            rows = which_rows(~categories.has_value)
+        numbers = self.amounts(name)
+        if (is_blank := np.isnan(numbers)).any():
+            rows = which_rows(is_blank)
             raise InputError(f"Column {name!r} is blank in {rows}. Fill them or drop the rows.")
-        return categories.as_numbers()
+        return numbers
 
     def positives(self, name: str) -> Floats:
         """A column of numbers above zero, such as weights."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.release.steps.microaggregation import Term
@@ -94,7 +94,7 @@ class _Guard:
     def __init__(self, group: Ints, residuals: Floats, k: int, most: int) -> None:
         self.k, self.active = k, (np.bincount(group, residuals != 0) > 0)[group]
         same = pd.factorize(residuals[self.active])[0]
-        self.unknowns = find_cells(side_by_side([group[self.active], same]))
+        self.unknowns = find_cells([group[self.active], same])
         self.group = self.unknowns.codes[:, 0]
         self.size = np.bincount(self.group)[self.group]
         self.room = min(MOST_TERMS, self.group.size // 5, most)
@@ -126,7 +126,7 @@ class _Guard:
     def covers(self, codes: Codes, listed: Flags) -> bool:
         """Whether few records of the unlisted levels share a group with other levels."""
         group = self.group[self.unknowns.of_record]
-        pairs = find_cells(side_by_side([group, codes[self.active]]))
+        pairs = find_cells([group, codes[self.active]])
         mixed = pairs.size * (1 - pairs.size / np.bincount(group)[pairs.codes[:, 0]])
         left = np.bincount(pairs.codes[:, 1], mixed, listed.size)[~listed]
         # The sum for one unlisted level follows from the others.

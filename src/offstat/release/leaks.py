@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.cells import find_cells, is_shared, side_by_side
+from offstat.core.cells import find_cells, is_shared
 from offstat.core.errors import UnsafeError, counted, listing
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
@@ -173,11 +173,11 @@ def _guessed(source: Clue, hidden: Hidden, skill: float, name: str) -> Flags:
     if hidden.published is not None:
         # Knowing which half of its band a value lies in is enough to undo the band's width.
         known, truth = hidden.published, _halves(hidden.truth, hidden.published)
-        clue = find_cells(side_by_side([clue, known])).of_record.astype(np.int32)
-    pairs = find_cells(side_by_side([clue, known, truth]))
+        clue = find_cells([clue, known]).of_record.astype(np.int32)
+    pairs = find_cells([clue, known, truth])
     value, band, level = pairs.codes.T
     with_value = np.bincount(value, pairs.size)[value]
-    blind = find_cells(side_by_side([band, level]))
+    blind = find_cells([band, level])
     with_level = blind.total(pairs.size.astype(np.float64))
     share = (with_level / np.bincount(band, pairs.size)[blind.codes[:, 0]])[blind.of_record]
 
@@ -207,17 +207,21 @@ def _follows(clue: Codes, hidden: Hidden, others: Sequence[Codes]) -> Flags:
     level does and when it does not.
     """
     band = np.zeros_like(clue) if hidden.published is None else hidden.published
-    alike, level = find_cells(side_by_side([band, *others])).of_record, hidden.truth.codes
+    kinds = find_cells([hidden.truth.codes, clue, band, *others])
+    level, value, home = kinds.codes.T[:3]
+    alike, sizes = find_cells(kinds.codes[:, 2:]).of_record, kinds.size.astype(np.float64)
 
     def by_band(*columns: Codes) -> tuple[Floats, Floats]:
         """The pairs that agree on the columns, and how many of those are independent."""
-        cells = find_cells(side_by_side([band, alike, *columns]))
-        home, spare = cells.codes[:, 0], cells.size - 1.0
-        pairs, independent = (np.bincount(home, x) for x in (cells.size * spare / 2, spare))
+        cells = find_cells([home, alike, *columns])
+        size = cells.total(sizes)
+        pairs, independent = (
+            np.bincount(cells.codes[:, 0], x) for x in (size * (size - 1) / 2, size - 1)
+        )
         return np.asarray(pairs, np.float64), np.asarray(independent, np.float64)
 
-    (every, _), (same_level, _), (same_clue, _) = by_band(), by_band(level), by_band(clue)
-    both, evidence = by_band(level, clue)
+    (every, _), (same_level, _), (same_clue, _) = by_band(), by_band(level), by_band(value)
+    both, evidence = by_band(level, value)
     if_same = both / np.maximum(same_level, 1)
     if_not = (same_clue - both) / np.maximum(every - same_level, 1)
     noise = 3 / np.sqrt(np.maximum(np.minimum(evidence, if_same * (every - same_level)), 1))

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Flags, Floats, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products
@@ -42,7 +42,7 @@ def with_scatters(
         table.weights(weight),
         np.nan_to_num(true - masked),
     )
-    group = find_cells(side_by_side([table.categories(n).codes for n in step.columns])).of_record
+    group = find_cells([table.categories(n).codes for n in step.columns]).of_record
     patterns = list(_patterns(given))
     rest = np.setdiff1d(
         np.arange(len(table)), np.concatenate([[], *(rows for rows, _ in patterns)])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from offstat.core.arrays import Codes, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.errors import UnsafeError, listing
 from offstat.io.categories import Categories
 from offstat.io.table import Table
@@ -84,7 +84,7 @@ def count_holders(column: Categories, households: Codes | None) -> Ints:
     Without their numbers, a short run of adjacent equal values is taken for one household.
     """
     if households is not None:
-        pairs = find_cells(side_by_side([column.codes, households]))
+        pairs = find_cells([column.codes, households])
         return np.bincount(pairs.codes[:, 0], minlength=column.size)
     starts = np.flatnonzero(np.diff(column.codes, prepend=-1))
     lengths = np.diff(starts, append=len(column.codes))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats
-from offstat.core.cells import find_cells, is_shared, side_by_side
+from offstat.core.cells import find_cells, is_shared
 from offstat.core.errors import UnsafeError
 from offstat.io.categories import Categories
 from offstat.io.table import Table
@@ -65,7 +65,7 @@ def rebuilt_with(clues: Sequence[Codes], others: Sequence[Codes], homes: Codes) 
     shared = [np.zeros_like(homes), *(codes for codes in others if is_shared(codes, homes))]
     alone = []
     for columns in (shared, [*shared, *clues]):
-        cells = find_cells(side_by_side([codes[first] for codes in columns]))
+        cells = find_cells([codes[first] for codes in columns])
         alone.append(sizes[(cells.size[cells.of_record] == 1) & (sizes > 1)].sum())
     return float(alone[1] - alone[0]) / homes.size
 

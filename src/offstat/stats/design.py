@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 from offstat.core.arrays import Codes, Floats, Ints, for_kernel
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.kernel import kernel
 
 
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
         stratum = np.zeros(len(weights), np.int32) if strata is None else strata
         cluster = np.arange(len(weights))
         if clusters is not None:
-            cluster = find_cells(side_by_side([stratum, clusters])).of_record
+            cluster = find_cells([stratum, clusters]).of_record
         order = np.lexsort((cluster, stratum))
         cluster_starts = _run_starts(cluster[order])
         stratum_starts = _run_starts(stratum[order[cluster_starts[:-1]]].astype(np.int64))

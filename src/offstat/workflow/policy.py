@@ -161,7 +161,7 @@ class Threat:
         if isinstance(self.intruder, RosterIntruder):
             homes = table.groups(self.intruder.household).codes
             codes.append(roster_numbers(homes, codes).astype(np.int32))
-        return find_cells(side_by_side(codes)).of_record
+        return find_cells(codes).of_record
 
     def group_sizes(self, release: Release) -> Ints:
         """For each record, the fewest people or households that share its keys or an amount."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.protect.risk.intruder import MODEL_MARGIN, Exposure
@@ -89,5 +89,5 @@ def _alike(table: Table, keys: Sequence[str], homes: Codes | None) -> Ints:
     codes = [table.categories(key).codes for key in keys]
     if homes is not None:
         return households_in_group(roster_numbers(homes, codes), homes)
-    cells = find_cells(side_by_side(codes))
+    cells = find_cells(codes)
     return cells.size[cells.of_record]

@@ -117,8 +117,8 @@ class Intruder:
         risk = np.zeros(intact.size)
         if not intact.any():
             return Exposure(0.0, 0.0, 0, 0.0, risk)
-        cells = find_cells(side_by_side([key.truth for key in keys]))
-        rows = find_cells(side_by_side([key.shown[intact] for key in keys]))
+        cells = find_cells([key.truth for key in keys])
+        rows = find_cells([key.shown[intact] for key in keys])
         masses, home = self._masses(keys, rows.codes), cells.of_record[intact]
         inside, outside = _matches(cells, rows, home, masses, None)
         plain = informed = _chances(inside, outside)

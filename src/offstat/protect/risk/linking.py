@@ -96,7 +96,7 @@ def _fitting(release: Release, keys: Sequence[str], weights: Floats) -> Floats:
         for n, x in zip(keys, true, strict=True)
     ]
     blind = [np.zeros(weights.size, np.int32)]
-    cells, rows = (find_cells(side_by_side([*blind, *x])) for x in (true, shown))
+    cells, rows = (find_cells([*blind, *x]) for x in (true, shown))
     fitting = sum_matches(rows.codes, cells.codes, cells.total(weights)[:, None])
     return np.asarray(fitting[rows.of_record, 0])
 

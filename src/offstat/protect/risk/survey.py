@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offstat.core.arrays import Codes, Floats, Ints
-from offstat.core.cells import Cells, find_cells, side_by_side
+from offstat.core.cells import Cells, find_cells
 from offstat.core.chains import Sampling
 from offstat.core.checks import require_names, require_number
 from offstat.core.errors import InputError
@@ -38,7 +38,7 @@ class Survey:
     def cells(self) -> Cells:
         """The distinct rows of keys."""
         codes = [column.codes for column in self.columns.values()]
-        return find_cells(side_by_side(codes or [np.zeros(self.records, np.int32)]))
+        return find_cells(codes or [np.zeros(self.records, np.int32)])
 
     @property
     def levels(self) -> list[int]:

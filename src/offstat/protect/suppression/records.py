@@ -70,7 +70,7 @@ class Task(NamedTuple):
             for name, column in self.columns.items()
             if name in self.locked or (homes is not None and is_shared(column.codes, homes))
         ]
-        area = find_cells(side_by_side([np.zeros(flags.size, np.int32), *held, *self.fixed]))
+        area = find_cells([np.zeros(flags.size, np.int32), *held, *self.fixed])
         is_rare = households_in_group(2 * area.of_record + flags, homes) < self.k
         kept = flags & (area.total(is_rare.astype(np.float64)) == 0)[area.of_record]
         return self._replace(fixed=[*self.fixed, kept.astype(np.int32)])
@@ -131,7 +131,7 @@ def _solved(task: Task, keys: Sequence[str], blank: Mapping[str, Flags], method:
 
 def _is_first(groups: Ints, homes: Codes, counts: Flags) -> Flags:
     """Among the records that still count, the first of each household in each group."""
-    pairs = find_cells(side_by_side([groups[counts], homes[counts]])).of_record
+    pairs = find_cells([groups[counts], homes[counts]]).of_record
     is_first = np.zeros(groups.size, np.bool_)
     is_first[np.flatnonzero(counts)[np.unique(pairs, return_index=True)[1]]] = True
     return is_first

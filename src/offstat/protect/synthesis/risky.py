@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Ints
-from offstat.core.cells import find_cells, is_shared, side_by_side, speakers
+from offstat.core.cells import find_cells, is_shared, speakers
 from offstat.io.categories import Categories
 from offstat.protect.rosters import households_in_group, roster_numbers
 from offstat.protect.suppression.records import Task, record_blanks
@@ -38,14 +38,14 @@ def risky_values(task: Task, *, rosters: bool) -> dict[str, Flags]:
         pools = {name: of_home if name in shared else [*fixed, *seen] for name in free}
     blank = {name: flags.copy() for name, flags in task.earlier.items()}
     for name in free:
-        pool = find_cells(side_by_side([risky[name].astype(np.int32), *pools[name]])).of_record
-        levels = np.bincount(find_cells(side_by_side([pool, columns[name].codes])).codes[:, 0])
+        pool = find_cells([risky[name].astype(np.int32), *pools[name]]).of_record
+        levels = np.bincount(find_cells([pool, columns[name].codes]).codes[:, 0])
         blank[name] |= risky[name] & (levels > 1)[pool]
     return blank
 
 
 def _as_one(columns: Sequence[Codes | Ints]) -> Categories:
-    cells = find_cells(side_by_side(columns))
+    cells = find_cells(columns)
     return Categories(cells.of_record.astype(np.int32), pd.RangeIndex(len(cells.size)))
 
 

@@ -40,11 +40,13 @@ def count(public: Keys, register: Keys, own: Codes) -> Count:
         return Count(_fitting_rosters(shown, homes, register.codes, register.homes), alike, fits)
     rows, cells = find_cells(shown), find_cells(register.codes)
     is_whole = (rows.codes != ANY).all(axis=1)
-    is_out = among_whole(cells.codes, rows.codes[is_whole])
+    whole = rows.codes[is_whole]
+    is_out = among_whole(cells.codes, whole)
     sizes = np.column_stack([cells.size, cells.size * ~is_out]).astype(np.float64)
     every, left = sum_matches(rows.codes, cells.codes, sizes).astype(np.int64)[rows.of_record].T
     is_whole, alike = is_whole[rows.of_record], rows.size[rows.of_record]
-    stays = is_whole | ~among_whole(own, shown[is_whole])
+    stays = is_whole.copy()
+    stays[~is_whole] = ~among_whole(own[~is_whole], whole)
     ways = Count(every, alike, fits), Count(np.where(is_whole, every, left), alike, fits & stays)
     return max(ways, key=lambda way: np.sum(way.is_among / np.maximum(way.fitting, alike)))
 

@@ -41,10 +41,13 @@ def link_people(
     public: Register, truth: Register, register: Register, rng: Generator, workers: int | None
 ) -> Links:
     """On the keys and the amounts. `truth` is what the public rows had at first."""
+    alone = _alone(public.keys.codes, *public.amounts.values())
+    if alone.size < LEAST_ROWS:
+        return Links(alone[:0], np.zeros(0), 1.0)
     ours, true, theirs = (
         _frame(x.keys.codes, *x.amounts.values()) for x in (public, truth, register)
     )
-    rows, listed, scale = _linked(ours, theirs, public.keys.codes.shape[1], rng, workers)
+    rows, listed, scale = _linked(ours, alone, theirs, public.keys.codes.shape[1], rng, workers)
     if register.own is not None:
         return Links(rows, (register.own[rows] == listed) * 1.0, scale)
     both = pd.concat([true.iloc[rows], theirs]).fillna(np.inf)
@@ -57,8 +60,8 @@ def left_exact(public: Register, truth: Register) -> Links:
     shown, true = (np.column_stack([*x.amounts.values()]) for x in (public, truth))
     is_kept = np.isclose(shown, true, rtol=1e-9, atol=0, equal_nan=True).all(axis=1)
     is_kept &= ((public.keys.codes == truth.keys.codes) | (public.keys.codes == ANY)).all(axis=1)
-    is_alone = ~_frame(public.keys.codes, *shown.T).duplicated(keep=False).to_numpy()
-    rows = np.flatnonzero(is_kept & is_alone & np.nan_to_num(shown).any(axis=1))
+    rows = _alone(public.keys.codes, *shown.T)
+    rows = rows[(is_kept & np.nan_to_num(shown).any(axis=1))[rows]]
     return Links(rows, np.ones(rows.size), 1.0)
 
 
@@ -73,7 +76,9 @@ def link_rosters(
         _wide(public.codes, homes, shared),
         _wide(codes, listed_homes, shared),
     )
-    rows, listed, scale = _linked(_frame(ours), _frame(theirs), MOST_FIELDS, rng, workers)
+    rows, listed, scale = _linked(
+        _frame(ours), _alone(ours), _frame(theirs), MOST_FIELDS, rng, workers
+    )
     if register.own is not None:
         own = register.own[first[rows]]
         is_right = (own >= 0) * (listed_homes[own] == listed_homes[heads[listed]]) * 1.0
@@ -106,6 +111,12 @@ def _as_likely(ours: Ints, theirs: Ints, listed: Ints) -> Floats:
     return np.asarray((ours == theirs[listed]) / np.bincount(theirs)[theirs[listed]])
 
 
+def _alone(codes: Codes, *amounts: Floats) -> Ints:
+    """The rows that look like no other."""
+    cells = find_cells([*codes.T, *(pd.factorize(x)[0] for x in amounts)])
+    return np.flatnonzero((cells.size == 1)[cells.of_record])
+
+
 def _frame(codes: Codes, *amounts: Floats) -> pd.DataFrame:
     columns = [*np.where(codes == ANY, np.nan, codes).T, *amounts]
     return pd.DataFrame({f"field {number}": x for number, x in enumerate(columns)})
@@ -124,9 +135,13 @@ def _wide(codes: Codes, homes: Codes, shared: Sequence[bool]) -> tuple[Codes, In
 
 
 def _linked(
-    ours: pd.DataFrame, theirs: pd.DataFrame, keys: int, rng: Generator, workers: int | None
+    ours: pd.DataFrame,
+    alone: Ints,
+    theirs: pd.DataFrame,
+    keys: int,
+    rng: Generator,
+    workers: int | None,
 ) -> tuple[Ints, Ints, float]:
-    alone = np.flatnonzero(~ours.duplicated(keep=False))
     rows = np.sort(rng.permutation(alone)[:MOST_ROWS])
     if rows.size < LEAST_ROWS:
         return rows[:0], rows[:0], 1.0

@@ -1,6 +1,6 @@
 """What one intruder achieves by matching the public file to a register."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -113,38 +113,20 @@ def match(
     chance, predicted = belief * counted.is_among, None if risks is None else risks.shown
     is_right, is_claimed = chance > BELIEVED, belief > BELIEVED
 
-    if draws := {key: x for key, x in files.public.draws.items() if key in known.keys}:
-        true = {key: files.columns[key].recode(files.original) for key in known.keys}
-        true = {key: replace(x, codes=x.codes[files.source]) for key, x in true.items()}
-        guesses, whole = (
-            right_guesses(true, draws, files.homes),
-            count(truth.keys, listed.keys, own),
-        )
+    if (guesses := _right_guesses(files, known.keys)) is not None:
+        whole = count(truth.keys, listed.keys, own)
         if_right = _belief(whole, outside.whole) * whole.is_among
         chance = np.maximum(chance, best_guess(guesses, if_right))
         predicted = risks and np.maximum(risks.shown, best_guess(guesses, risks.whole))
 
-    untried, listed = 0.0, register or respondents.with_errors(rng)
-    is_certain = is_claimed.copy()
-    people = linking.link_people(public, truth, listed, rng, pool.workers)
-    stands = np.ones(people.rows.size) if known.amounts else outside.whole[people.rows]
-    if known.amounts and register is None and weights is not None:
-        stands = 1 / (1 + linking.rivals(public, listed, weights, people.rows))
-    found = [(people, stands)]
-    if known.amounts and register is None:  # some of a real register's amounts would be exact
-        exact = linking.left_exact(public, truth)
-        rivals = 0 if weights is None else linking.rivals(public, respondents, weights, exact.rows)
-        stands = exact.is_right / (1 + rivals)
-        found.append((exact, stands))
-        is_certain[exact.rows] |= stands > BELIEVED
-    if listed.keys.homes is not None:
-        rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool.workers)
-        found.append((rosters, outside.whole[rosters.rows]))
-    for (rows, is_own, scale), stands in found:
+    untried, is_certain = 0.0, is_claimed.copy()
+    sides = _Sides(public, truth, respondents, register)
+    for (rows, is_own, scale), stands, is_exact in _links(sides, weights, outside, rng, pool):
         gain = np.maximum(stands * is_own - chance[rows], 0)
         chance[rows], untried = chance[rows] + gain, untried + (scale - 1) * gain.sum()
         is_right[rows] |= stands * is_own > BELIEVED
         is_claimed[rows] |= stands > BELIEVED
+        is_certain[rows] |= is_exact & (stands > BELIEVED)
     homes = np.arange(len(files)) if files.homes is None else files.homes
     by_chance = np.bincount(homes, is_claimed & ~is_certain) * (register is None)
     return Matches(
@@ -156,6 +138,48 @@ def match(
         known.predicted or (np.nan if predicted is None else float(predicted.sum())),
         float(np.linalg.norm(by_chance)),
     )
+
+
+def _right_guesses(files: Files, keys: Sequence[str]) -> Flags | None:
+    """Where each way of reading the synthetic copies gives the true keys, if any are synthetic."""
+    draws = {key: x for key, x in files.public.draws.items() if key in keys}
+    if not draws:
+        return None
+    true = {key: files.columns[key].recode(files.original) for key in keys}
+    true = {key: replace(x, codes=x.codes[files.source]) for key, x in true.items()}
+    return right_guesses(true, draws, files.homes)
+
+
+class _Sides(NamedTuple):
+    """The public rows, the respondent behind each, all the respondents, and any real register."""
+
+    public: Register
+    truth: Register
+    respondents: Register
+    register: Register | None
+
+
+def _links(
+    sides: _Sides, weights: Floats | None, outside: Risks, rng: Generator, pool: Pool
+) -> Iterator[tuple[linking.Links, Floats, bool]]:
+    """Each way's links, their chances against outsiders, and whether they need no luck."""
+    public, truth, respondents, register = sides
+    listed = register or respondents.with_errors(rng)
+
+    def unrivalled(among: Register, rows: Ints) -> Floats:
+        if register or weights is None:
+            return np.ones(rows.size)
+        return 1 / (1 + linking.rivals(public, among, weights, rows))
+
+    people = linking.link_people(public, truth, listed, rng, pool.workers)
+    stands = unrivalled(listed, people.rows) if public.amounts else outside.whole[people.rows]
+    yield people, stands, False
+    if public.amounts and register is None:  # some of a real register's amounts would be exact
+        exact = linking.left_exact(public, truth)
+        yield exact, unrivalled(respondents, exact.rows), True
+    if listed.keys.homes is not None:
+        rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool.workers)
+        yield rosters, outside.whole[rosters.rows], False
 
 
 def _belief(counted: Count, risk: Floats) -> Floats:

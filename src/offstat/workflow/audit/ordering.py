@@ -46,7 +46,7 @@ def by_order(files: Files, column: Compared) -> Flags:
     if changes < np.count_nonzero(counts) and seen.sum() - counts.max() >= LEAST_SORTED:
         # The file is sorted. Rows that look alike were related to their records in any order.
         looks = [x.shown for x in files.columns.values() if x.is_exact or x is column]
-        alike = find_cells(side_by_side(looks)).of_record.astype(np.int32)
+        alike = find_cells(looks).of_record.astype(np.int32)
         is_right = among_whole(
             side_by_side([alike[rows], guess]), side_by_side([alike, truth])[~seen]
         )

@@ -60,7 +60,7 @@ def relate(columns: Sequence[Compared], keys: Sequence[str], is_ours: bool, rng:
         x for x in varied if x.name not in kept and (x.name in keys or not is_count(x.public))
     ]
     if not is_ours and (blurred := [column.name for column in changed if column.name in keys]):
-        cells = find_cells(side_by_side([column.true for column in exact]))
+        cells = find_cells([column.true for column in exact])
         if np.mean(cells.size[cells.of_record[source]] == 1) < TOLD_APART:
             raise unrelated(
                 f"the values of {listing(blurred)} differ, and the other columns do not tell the "

@@ -43,8 +43,10 @@ def restorations(files: Files, keys: Sequence[str]) -> Iterator[Restoration]:
         for source, way in ways.items() if is_hidden.any() else ():
             if (rows := np.flatnonzero(way(files, column) & is_hidden)).size:
                 yield Restoration(name, source, rows.size, rows)
-    for name in keys:
-        if (rows := np.flatnonzero(_by_elimination(files, name, keys))).size:
+    blanked = [name for name in keys if (files.columns[name].shown == ANY).any()]
+    ruled_out = _ruled_out(files, keys) if blanked else None
+    for name in blanked:
+        if (rows := np.flatnonzero(_by_elimination(files, name, keys, ruled_out))).size:
             source = "the mechanism, which leaves only one possible value"
             yield Restoration(name, source, rows.size, rows)
 
@@ -71,7 +73,7 @@ def _hidden(files: Files, keys: Sequence[str]) -> Iterator[Hidden]:
         if name in keys:
             if not (fits := column.fits(files.source)).all():
                 yield Hidden(name, "PRAM", truth, ~fits)
-            merged = find_cells(side_by_side([column.true, column.original.codes])).codes[:, 0]
+            merged = find_cells([column.true, column.original.codes]).codes[:, 0]
             is_merged = (np.bincount(merged) > 1)[truth.codes]
             before = replace(column.original, codes=column.original.codes[files.source])
             yield Hidden(name, "recoding", before, is_merged, truth.codes)
@@ -125,7 +127,7 @@ def _without_exception(
     An intruder cannot tell the two apart, so putting the right ones back would split their group.
     """
     shown = [files.columns[key].shown for key in keys]
-    looks = find_cells(side_by_side([clue.codes, *shown])).of_record
+    looks = find_cells([clue.codes, *shown]).of_record
     is_missed = _is_hidden(files, column)
     is_missed[rows] = False
     return rows[~np.isin(looks[rows], looks[is_missed])]
@@ -165,33 +167,40 @@ def _by_labels(files: Files, column: Compared) -> Flags:
     return np.full(len(files), is_told)
 
 
-def _by_elimination(files: Files, name: str, keys: Sequence[str]) -> Flags:
+def _ruled_out(files: Files, keys: Sequence[str]) -> Codes | None:
+    """The cells that are shown whole, if only other cells have blanks."""
+    columns = [files.columns[key] for key in keys]
+    cells = find_cells([column.shown for column in columns])
+    is_whole = (cells.codes != ANY).all(axis=1)
+    blanked = files.source[~is_whole[cells.of_record]]
+    true, whole = side_by_side([column.true[blanked] for column in columns]), cells.codes[is_whole]
+    return whole if np.mean(~among_whole(true, whole)) >= ALWAYS else None
+
+
+def _by_elimination(files: Files, name: str, keys: Sequence[str], ruled_out: Codes | None) -> Flags:
     """Blanks for which the counts, the rules and the rows that are shown whole leave one level."""
     column, found = files.columns[name], np.zeros(len(files), np.bool_)
-    rows, truth = np.flatnonzero(column.shown == ANY), column.true[files.source]
-    if not rows.size:
-        return found
+    rows = np.flatnonzero(column.shown == ANY)
     levels, possible = _possible(files, column)
     if levels.size > MOST_POSSIBLE:
         return found
-    shown = side_by_side([files.columns[key].shown for key in keys])
-    true = side_by_side([files.columns[key].true[files.source] for key in keys])
-    is_whole = (shown != ANY).all(axis=1)
-    if np.mean(~among_whole(true[~is_whole], shown[is_whole])) >= ALWAYS:
-        # Only rare cells have blanks, so a cell that is shown whole is ruled out.
-        alone = np.flatnonzero((shown[rows] == ANY).sum(axis=1) == 1)
-        tried = find_cells(shown[rows[alone]])
+    if ruled_out is not None:
+        shown = side_by_side([files.columns[key].shown[rows] for key in keys])
+        alone = np.flatnonzero((shown == ANY).sum(axis=1) == 1)
+        tried = find_cells(shown[alone])
         codes = np.repeat(tried.codes, levels.size, axis=0)
         codes[:, keys.index(name)] = np.tile(levels, len(tried.codes))
-        is_out = among_whole(codes, shown[is_whole]).reshape(-1, levels.size)
+        is_out = among_whole(codes, ruled_out).reshape(-1, levels.size)
         possible[alone] &= ~is_out[tried.of_record]
-    found[rows] = (possible.sum(axis=1) == 1) & (levels[possible.argmax(axis=1)] == truth[rows])
+    truth = column.true[files.source[rows]]
+    found[rows] = (possible.sum(axis=1) == 1) & (levels[possible.argmax(axis=1)] == truth)
     return found & _is_hidden(files, column)
 
 
 def _possible(files: Files, column: Compared) -> tuple[Codes, Flags]:
     """The levels that a blank may hide by the mechanism, and as (blank, level), by the rules."""
-    levels, blanks = np.unique(column.true), int(np.sum(column.shown == ANY))
+    levels = np.flatnonzero(np.bincount(column.true)).astype(np.int32)
+    blanks = int(np.sum(column.shown == ANY))
     public = files.public
     if not public.cleared or levels.size > MOST_POSSIBLE:
         return levels, np.ones((blanks, min(levels.size, MOST_POSSIBLE)), np.bool_)
