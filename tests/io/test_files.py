@@ -1,8 +1,11 @@
 import bz2
+import csv
 import gzip
+import io
 import lzma
 import zipfile
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -10,6 +13,8 @@ from hypothesis import strategies as st
 
 import offstat
 from offstat import Blank, InputError
+from offstat.io import blocks
+from offstat.io.categories import spell, spelt
 
 CLEAN = "area,country,age,weight\n01001,NA,34,1200.5\n01002,DE,,980.25\n01001,FR,71,15.75\n"
 
@@ -235,6 +240,51 @@ def test_text_survives_a_file_and_no_spreadsheet_runs_it(tmp_path_factory, texts
         "=text": texts,
     }
     assert not pd.read_csv(path)["'=text"].str.match("[=+@-]").any()
+
+
+@pytest.mark.parametrize("pair", [("250.0", "250.00"), ("47.2", "47.200"), ("4.20", "4.2000")])
+def test_codes_that_differ_only_in_last_zeros_stay_apart(read, pair):
+    assert read("code,x\n{},a\n{},b\n".format(*pair)).frame["code"].tolist() == list(pair)
+
+
+def test_codes_that_look_like_amounts_can_be_kept(read):
+    text = "nace,pay\n47.20,0.0\n47.11,0.00\n47.11,3\n47.11,3.0\n"
+    frame = read(text, as_text=["NACE"]).frame
+    assert frame.to_dict("list") == {"nace": ["47.20", *["47.11"] * 3], "pay": [0, 0, 3, 3]}
+    with pytest.raises(InputError, match="nice"):
+        read(text, as_text=["nice"])
+
+
+@given(st.text('a",\n ', max_size=40), st.booleans(), st.integers(1, 9))
+def test_blocks_end_where_records_do(text, is_spaced, letters):
+    def records(text):
+        return list(csv.reader(io.StringIO(text), skipinitialspace=is_spaced))
+
+    parts = blocks.whole_records(io.StringIO(text), blocks.Layout(",", 0, 1, is_spaced), letters)
+    assert [row for part in parts for row in records(part.decode())[1:]] == records(text)
+
+
+def test_a_file_of_many_pieces_comes_back_as_it_was_written(tmp_path, monkeypatch):
+    for name in ("delimited.CELLS_AT_ONCE", "delimited._MOST_SPELT_ONCE", "texts.CELLS_AT_ONCE"):
+        monkeypatch.setattr(f"offstat.io.{name}", 1000)
+    rng, rows = np.random.default_rng(1), np.arange(12_000)
+    frame = pd.DataFrame(
+        {
+            "id": rows**2,
+            "pay": np.where(rows % 7, rng.lognormal(0, 5, rows.size), np.nan),
+            "place": [f'"{x // 40}",\n{"y" * (x // 120)}z' for x in rows],
+            "sex": rng.choice(["m", "f", None], rows.size),
+        }
+    ).astype({"sex": "str"})
+    offstat.write_table(frame, path := tmp_path / "out.csv")
+    pd.testing.assert_frame_equal(offstat.read_table(path).frame, frame, check_exact=True)
+    compact = frame.astype({"place": "category", "sex": "category"})
+    pd.testing.assert_frame_equal(offstat.read_table(path, compact=True).frame, compact)
+
+
+@given(st.lists(st.floats() | st.integers(-(10**16), 10**16).map(float), min_size=1))
+def test_many_numbers_are_spelt_as_each_one_is(numbers):
+    assert spelt(np.array(numbers * 20)) == list(map(spell, numbers * 20))
 
 
 def test_declaring_a_blank_merges_no_codes(read):

@@ -45,7 +45,7 @@ def as_command(name: str) -> Callable[..., None]:
     hints = get_type_hints(function)
     own = _parameters(function)
     tables = [p.name for p in own if Table in alternatives(hints[p.name])]
-    reading = _parameters(read_table)[1:] if tables else []
+    reading = [p for p in _parameters(read_table)[1:] if tables and p.name != "compact"]
     sampling = _parameters(Sampling) if "sampling" in hints else []
     protects = hints["return"] is Release and bool(tables)
     # A result's method that makes a release becomes an option, which names the folder for it.

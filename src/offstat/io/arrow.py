@@ -17,8 +17,9 @@ from offstat.io.categories import Categories
 from offstat.io.codebook import REASONS, Variable
 from offstat.io.limits import require_size
 from offstat.io.numerals import LARGEST
+from offstat.io.spelling import Spelling
 from offstat.io.table import Column
-from offstat.io.texts import Spelling, number_column
+from offstat.io.texts import number_column
 from offstat.io.values import column_of, shortest
 
 CODEBOOK, COMPANION = b"offstat:codebook", "{}:blank"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -24,6 +25,21 @@ def spell(value: object) -> str:
     return unicodedata.normalize("NFC", str(value).strip())
 
 
+def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
+    """`spell` for many values. JSON's encoder finds the same digits several times sooner."""
+    if values.dtype.kind not in "iuf" or len(values) < 20:
+        return list(map(spell, values.tolist()))
+    numbers = np.asarray(values)
+    listed = msgspec.json.encode(numbers.tolist())[1:-1].decode() + ","
+    texts = listed.replace(".0,", ",").split(",")[:-1]
+    if numbers.dtype.kind == "f":
+        is_plain = (np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e15)
+        is_plain |= (numbers == 0) & ~np.signbit(numbers)
+        for place in np.flatnonzero(~is_plain).tolist():
+            texts[place] = spell(numbers[place])
+    return texts
+
+
 @dataclass(frozen=True, eq=False)
 class Categories:
     """Codes that number `values` in order, and then the `blanks` that occur."""
@@ -35,7 +51,7 @@ class Categories:
     @classmethod
     def of(cls, column: "pd.Series[Any]", reasons: NDArray[np.int8] | None = None) -> Self:
         """Encode a column. `reasons` holds, for each NA, its place in `BLANKS`."""
-        codes, values = pd.factorize(column, sort=column.dtype != object)
+        codes, values = _factorized(column)
         if isinstance(values, pd.CategoricalIndex) and values.categories.dtype.kind in "iuf":
             return cls.of(pd.Series(np.asarray(values)).convert_dtypes().reindex(codes), reasons)
         if str(values.dtype).lower() == "float32":  # 0.7 must not become 0.69999
@@ -64,7 +80,7 @@ class Categories:
     @cached_property
     def levels(self) -> list[str]:
         """Each level as text."""
-        return [spell(value) for value in self.values.tolist()] + [b.value for b in self.blanks]
+        return spelt(self.values) + [blank.value for blank in self.blanks]
 
     @property
     def value_levels(self) -> list[str]:
@@ -125,6 +141,18 @@ class Categories:
         nullable = self.values.dtype.kind in "iub"
         values = pd.Series(self.values).convert_dtypes().array if nullable else self.values.array
         return values.take(np.where(self.has_value, self.codes, -1), allow_fill=True)
+
+
+def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
+    """Each record's place among the values, which are in order unless they are objects."""
+    if column.dtype == np.int64 and len(column) > 1000:  # a narrow range needs no hashing
+        numbers = column.to_numpy()
+        least = int(numbers.min())
+        if int(numbers.max()) - least < 2 * len(numbers):
+            offsets = numbers - least
+            is_held = np.bincount(offsets) > 0
+            return (np.cumsum(is_held) - 1)[offsets], pd.Index(np.flatnonzero(is_held) + least)
+    return pd.factorize(column, sort=column.dtype != object)
 
 
 def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:

@@ -10,7 +10,7 @@ from typing import Literal, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from offstat.core.checks import require_choice
+from offstat.core.checks import require_choice, require_names
 from offstat.core.errors import InputError
 from offstat.io import arrow, delimited, labelled, workbooks
 from offstat.io.categories import spell
@@ -18,8 +18,9 @@ from offstat.io.codebook import Blank
 from offstat.io.dates import ORDERS, Order
 from offstat.io.limits import require_size
 from offstat.io.numerals import MARKS, Mark
+from offstat.io.spelling import Spelling, typed
 from offstat.io.table import Column, Table
-from offstat.io.texts import Spelling, TextColumn, typed
+from offstat.io.texts import TextColumn
 
 
 @runtime_checkable
@@ -48,6 +49,8 @@ def read_table(
     case: Case | None = None,
     not_answered: BlankCodes | None = None,
     not_applicable: BlankCodes | None = None,
+    as_text: Sequence[str] | None = None,
+    compact: bool = False,
 ) -> Table:
     """Read a file, or wrap a frame, as a table with its codebook.
 
@@ -73,6 +76,10 @@ def read_table(
     not_answered, not_applicable
         By column, the codes that stand for each kind of blank. An empty cell is "not answered"
         unless "" is listed under `not_applicable`.
+    as_text
+        Columns of a text file or a sheet to keep as typed, such as codes like 47.20.
+    compact
+        Hold a file's text that mostly repeats as pandas categoricals, which take far less memory.
     """
     if decimal is not None:
         require_choice("decimal mark", decimal, MARKS)
@@ -86,7 +93,10 @@ def read_table(
             continue  # they would be taken for the empty cells, which do not apply
         texts = (code for code in codes if code and not code.removeprefix("-").isdecimal())
         spelt.setdefault(name.strip().casefold(), {}).update(dict.fromkeys(texts, blank))
-    spelling = Spelling(decimal, dates, spelt)
+    kept = require_names("as_text", as_text or (), least=0)
+    spelling = Spelling(
+        decimal, dates, spelt, frozenset(x.strip().casefold() for x in kept), compact
+    )
     if isinstance(path, Table):
         table = path
     elif isinstance(path, pd.DataFrame):
@@ -103,6 +113,11 @@ def read_table(
         )
     if not len(table):
         raise InputError("The data have no records. Check that this is the right file.")
+    for name in kept:
+        if table.variable(table.find(name)).kind == "number":
+            raise InputError(
+                f"Column {name!r} is stored as numbers, so as_text cannot apply to it."
+            )
     for name, blank, codes in declared:
         table = _declare(table, table.find(name), codes, blank, spelling)
     return table if case is None else _settle_case(table, case)

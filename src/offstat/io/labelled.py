@@ -15,8 +15,8 @@ from offstat.core.interrupts import interruptibly
 from offstat.io.categories import spell
 from offstat.io.codebook import COMMON_BLANKS, DECLARED_BLANKS, Blank
 from offstat.io.limits import require_size
+from offstat.io.spelling import Spelling
 from offstat.io.table import Column
-from offstat.io.texts import Spelling
 from offstat.io.values import column_of, distinct, shortest
 
 READERS = {

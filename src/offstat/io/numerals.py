@@ -100,11 +100,20 @@ def parse_numbers(cells: NDArray[np.bytes_], mark: Mark) -> Floats:
 
 
 def are_dotted_codes(cells: NDArray[np.bytes_], shapes: Sequence[str], mark: Mark) -> bool:
-    """Whether the cells hold a pair like 10.1 and 10.10, which as numbers would be merged."""
-    if {shape[:-1] for shape in shapes if mark in shape[:-2]}.isdisjoint(shapes):
+    """Whether the cells hold a pair like 10.1 and 10.10, which as numbers would be merged.
+
+    10 and 10.0 are no such pair, since programs write one number in both ways; nor are zeros.
+    """
+    parts = {(x[: x.index(mark)], len(x)) for x in shapes if mark in x}
+    if len(parts) == len(dict(parts)):  # no two have as many digits before the mark but not after
         return False
-    point, padded = mark.encode(), cells[np.strings.endswith(cells, b"0")]
-    padded = padded[np.strings.find(padded, point) >= 0]
-    padded = padded[~np.strings.endswith(np.strings.rstrip(padded, b"0"), point)]
-    shorter = {cell[:-1] for cell in padded.tolist()}
-    return bool(shorter) and not shorter.isdisjoint(cells.tolist())
+    point = mark.encode()
+    padded = cells[np.strings.endswith(cells, b"0")]
+    padded = np.array(list(set(padded[np.strings.find(padded, point) >= 0].tolist())), cells.dtype)
+    bare = np.strings.rstrip(padded, b"0")
+    bare = bare[np.strings.lstrip(bare, b"-+0") != point]
+    found = set(bare.tolist())
+    if len(found) < len(bare):
+        return True
+    found = {cell for cell in found if not cell.endswith(point)}
+    return bool(found) and not found.isdisjoint(cells.tolist())

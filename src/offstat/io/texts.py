@@ -1,16 +1,17 @@
-"""Columns as a file's cells spell them, and how each becomes numbers, dates or text."""
+"""Columns as a file's cells spell them, to be read as numbers, dates or text."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.parallel import Pool
 from offstat.io import dates, numerals
 from offstat.io.codebook import REASONS, Blank, Variable
 from offstat.io.dates import Order
@@ -19,7 +20,9 @@ from offstat.io.table import Column
 
 WIDEST = 64
 """No number or date takes as many bytes. Longer cells are not padded to one width."""
-GLANCE, TABLE = 20_000, 4096
+GLANCE = 4096
+"""The fewest cells that are looked at to tell whether a column has repeats."""
+CELLS_AT_ONCE = 100_000
 SHORT = 400
 """In a column of no more cells than this, the time goes on calls rather than on cells."""
 BLANK_TEXTS = dict.fromkeys(numerals.NO_NUMBER, 0) | REASONS
@@ -41,22 +44,41 @@ def unescaped(text: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class TextColumn:
-    """Each record's place among `cells`, which are UTF-8 without the spaces around them."""
+    """Each record's place among `cells`, which are UTF-8 without the spaces around them.
 
-    codes: Ints
+    The codes may be integers of any size, down to one byte.
+    """
+
+    codes: NDArray[np.signedinteger[Any]]
     cells: NDArray[Any]
     is_escaped: bool = False
 
     @classmethod
-    def of_bytes(cls, cells: NDArray[np.bytes_]) -> Self:
-        """From cells of one width. Repeats are merged where that is quicker than reading them."""
-        if len(cells) <= SHORT:
-            return cls(np.arange(len(cells)), np.strings.strip(cells))
-        first = _distinct(cells[:GLANCE])[1]
-        are_numbers = numerals.possible_marks(_given(x.decode() for x in first[:20].tolist()))
-        has_repeats = len(first) < (0.25 if are_numbers else 0.97) * min(len(cells), GLANCE)
-        codes, cells = _distinct(cells) if has_repeats else (np.arange(len(cells)), cells)
-        return cls(codes, np.strings.strip(cells))
+    def of_fields(cls, fields: NDArray[Any]) -> Self:
+        """From each record's field in a CSV file: strings, or bytes of one width."""
+        if fields.dtype == object:
+            return replace(cls.of_texts(*pd.factorize(fields)), is_escaped=True)
+        codes, cells = _distinct(fields) if _has_repeats(fields) else (None, fields)
+        cells = np.strings.strip(cells)
+        if len(cells) > SHORT:
+            cells = cells.astype(f"S{max(np.strings.str_len(cells).max(), 1)}", copy=False)
+        return cls(_narrowed(codes, len(cells)), cells, is_escaped=True)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        """The records of one piece after another."""
+        if len(pieces) == 1:
+            return pieces[0]
+        cells = np.concatenate([piece.cells for piece in pieces])
+        records, places = sum(len(piece.codes) for piece in pieces), None
+        if cells.dtype == object:
+            places, cells = pd.factorize(cells)
+        elif len(cells) < records / 2 or _has_repeats(cells):
+            places, cells = _distinct(cells)
+        ends = np.cumsum([len(piece.cells) for piece in pieces])
+        by_piece = zip(np.split(_narrowed(places, len(cells)), ends[:-1]), pieces, strict=True)
+        codes = np.concatenate([new[piece.codes] for new, piece in by_piece])
+        return cls(codes, cells, pieces[0].is_escaped)
 
     @classmethod
     def of_texts(cls, codes: Ints, texts: Iterable[str]) -> Self:
@@ -88,20 +110,18 @@ class TextColumn:
     def rows(self, kept: Flags) -> Self:
         """Only these records."""
         codes, used = pd.factorize(self.codes[kept])
-        return replace(self, codes=codes, cells=self.cells[used])
+        return replace(self, codes=_narrowed(codes, len(used)), cells=self.cells[used])
 
     @cached_property
-    def shapes(self) -> tuple[Ints, list[str]] | None:
+    def shapes(self) -> tuple[NDArray[np.signedinteger[Any]], list[str]] | None:
         """Each cell's place among the distinct shapes, unless a glance shows words."""
         if self.cells.dtype == object:
             return None
-        glance = [self.cells[:100]] if len(self.cells) > SHORT else []
-        for cells in (*glance, self.cells):
-            codes, distinct = _distinct(numerals.shapes_of(cells))
-            shapes = [shape.decode().strip() for shape in distinct.tolist()]
-            if not numerals.possible_marks(_given(shapes)):
-                return None
-        return codes, shapes
+        if len(self.cells) > SHORT and TextColumn(self.codes, self.cells[:100]).shapes is None:
+            return None
+        column = TextColumn.joined(_by_part(_shapes, self.cells, None))
+        shapes = [shape.decode().strip() for shape in column.cells.tolist()]
+        return (column.codes, shapes) if numerals.possible_marks(_given(shapes)) else None
 
     @cached_property
     def numerals(self) -> list[str]:
@@ -116,18 +136,20 @@ class TextColumn:
         reasons = np.array([BLANK_TEXTS.get(shape, -1) for shape in shapes], np.int8)[place]
         given = self.cells[reasons < 0] if reasons.max() >= 0 else self.cells
         values = np.zeros(len(self.cells))
-        values[reasons < 0] = numerals.parse_numbers(given, mark)
+        values[reasons < 0] = np.concatenate(_by_part(_numbers, given, mark))
         column = number_column(values, reasons)
         return self._by_record(column)
 
-    def as_text(self, texts: list[str] | None = None) -> Column:
-        """The cells as they were typed, or as `texts` respell them."""
-        values = pd.array(self.texts if texts is None else texts, dtype="str")
+    def as_text(self, texts: list[str] | None = None, *, compact: bool = False) -> Column:
+        """The cells as they were typed, or as `texts` respell them. See `Spelling.compact`."""
+        values: Any = pd.array(self.texts if texts is None else texts, dtype="str")
         reasons = np.zeros(len(values), np.int8)
         blank = np.flatnonzero(pd.Series(values).isin(REASONS))
         reasons[blank] = [REASONS[text] for text in values[blank]]
         if blank.size:
             values[blank] = None
+        if compact and len(values) <= len(self.codes) / 2:
+            values = pd.Categorical(values)
         return self._by_record(Column(values, reasons, Variable(kind="category")))
 
     def as_dates(self) -> dict[Order, list[str]]:
@@ -147,67 +169,6 @@ class TextColumn:
         values, reasons, variable = by_cell
         reasons = reasons[self.codes] if reasons.any() else np.zeros(len(self.codes), np.int8)
         return Column(values.take(self.codes), reasons, variable)
-
-
-class Spelling(NamedTuple):
-    """What the user says about a file's numbers and dates."""
-
-    decimal: Mark | None = None
-    dates: Order | None = None
-    blanks: Mapping[str, Mapping[str, Blank]] = {}
-    """By column, in lower case: the texts that stand for blanks."""
-
-
-def typed(
-    columns: Mapping[str, TextColumn], spelling: Spelling, *, has_commas: bool = False
-) -> dict[str, Column]:
-    """Type a file's columns. One that shows its decimal mark or its order settles the others.
-
-    In a file that `has_commas` between its fields, a point is a decimal point.
-    """
-    columns = {n: x.with_blanks(spelling.blanks.get(n.casefold(), {})) for n, x in columns.items()}
-    days = {
-        name: column.as_dates()
-        for name, column in columns.items()
-        if set(column.numerals) <= {"11.1111"}  # as a number, 10.2020 would lose its zero
-    }
-    marks = {
-        name: numerals.possible_marks(column.numerals)
-        for name, column in columns.items()
-        if column.numerals and not days.get(name)
-    }
-    amounts = (x for name, x in marks.items() if numerals.are_amounts(columns[name].numerals))
-    usual = spelling.decimal or _shown(amounts)
-    order = spelling.dates or _shown(map(list, days.values()))
-    found = {}
-    for name, column in columns.items():
-        if name not in marks:
-            found[name] = dated(name, column, days[name], order)
-            continue
-        shapes, mark = column.numerals, marks[name][0]
-        if len(marks[name]) > 1 and numerals.depends_on_mark(shapes):
-            is_plain = has_commas and "," not in "".join(shapes)
-            if not (usual or is_plain):
-                found[name] = column.as_text().with_doubt(numerals.ambiguity(name))
-                continue
-            mark = spelling.decimal or ("." if is_plain else usual)
-        is_denied = spelling.decimal not in (None, *marks[name])
-        if is_denied or numerals.are_dotted_codes(column.cells, shapes, mark):
-            found[name] = column.as_text()
-        else:
-            found[name] = column.as_numbers(mark)
-    return found
-
-
-def dated(
-    name: str, column: TextColumn, days: Mapping[Order, list[str]], order: Order | None
-) -> Column:
-    """A column of text, in which dates have their one spelling if it is clear."""
-    if len(days) > 1 and days["dmy"] != days["mdy"]:
-        if order is None:
-            return column.as_text().with_doubt(dates.ambiguity(name))
-        return column.as_text(days[order])
-    return column.as_text(next(iter(days.values()), None))
 
 
 def number_column(values: Floats, reasons: NDArray[np.int8]) -> Column:
@@ -231,10 +192,42 @@ def _given(texts: Iterable[str]) -> list[str]:
     return [text for text in texts if text not in BLANK_TEXTS]
 
 
-def _shown(options: Iterable[list[Any]]) -> Any:
-    """The option that all columns with only one agree on, or None."""
-    shown = {choices[0] for choices in options if len(choices) == 1}
-    return shown.pop() if len(shown) == 1 else None
+def _by_part(
+    function: Callable[[Any, NDArray[np.bytes_]], Any], cells: NDArray[np.bytes_], shared: Any
+) -> list[Any]:
+    """Work on cells in parts that stay in the processor's cache."""
+    if len(cells) <= CELLS_AT_ONCE:
+        return [function(shared, cells)]
+    return Pool().map(
+        function, np.array_split(cells, len(cells) // CELLS_AT_ONCE + 1), shared=shared
+    )
+
+
+def _shapes(_: None, cells: NDArray[np.bytes_]) -> TextColumn:
+    codes, shapes = _distinct(numerals.shapes_of(cells))
+    return TextColumn(_narrowed(codes, len(shapes)), shapes)
+
+
+def _numbers(mark: Mark, cells: NDArray[np.bytes_]) -> Floats:
+    return numerals.parse_numbers(cells, mark)
+
+
+def _has_repeats(cells: NDArray[np.bytes_]) -> bool:
+    """Whether merging the repeats is quicker than reading them."""
+    if len(cells) <= SHORT:
+        return False
+    glance = cells[: max(GLANCE, len(cells) // 50)]
+    first = _distinct(glance)[1]
+    if len(first) < 0.25 * len(glance):
+        return True
+    are_numbers = numerals.possible_marks(_given(x.decode() for x in first[:20].tolist()))
+    return not are_numbers and len(first) < 0.97 * len(glance)
+
+
+def _narrowed(codes: Ints | None, size: int) -> NDArray[np.signedinteger[Any]]:
+    """Codes below `size` in the fewest bytes. None stands for all of them in order."""
+    kind = np.min_scalar_type(-size - 1)
+    return np.arange(size, dtype=kind) if codes is None else codes.astype(kind)
 
 
 def _distinct(cells: NDArray[np.bytes_]) -> tuple[Ints, NDArray[np.bytes_]]:
@@ -245,14 +238,14 @@ def _distinct(cells: NDArray[np.bytes_]) -> tuple[Ints, NDArray[np.bytes_]]:
         return np.array(found, np.int64), np.array(list(places), cells.dtype)
     count = -(-cells.itemsize // 8)
     words = cells.astype(f"S{8 * count}", copy=False).view(np.uint64).reshape(-1, count).T
-    codes, distinct = pd.factorize(words[0], size_hint=TABLE)
+    codes, distinct = pd.factorize(words[0], size_hint=GLANCE)
     for word in words[1:]:
         # Most cells are told apart by their first bytes, which one look can confirm.
         of_code = np.empty(len(distinct), np.uint64)
         of_code[codes] = word
         if (of_code[codes] != word).any():
-            more, seen = pd.factorize(word, size_hint=TABLE)
-            codes, distinct = pd.factorize(codes * len(seen) + more, size_hint=TABLE)
+            more, seen = pd.factorize(word, size_hint=GLANCE)
+            codes, distinct = pd.factorize(codes * len(seen) + more, size_hint=GLANCE)
     place = np.empty(len(distinct), np.int64)
     place[codes] = np.arange(len(cells))
     return codes, cells[place]

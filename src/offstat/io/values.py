@@ -11,8 +11,9 @@ from offstat.core.arrays import Ints
 from offstat.io import numerals
 from offstat.io.categories import spell
 from offstat.io.codebook import REASONS, Blank
+from offstat.io.spelling import Spelling, dated
 from offstat.io.table import Column
-from offstat.io.texts import Spelling, TextColumn, dated, number_column
+from offstat.io.texts import TextColumn, number_column
 
 
 def column_of(
@@ -39,7 +40,7 @@ def column_of(
         return column.as_numbers(".")
     if any(issubclass(kind, datetime.date) for kind in kinds):
         return column.as_text()
-    return dated(name, column, column.as_dates(), spelling.dates)
+    return dated(name, column, column.as_dates(), spelling)
 
 
 def distinct(values: Sequence[Any]) -> tuple[Ints, list[Any]]:

@@ -14,8 +14,9 @@ from offstat.core.interrupts import interruptibly
 from offstat.io import grids, numerals
 from offstat.io.categories import Categories, spell
 from offstat.io.codebook import Variable
+from offstat.io.spelling import Spelling, typed
 from offstat.io.table import Column
-from offstat.io.texts import Spelling, TextColumn, typed
+from offstat.io.texts import TextColumn
 from offstat.io.values import distinct
 
 SUFFIXES = (".xlsx", ".xlsm")

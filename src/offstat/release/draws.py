@@ -80,7 +80,7 @@ def read_draws(
         if not own.sum() == is_redrawn.sum() == step.blanks[name]:
             raise ValueError
         for copy, part in enumerate(column.rows(own) for column in copies):
-            codes[copy, rows[own]] = part.codes + len(texts)
+            codes[copy, rows[own]] = part.codes.astype(np.int64) + len(texts)
             texts += part.texts
         found[name] = is_redrawn, TextColumn.of_texts(codes.ravel(), texts)
     return found
