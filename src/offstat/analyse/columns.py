@@ -44,6 +44,8 @@ class Column:
         mechanism does not list.
     listed
         The levels that the mechanism names, and which are therefore not rare.
+    is_hidden
+        The records whose value is suppressed or synthetic.
     is_withheld
         Whether the counts are withheld, as they are when all blanks hide one level.
     unmix
@@ -61,6 +63,7 @@ class Column:
     codes: Codes
     pool: Ints
     listed: Flags
+    is_hidden: Flags
     is_withheld: bool
     offsets: Ints | int
     unmix: sparse.csr_array
@@ -75,7 +78,7 @@ class Column:
         history = [step for step in release.mechanism if name in step.changes]
         prams = _correctable_prams(release, name, history)
         recodings = [step for step in history if isinstance(step, Recoding)]
-        draws = release.draws.get(name)
+        draws, is_hidden = release.draws.get(name), published.is_blank(Blank.SUPPRESSED)
         if draws is not None:  # every level is then known, and nothing is left to impute
             published = replace(draws, codes=draws.codes[0])
         totals = _totals(name, history) if draws is None else {}
@@ -94,6 +97,7 @@ class Column:
             codes=codes,
             pool=_pool(levels, codes, totals),
             listed=pd.Index(levels).isin(named if visible.all() else list(totals or ())),
+            is_hidden=is_hidden,
             is_withheld=totals is None,
             offsets=offsets,
             unmix=unmix,
@@ -203,7 +207,7 @@ def _in_order(published: Categories, named: list[str], recodings: Sequence[Recod
             values.sort(key=[*last.groups, last.other].index)
         elif published.is_numeric:
             values.sort(key=float)
-        elif not isinstance(published.values, pd.CategoricalIndex):
+        elif published.value_levels == sorted(published.value_levels):
             values.sort()
     except ValueError:
         raise InputError("The mechanism names a level that its column cannot have.") from None

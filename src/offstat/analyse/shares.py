@@ -22,7 +22,6 @@ from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.errors import InputError, listing
 from offstat.core.parallel import Pool, checkpoint
-from offstat.io.codebook import Blank
 from offstat.release.design import Clustering
 from offstat.release.release import Release
 from offstat.release.variances import design_of
@@ -57,14 +56,14 @@ class _Plan(NamedTuple):
     blank: Ints
 
     @classmethod
-    def of(cls, release: Release, axes: Sequence[Axis]) -> Self:
+    def of(cls, axes: Sequence[Axis]) -> Self:
         columns = [axis.column for axis in axes]
         cells = math.prod(max(a.column.unmix.shape[0], len(a.labels)) for a in axes)
         spreads = [axis.column.unmix @ axis.parts for axis in axes]
         if cells > MOST_CELLS or math.prod(spread.nnz for spread in spreads) > MOST_TERMS:
             names = listing(column.name for column in columns)
             raise InputError(f"A table of {names} is too large. Use fewer columns, or recode them.")
-        blanks = [release.table.categories(x.name).is_blank(Blank.SUPPRESSED) for x in columns]
+        blanks = [column.is_hidden for column in columns]
         blank = np.flatnonzero(np.logical_or.reduce(blanks))
         return cls(axes, _product([column.unmix for column in columns]), _product(spreads), blank)
 
@@ -110,16 +109,13 @@ def estimate_shares(
     weights = design.sample.weights
     names = dict.fromkeys(name for classes in tables for name in classes)
     columns = {name: Column.of(release, name) for name in names}
-    plans = [
-        _Plan.of(release, [axis_of(columns[n], c) for n, c in classes.items()])
-        for classes in tables
-    ]
+    plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
     task = _Task(plans, design, clustering, None, 1, synthetic_copies(columns.values()))
     for classes in tables:
         require_followed(release, classes)
     incomplete = [plan for plan in plans if plan.blank.size]
     if task.synthetic or not incomplete:
-        return _pooled(task, [_run_chain(task, rng)])
+        return _pooled(task, [Pool(pool.workers).map(_tally_given, plans, shared=task)])
     wanted = {axis.column.name: axis.column for plan in incomplete for axis in plan.axes}
     # With equal weights and no design, the published counts settle a one-way table by themselves.
     plain = design.freedom == weights.size - 1 and np.ptp(weights) == 0
@@ -142,13 +138,20 @@ def _product(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
 
 
 def _run_chain(task: _Task, rng: Generator) -> list[_Tally]:
-    copies = task.imputer.copies(task.copies, rng) if task.imputer else task.synthetic or [{}]
+    assert task.imputer is not None
     counters = [_Counter(plan, task.design) for plan in task.plans]
-    for completed in copies:
+    for completed in task.imputer.copies(task.copies, rng):
         for counter in counters:
-            checkpoint()
             counter.add(completed)
     return [counter.tally() for counter in counters]
+
+
+def _tally_given(task: _Task, plan: _Plan) -> _Tally:
+    """With nothing to impute."""
+    counter = _Counter(plan, task.design)
+    for completed in task.synthetic or [{}]:
+        counter.add(completed)
+    return counter.tally()
 
 
 class _Counter:
@@ -161,6 +164,7 @@ class _Counter:
         self.variances: list[Floats] = []
 
     def add(self, completed: Mapping[str, Codes]) -> None:
+        checkpoint()
         plan, weights, size = self.plan, self.design.sample.weights, self.complete.size
         imputed = np.bincount(plan.cells(completed, plan.blank), weights[plan.blank], size)
         self.imputed.append(imputed.astype(np.float64))

@@ -37,7 +37,7 @@ def find_cells(codes: Codes | Sequence[Codes | Ints]) -> Cells:
         return find_cells([np.zeros(len(codes), np.int32)])._replace(codes=np.asarray(codes[:1]))
     # Each row becomes one number, whose digits are its codes.
     number, span = np.zeros(len(columns[0]), np.int64), 1
-    for column in map(np.ascontiguousarray, columns):
+    for column in (np.require(x, requirements="C") for x in columns):
         base = int(column.max(initial=0)) - int(column.min(initial=0)) + 1
         if span * base >= 2**62:
             number, distinct = pd.factorize(number)

@@ -143,8 +143,11 @@ def package_of(path: Path) -> Path | None:
     return path.parent if is_listed and holds_release(path.parent) else None
 
 
-def read_package(folder: Path) -> Contents:
-    """Read a package, which may come from a stranger or have been edited."""
+def read_package(folder: Path, *, compact: bool = False) -> Contents:
+    """Read a package, which may come from a stranger or have been edited.
+
+    If `compact`, text is held as categoricals.
+    """
     descriptor, found = read_descriptor(folder)
     resource, *others = descriptor.resources
     present = [export for export in descriptor.exports if (folder / export.path).exists()]
@@ -177,6 +180,9 @@ def read_package(folder: Path) -> Contents:
         raise InputError(
             f"The mechanism or the schema in {DESCRIPTOR} was edited. Get a fresh copy."
         )
+    for name, column in columns.items() if compact else ():
+        if column.values.dtype == "str":
+            columns[name] = replace(column, values=pd.CategoricalIndex(column.values))
     table = Table.from_categories(columns)
     codebook = {
         name: replace(
@@ -210,8 +216,12 @@ def _field(name: str, column: Categories, variable: Variable) -> Field:
 
 def _restore(field: Field, text: TextColumn) -> Categories:
     """A column with the type and the order of levels that it had in memory."""
-    read = text.as_numbers(".") if field.type in ("integer", "number") else text.as_text()
+    read = (
+        text.as_numbers(".") if field.type in ("integer", "number") else text.as_text(compact=True)
+    )
     column = Categories.of(pd.Series(read.values), read.reasons)
+    if isinstance(column.values, pd.CategoricalIndex):
+        column = replace(column, values=column.values.astype("str"))
     if field.type == "boolean":
         if not set(column.value_levels) <= {"True", "False"}:
             raise ValueError

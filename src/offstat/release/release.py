@@ -312,7 +312,11 @@ def load_release(folder: PathLike) -> Release:
     folder
         The folder that holds `datapackage.json`.
     """
-    path = Path(folder)
-    table, mechanism, design, draws, shapes = package.read_package(package.package_of(path) or path)
+    return opened(package.package_of(Path(folder)) or Path(folder))
+
+
+def opened(folder: Path, *, compact: bool = False) -> Release:
+    """The release in a folder. If `compact`, its text is held as categoricals, to save memory."""
+    table, mechanism, design, draws, shapes = package.read_package(folder, compact=compact)
     cleared = tuple(table.frame.columns)
     return Release(table, mechanism, design, cleared=cleared, draws=draws, shapes=shapes)

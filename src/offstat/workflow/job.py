@@ -160,6 +160,7 @@ class Reading(Part, frozen=True, kw_only=True):
     case: Literal["fold", "keep"] | None = None
     not_answered: Codes | None = None
     not_applicable: Codes | None = None
+    as_text: tuple[str, ...] = ()
 
 
 class Columns(Part, frozen=True, kw_only=True):

@@ -81,7 +81,7 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
     design = Design(
         weight=original.design.weight, strata=job.strata, cluster=job.cluster or job.household
     )
-    yardstick = Yardstick.of(original, fixed, design, are_named=bool(wanted))
+    yardstick = Yardstick.of(original, fixed, design, Pool(pool.workers), are_named=bool(wanted))
     announce("Estimating the risk")
     names = ["", *(scenario.name for scenario in scenarios)]
     amounts = [roles.amounts, *(scenario.amounts for scenario in scenarios)]

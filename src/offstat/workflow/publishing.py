@@ -5,12 +5,12 @@ import json
 import platform
 import shutil
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import tomli_w
@@ -22,12 +22,11 @@ from offstat.core.errors import InputError, UnsafeError
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret, SecretLike
-from offstat.io.files import PathLike, read_table
+from offstat.io.files import PathLike
 from offstat.io.folders import CONFIDENTIAL, DRAFT, PUBLIC, SECRET, new_folder, require_free
-from offstat.io.joining import with_households
 from offstat.io.table import Table
 from offstat.io.writing import require_formats
-from offstat.release.package import checksum, package_of
+from offstat.release.package import checksum
 from offstat.workflow.approving import RECEIPT, checksums, receipt
 from offstat.workflow.audit.published import audit_folder
 from offstat.workflow.choice import Choice
@@ -35,6 +34,7 @@ from offstat.workflow.editions import RECORD, VALUES, Record, secret_of, write_v
 from offstat.workflow.estimands import Wanted
 from offstat.workflow.job import Estimand, Job, Scenario, parse, read_job
 from offstat.workflow.planning import Plan, choose
+from offstat.workflow.sources import read_data, read_register
 
 LIBRARIES = ("numpy", "scipy", "pandas", "numba")
 
@@ -114,8 +114,8 @@ def run_job(path: Path, run: Run) -> Choice:
     require_free(out, force=run.force, inputs=inputs)
     _require_estimands_published(job)
     announce("Reading the data")
-    table = _read(sources, job)
-    register = _register(path.parent / job.register, job) if job.register else None
+    table = read_data(sources, job)
+    register = read_register(path.parent / job.register, job) if job.register else None
     job = msgspec.structs.replace(job, formats=tuple(require_formats(job.formats, table)))
     read = {str(source): checksum(source) for source in sources}
     plan = Plan(job, job.limits, job.candidates, job.estimands, job.scenarios, run.corrects)
@@ -138,36 +138,6 @@ def run_job(path: Path, run: Run) -> Choice:
             f"{choice.refusal} See {Path(out.name, CONFIDENTIAL, 'report.html')}.", choice
         )
     return choice
-
-
-def _read(sources: Sequence[Path], job: Job) -> Table:
-    if any(map(package_of, sources)):
-        raise InputError("The job's data are a folder or a release. Name the confidential file.")
-    options = msgspec.structs.asdict(job.read)
-    if len(sources) == 1:
-        return read_table(sources[0], **options)
-    if job.household is None:
-        raise InputError("household_data needs household, the column that joins the two files.")
-    blanks = {name: options.pop(name) for name in ("not_answered", "not_applicable")}
-    people, households = (read_table(source, **options) for source in sources)
-    return read_table(with_households(people, households, job.household), **blanks)
-
-
-def _register(path: Path, job: Job) -> Table:
-    """It is read as the data are, but for their sheet."""
-    options: dict[str, Any] = msgspec.structs.asdict(job.read) | {"sheet": None}
-    blanks = {name: options.pop(name) or {} for name in ("not_answered", "not_applicable")}
-    table = read_table(path, **options)
-    own: dict[str, Any] = {
-        kind: {n: x for n, x in codes.items() if n in table.frame} for kind, codes in blanks.items()
-    }
-    table = read_table(table, **own)
-    try:
-        return table.spelt_as(
-            [*job.keys, *([job.household] if job.household and job.publish_households else [])]
-        )
-    except InputError as error:
-        raise InputError(f"In the register: {error}") from None
 
 
 def _require_not_lost(choice: Choice, out: Path) -> None:

@@ -1,7 +1,7 @@
 """Trying one candidate: its risk against the limits, its columns, and then its utility."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,8 +30,8 @@ NOT_ASKED_FOR = (
     "To let it compete, give the limit redrawn."
 )
 MOST_RECORDS_SHOWN = 50_000
-MOST_RECORDS_AT_ONCE = 250_000
-"""A larger file's recodings are tried one at a time, to save memory."""
+MOST_RECORDS_AT_ONCE = 20_000_000
+"""Of all the recodings that are being tried together, to bound the memory."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,9 +142,9 @@ def try_ladder(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
 def _try_rungs(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
     """Climb each recoding, and score the utility of its first safe rung."""
     trials, best = list[Trial](), math.inf
-    climbs: Iterable[list[Trial]] = (climb(scene, rung) for rung in ladder)
-    if len(scene.original.table) <= MOST_RECORDS_AT_ONCE:
-        climbs = pool.map(climb, ladder, shared=scene)
+    at_once = max(MOST_RECORDS_AT_ONCE // len(scene.original.table), 1)
+    batches = (ladder[start : start + at_once] for start in range(0, len(ladder), at_once))
+    climbs = (x for batch in batches for x in _drained(pool.map(climb, batch, shared=scene)))
     for rung, climbed in zip(ladder, climbs, strict=True):
         *lower, top = climbed
         if not top.faults and best < math.inf:
@@ -157,6 +157,12 @@ def _try_rungs(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
             best = min(best, top.utility.distance)
         trials += [*lower, top]
     return trials
+
+
+def _drained(climbs: list[list[Trial]]) -> Iterator[list[Trial]]:
+    """Each in turn, without keeping its release alive."""
+    while climbs:
+        yield climbs.pop(0)
 
 
 def try_given(scene: Scene, given: tuple[str, Candidate | Release]) -> Trial:

@@ -66,10 +66,16 @@ class Yardstick:
 
     @classmethod
     def of(
-        cls, original: Release, wanted: Sequence[Wanted], design: Design, *, are_named: bool
+        cls,
+        original: Release,
+        wanted: Sequence[Wanted],
+        design: Design,
+        pool: Pool,
+        *,
+        are_named: bool,
     ) -> Self:
         """Keep the quantities that rest on 10 records or more."""
-        rng, pool = np.random.default_rng(), Pool(1)  # nothing is random in the original
+        rng = np.random.default_rng()  # nothing is random in the original
         found = _analyse(original, wanted, rng, pool, strict=True)
         tables = [x for x in wanted if x.is_table]
         counts = iter(_tables(replace(original, design=Design()), tables, rng, pool))

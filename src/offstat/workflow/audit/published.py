@@ -9,7 +9,7 @@ from offstat.core.parallel import Pool
 from offstat.io.table import Table
 from offstat.protect.risk.guessing import unsynthesized
 from offstat.protect.risk.intruder import Exposure
-from offstat.release.release import Release, load_release
+from offstat.release.release import Release, opened
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.judging import run_audit
 from offstat.workflow.audit.matching import Knowledge, Risks
@@ -32,7 +32,9 @@ def audit_folder(
     release, roles = trial.release, scene.roles
     assert release is not None
     source, original = release.input_rows[order], scene.original.table
-    files = Files.of(load_release(folder), original, roles.keys, roles.job.household, source, rng)
+    files = Files.of(
+        opened(folder, compact=True), original, roles.keys, roles.job.household, source, rng
+    )
     intruders = [
         _knowledge(threat, exposure, release, source)
         for threat, exposure in zip(scene.threats, trial.exposures, strict=True)
