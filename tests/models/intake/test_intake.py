@@ -133,6 +133,19 @@ def test_two_populations_are_fitted_only_where_there_are_two(fit, recalls, colum
     assert "upper_share" not in fit.parameters.index
 
 
+@pytest.mark.parametrize("floor", [40, 10**5])
+def test_a_constant_in_every_recall_moves_the_percentiles_by_as_much(recalls, columns, floor):
+    data = recalls(1500)
+    data[["intake", "usual"]] += floor
+    result = offstat.usual_intake(data, **columns, covariates=["age"], weight="weight", seed=1)
+    assert_near_truth(result.summary(), data)
+    assert result.parameters.loc["floor", "estimate"] == pytest.approx(floor, abs=10)
+    assert result.people["estimate"].mean() == pytest.approx(data["usual"].mean(), abs=8)
+    assert result.share_below(data["usual"].median())["estimate"].item() == pytest.approx(
+        0.5, abs=0.07
+    )
+
+
 def test_one_recall_borrows_its_variances(recalls, fit, columns):
     data = recalls(1500, seed=2, repeats=0).drop(columns="recall")
     options = {**columns, "covariates": ["age"], "seed": 1}

@@ -47,6 +47,7 @@ class Amounts:
         cls, recalls: Recalls, laws: Laws, centres: Floats, spline: Spline | None, size: int = 24
     ) -> Self:
         """For people about these `centres`, which are by point. Amounts are in `recalls.unit`."""
+        size *= 3 if recalls.floor else 1  # which bends the line
         power = np.maximum(laws.power + (spline.power if spline else 0), LEAST_POWER)
         reach = REACH * laws.between + np.sqrt(laws.held.min(axis=1)) / 10
         start = centres.min(axis=1) - reach
@@ -57,6 +58,7 @@ class Amounts:
         weekday = (
             inverse_box_cox(spline(days) if spline else days, powers[..., None]) @ ERROR_SHARES
         )
+        weekday += recalls.floor / recalls.unit
         amounts = cls(box_cox(weekday, powers), start, step, power, np.zeros(power.size))
         if not recalls.weekend_share:
             return amounts

@@ -1,4 +1,4 @@
-"""The posterior's mode, its design-based covariance, and the choice of one population or two."""
+"""The posterior's mode, its design-based covariance, and the choice of the model's form."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +21,7 @@ STEP = 1e-5
 MOST_CLIMBS, MOST_REDRAWS = 30, 500
 NODES_A_UNIT, MOST_NODES = 7, 81
 STARTS = {"within_share": 0.6, "sd_log_variance": 0.5, "power": 0.3, "sd_chance": 1.5}
-NEAR_LINEAR = 0.75
+NEAR_LINEAR, FLOORS = 0.75, 40
 UPPER_STARTS = (0.15, 0.5, 0.85)
 
 
@@ -97,23 +97,68 @@ def with_higher_powers(fit: Fit) -> Fit:
     return fitted(fit.recalls, replace(fit.model, higher_powers=True), fit.mode)
 
 
-def with_two_populations(fit: Fit) -> Fit:
-    """The fit with u as two normal laws, if that gains over log n in log likelihood; else `fit`.
+def with_best_shape(fit: Fit) -> Fit:
+    """The fit with a floor, two populations, both or neither: whichever has the best BIC.
 
-    A design effect divides both the gain and n.
+    Either can explain recalls that are more skewed than a logarithm allows, with very different
+    percentiles. A design effect divides both the log likelihood and the number of people.
     """
-    recalls, model, effect = fit.recalls, replace(fit.model, two_populations=True), 1.0
-    if recalls.weighting.is_complex:
-        scores = _scores(recalls, fit.model, fit.model.free(fit.mode))
-        ratios = np.diag(recalls.weighting.covariance(scores)) / (recalls.weights @ scores**2 + 1)
-        effect = max(float(ratios.mean()), float(np.mean(recalls.weights**2)))
+    recalls, effect = fit.recalls, _design_effect(fit)
+    cost = effect * math.log(max(recalls.counts.size / effect, 50)) / 2
+
+    def score(fit: Fit) -> float:
+        height = log_likelihood(fit.recalls, fit.model, fit.mode[None])[0]
+        height -= recalls.weights @ recalls.counts * math.log(fit.recalls.unit)
+        return float(height - cost * (fit.mode.size + bool(fit.recalls.floor)))
+
+    fits = [fit]
+    if fit.model.power is None and (floor := _likeliest_floor(recalls)):
+        lifted = recalls.above(floor)
+        fits.append(fitted(lifted, replace(fit.model, scale=float(lifted.logs.std()))))
+    if recalls.has_repeats:
+        fits = [_with_two_populations(x, effect, 2 * cost) for x in fits]
+    return max(fits, key=score)
+
+
+def _likeliest_floor(recalls: Recalls) -> float:
+    """The floor above which the logs are nearest to normal, or 0 if that does about as well."""
+    intakes = recalls.intake[: recalls.logs.size]
+    weights = recalls.weights[recalls.person[: intakes.size]]
+    roots, least = np.sqrt(weights), intakes.min()
+    axes = np.linalg.qr((recalls.terms[:, : intakes.size] * roots).T)[0]
+
+    def height(gap: float) -> float:
+        logs = np.log(intakes - least + gap)
+        residuals = roots * logs - axes @ (roots * logs @ axes)
+        return float(-weights.sum() * math.log(residuals @ residuals) / 2 - weights @ logs)
+
+    # The likelihood rises without end at the least intake, so only a peak below that counts.
+    spread = intakes.mean() - least
+    gaps = np.geomspace(*np.minimum([spread / 1000, 10 * spread], least), FLOORS)
+    heights = np.array([height(gap) for gap in gaps])
+    rises = np.flatnonzero(np.diff(heights) > 0)
+    if not rises.size or heights[rises[0] :].max() < height(least) + 2:
+        return 0.0
+    return float(least - gaps[rises[0] + heights[rises[0] :].argmax()])
+
+
+def _design_effect(fit: Fit) -> float:
+    recalls = fit.recalls
+    if not recalls.weighting.is_complex:
+        return 1.0
+    scores = _scores(recalls, fit.model, fit.model.free(fit.mode))
+    ratios = np.diag(recalls.weighting.covariance(scores)) / (recalls.weights @ scores**2 + 1)
+    return max(float(ratios.mean()), float(np.mean(recalls.weights**2)))
+
+
+def _with_two_populations(fit: Fit, effect: float, cost: float) -> Fit:
+    """The fit with u as two normal laws, if that gains `cost` in log likelihood; else `fit`."""
+    recalls, model = fit.recalls, replace(fit.model, two_populations=True)
     starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
     peaks = model.natural(np.array([_climb(recalls, model, x, effect / 2) for x in starts]))
     heights = log_likelihood(recalls, model, peaks)
     gain = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0]
-    if gain / effect > math.log(max(recalls.counts.size / effect, 50)):
-        return fitted(recalls, model, peaks[heights.argmax()])
-    return fit
+    return fitted(recalls, model, peaks[heights.argmax()]) if gain > cost else fit
 
 
 def with_enough_nodes(fit: Fit) -> Fit:

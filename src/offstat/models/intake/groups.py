@@ -157,8 +157,8 @@ def _stages(
         fit = fitting.with_enough_nodes(fit)
     if settings.method == "nci":
         fit = fit if model.borrowed or model.two_parts else fitting.at_maximum_likelihood(fit)
-    elif recalls.has_repeats and not (model.two_parts or recalls.is_coarse):
-        fit = fitting.with_two_populations(fit)
+    elif not (model.two_parts or recalls.is_coarse):
+        fit = fitting.with_best_shape(fit)
     if settings.method == "default":
         fit = fitting.with_higher_powers(fit)
     if fit.leans_left and not model.two_parts:  # there a power leaves the percentiles biased

@@ -74,6 +74,8 @@ def choices(groups: Sequence[Group]) -> Iterator[str]:
             yield f"{lead}With {counted(zeros, 'zero recall')}, all have the same chance of a zero."
         if recalls.is_coarse:
             yield f"{lead}Many people's recalls are tied, so all have the same error variance."
+        if recalls.floor:
+            yield f"{lead}Intakes lie above a floor, and the power applies to the excess."
         if analysis.model.two_populations:
             yield f"{lead}People fall into a lower and an upper population, and both are fitted."
         if knots := [stage.spline.knots for stage in analysis.stages if stage.spline]:

@@ -10,8 +10,8 @@ from offstat.models.intake.model import BOUNDS
 def named(analysis: Analysis, points: Floats) -> dict[str, Floats]:
     """Amounts' coefficients and variances are on the scale (intake^power - 1) / power.
 
-    The unit of that scale is fixed at the estimated power. After a spline they are on the
-    scale of normal scores.
+    Any floor is taken from the intake first. The unit of that scale is fixed at the estimated
+    power. After a spline they are on the scale of normal scores.
     """
     recalls, model, spline = analysis.recalls, analysis.model, analysis.stages[0].spline
     laws, given = model.laws(points), dict(zip(model.names, points.T, strict=True))
@@ -27,6 +27,8 @@ def named(analysis: Analysis, points: Floats) -> dict[str, Floats]:
     values["between_variance"] = (factor * laws.between) ** 2
     values["within_variance"] = total * given["within_share"]
     values["power"] = laws.power + (spline.power if spline else 0)
+    if recalls.floor:
+        values["floor"] = np.full(len(points), recalls.floor)
     return values | {name: given[name] for name in BOUNDS if name in given}
 
 

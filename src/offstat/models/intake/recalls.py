@@ -1,6 +1,6 @@
 """One group's recalls, laid out for the likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -30,9 +30,11 @@ class Recalls:
     intake: Floats
     counts: Ints
     unit: float
-    """The geometric mean of the positive intakes."""
+    """The geometric mean of the positive intakes, less the floor."""
     logs: Floats
-    """The logs of the positive intakes in that unit."""
+    """The logs of those amounts in that unit."""
+    floor: float = 0.0
+    """An amount that is part of every positive intake, and is not transformed."""
     terms: Floats
     """By term and row: 1, any weekend, any later recall, and the covariates."""
     names: list[str]
@@ -99,6 +101,11 @@ class Recalls:
             outcome=None if survey.outcome is None else survey.outcome[members],
             weighting=survey.weighting.of(members),
         )
+
+    def above(self, floor: float) -> Self:
+        """The same recalls, measured from a floor."""
+        logs = np.log(self.intake[: self.logs.size] - floor)
+        return replace(self, floor=floor, unit=float(np.exp(logs.mean())), logs=logs - logs.mean())
 
     @cached_property
     def weights(self) -> Floats:
