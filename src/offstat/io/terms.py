@@ -43,8 +43,10 @@ Term: TypeAlias = tuple[Piece, ...]
 
 def pieces_of(factor: Factor, table: Table, *, as_levels: bool = False) -> list[Piece]:
     """One piece for a number or an indicator, and one a level for a category."""
-    categories = table.categories(factor.column)
-    is_number = categories.is_numeric or categories.values.dtype.kind == "b"
+    is_number = (
+        table.frame[factor.column].dtype.kind in "iufb"
+        or table.categories(factor.column).values.dtype.kind in "iufb"
+    )
     if factor.function not in ("C", "is") and not as_levels and (is_number or factor.function):
         return [Piece(factor)]
     levels = tuple(table.key(factor.column).value_levels)
