@@ -11,7 +11,7 @@ import numpy as np
 
 from offstat.core.blas import one_blas_thread
 from offstat.core.chains import Draws, Sampling
-from offstat.core.checks import require_choice, which_rows
+from offstat.core.checks import require_choice
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise, counted
 from offstat.core.parallel import Pool
@@ -19,6 +19,7 @@ from offstat.core.progress import announce
 from offstat.io.formula import parse_formula
 from offstat.io.neighbours import NeighboursLike
 from offstat.io.table import Table
+from offstat.models.blanks import complete_rows
 from offstat.models.geoadditive.curves import curve_factor
 from offstat.models.geoadditive.effects import survey_weights
 from offstat.models.geoadditive.families import Family, Outcome
@@ -117,7 +118,9 @@ def geoadditive(
     columns = [outcome, *inputs, area, exposure]
     release, weight, cluster = _resolve(data, columns, weight, cluster)
     table: Table = Encoded.of_columns(release.table, [*columns, weight, cluster])
-    table, notes = _complete(table, drop_blanks)
+    table = complete_rows(table, drop_blanks=drop_blanks)
+    dropped = len(release.table) - len(table)
+    notes = [f"Left out for their blanks: {counted(dropped, 'row')}."] * bool(dropped)
     with _counting_rows(after_dropping=bool(notes)), one_blas_thread():
         geography = Geography.of(table, area, neighbours, cluster, add_islands)
         places = geography.areas.places if geography.areas else None
@@ -184,25 +187,6 @@ def _resolve(
     weight, cluster = weight or release.design.weight, cluster or release.design.cluster
     of_design = steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign
     return as_input(release, columns=[weight, cluster], allows=of_design), weight, cluster
-
-
-def _complete(table: Table, drop_blanks: bool) -> tuple[Table, list[str]]:
-    """The rows to fit, and a sentence on those that were left out."""
-    is_whole = np.ones(len(table), np.bool_)
-    for name in table.frame.columns:
-        has_value = table.categories(name).has_value
-        if not drop_blanks and not has_value.all():
-            raise InputError(
-                f"Column {name!r} is blank in {which_rows(~has_value)}. Fill them, or leave such "
-                "rows out with drop_blanks."
-            )
-        is_whole &= has_value
-    if not is_whole.any():
-        raise InputError("The data have no complete row.")
-    if is_whole.all():
-        return table, []
-    left_out = f"Left out for their blanks: {counted((~is_whole).sum(), 'row')}."
-    return table.rows(np.flatnonzero(is_whole)), [left_out]
 
 
 @contextmanager

@@ -8,14 +8,12 @@ from typing import get_args
 
 import numpy as np
 
-from offstat.core.arrays import Flags
 from offstat.core.chains import Sampling
 from offstat.core.checks import (
     require_choice,
     require_list,
     require_names,
     require_number,
-    which_rows,
 )
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise, counted, listing, unknown
@@ -23,6 +21,7 @@ from offstat.core.parallel import Pool
 from offstat.io.formula import parse_formula
 from offstat.io.table import Table
 from offstat.io.terms import values_of
+from offstat.models.blanks import complete_rows
 from offstat.models.simultaneous.fitting import Fit, Method, Request, fitted
 from offstat.models.simultaneous.result import Simultaneous
 from offstat.models.simultaneous.sampling import Sampler
@@ -86,8 +85,7 @@ def simultaneous(
         raise InputError(f"Column {by!r} makes the groups, so it cannot be in an equation too.")
     release = as_input(data, columns=[*names, by], allows=())
     table = release.table.select([*names, *filter(None, [by])])
-    is_complete = _complete(table, drop_blanks=drop_blanks)
-    table = table if is_complete.all() else table.rows(np.flatnonzero(is_complete))
+    table = complete_rows(table, drop_blanks=drop_blanks)
     linear = require_names("linear", linear, least=0)
     structure = Structure.of(formulas, table, linear=linear, uncorrelated=uncorrelated)
     restrictions = require_names("restrictions", restrictions, least=0)
@@ -103,8 +101,8 @@ def simultaneous(
     terms = [x for e in structure.equations for x in (*e.terms.values(), (e.outcome,))]
     rows, rng = Rows(values_of(terms, table), len(table)), generator(seed)
     notes = []
-    if not is_complete.all():
-        notes.append(f"It leaves out {counted(int((~is_complete).sum()), 'row')} with blanks.")
+    if dropped := len(release.table) - len(table):
+        notes.append(f"It leaves out {counted(dropped, 'row')} with blanks.")
     if release.design.weight:
         notes.append("The release's weights and design are not used.")
     result = Simultaneous(
@@ -130,21 +128,6 @@ def simultaneous(
     for caution in result.cautions:
         advise(caution)
     return result
-
-
-def _complete(table: Table, *, drop_blanks: bool) -> Flags:
-    is_complete = np.ones(len(table), np.bool_)
-    for name in table.frame.columns:
-        has_value = table.categories(name).has_value
-        if not (drop_blanks or has_value.all()):
-            raise InputError(
-                f"Column {name!r} is blank in {which_rows(~has_value)}. Fill them, or leave them "
-                "out with drop_blanks."
-            )
-        is_complete &= has_value
-    if not is_complete.any():
-        raise InputError("No row has a value in every column of the equations.")
-    return is_complete
 
 
 def _priors(priors: object, structure: Structure) -> Priors:
