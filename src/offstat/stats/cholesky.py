@@ -1,6 +1,7 @@
 """The Cholesky factor of a sparse precision matrix, by qdldl."""
 
 import copy
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -82,18 +83,12 @@ class SparseCholesky:
 
     def whiten(self, right: Floats) -> Floats:
         """inv(R) b, whose squared length is b' inv(Q) b."""
-        columns = for_kernel(self._as_columns(right)[self._order], np.float64)
-        _solve_forwards(*self._below, columns)
-        columns /= self._roots[:, None]
-        return columns.reshape(right.shape)
+        solver = _whiten_vector if right.ndim == 1 else _whiten_columns
+        return self._solved(solver, right)
 
     def colour(self, white: Floats) -> Floats:
         """inv(R') z, which has covariance inv(Q) if z is standard normal."""
-        columns = for_kernel(self._as_columns(white) / self._roots[:, None], np.float64)
-        _solve_backwards(*self._below, columns)
-        coloured = np.empty_like(columns)
-        coloured[self._order] = columns
-        return coloured.reshape(white.shape)
+        return self._solved(_colour_vector if white.ndim == 1 else _colour_columns, white)
 
     def solve(self, right: Floats) -> Floats:
         """inv(Q) b."""
@@ -109,10 +104,12 @@ class SparseCholesky:
         diagonal[self._order] = _selected_inverse(*self._below, self._roots**2)
         return diagonal
 
-    def _as_columns(self, right: Floats) -> Floats:
+    def _solved(self, solver: Callable[..., None], right: Floats) -> Floats:
         if len(right) != self._roots.size:
             raise ValueError(f"The matrix has {self._roots.size} rows, not {len(right)}.")
-        return right[:, None] if right.ndim == 1 else right
+        found = np.empty(right.shape)
+        solver(*self._below, self._roots, self._order, for_kernel(right, np.float64), found)
+        return found
 
 
 def _upper_triangle(matrix: sparse.sparray) -> sparse.csc_matrix:
@@ -174,22 +171,67 @@ def _refactor(
     return True
 
 
-@kernel
-def _solve_forwards(starts: Ints, rows: Ints, below: Floats, columns: Floats) -> None:
-    for j in range(len(columns)):
-        for entry in range(starts[j], starts[j + 1]):
-            i, factor = rows[entry], below[entry]
-            for k in range(columns.shape[1]):
-                columns[i, k] -= factor * columns[j, k]
+# A vector has kernels of its own: loops over one column would take four times as long.
 
 
 @kernel
-def _solve_backwards(starts: Ints, rows: Ints, below: Floats, columns: Floats) -> None:
-    for j in range(len(columns) - 1, -1, -1):
+def _whiten_vector(
+    starts: Ints, rows: Ints, below: Floats, roots: Floats, order: Ints, given: Floats, out: Floats
+) -> None:
+    for j in range(roots.size):
+        out[j] = given[order[j]]
+    for j in range(roots.size):
+        own = out[j]
+        for entry in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
+            out[np.uint64(rows[entry])] -= below[entry] * own
+        out[j] = own / roots[j]
+
+
+@kernel
+def _colour_vector(
+    starts: Ints, rows: Ints, below: Floats, roots: Floats, order: Ints, given: Floats, out: Floats
+) -> None:
+    work = np.empty(roots.size)
+    for j in range(roots.size - 1, -1, -1):
+        own = given[j] / roots[j]
+        for entry in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
+            own -= below[entry] * work[np.uint64(rows[entry])]
+        out[order[j]] = work[j] = own
+
+
+@kernel
+def _whiten_columns(
+    starts: Ints, rows: Ints, below: Floats, roots: Floats, order: Ints, given: Floats, out: Floats
+) -> None:
+    own = np.empty(out.shape[1])
+    for j in range(roots.size):
+        for k in range(own.size):
+            out[j, k] = given[order[j], k]
+    for j in range(roots.size):
+        scale = 1 / roots[j]
+        for k in range(own.size):
+            own[k] = out[j, k]
+            out[j, k] *= scale
         for entry in range(starts[j], starts[j + 1]):
-            i, factor = rows[entry], below[entry]
-            for k in range(columns.shape[1]):
-                columns[j, k] -= factor * columns[i, k]
+            i, factor = np.uint64(rows[entry]), below[entry]
+            for k in range(own.size):
+                out[i, k] -= factor * own[k]
+
+
+@kernel
+def _colour_columns(
+    starts: Ints, rows: Ints, below: Floats, roots: Floats, order: Ints, given: Floats, out: Floats
+) -> None:
+    own = np.empty(out.shape[1])
+    for j in range(roots.size - 1, -1, -1):
+        for k in range(own.size):
+            own[k] = given[j, k] / roots[j]
+        for entry in range(starts[j], starts[j + 1]):
+            i, factor = order[rows[entry]], below[entry]
+            for k in range(own.size):
+                own[k] -= factor * out[i, k]
+        for k in range(own.size):
+            out[order[j], k] = own[k]
 
 
 @kernel

@@ -7,12 +7,15 @@ gradients a draw. With several modes, the chain also jumps between them (Pompe e
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
 from offstat.core.arrays import Floats
+from offstat.core.parallel import checkpoint
+
+Found = TypeVar("Found")
 
 Density: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 """The log density up to a constant, and its gradient. It is -inf where it cannot be computed."""
@@ -56,6 +59,15 @@ class Point(NamedTuple):
     position: Floats
     height: float
     gradient: Floats
+
+
+class Departure(NamedTuple, Generic[Found]):
+    """At a white point x: the log density plus x'x / 2, its gradient, and what else was `found`."""
+
+    x: Floats
+    height: float
+    force: Floats
+    found: Found
 
 
 class Walker(NamedTuple):
@@ -112,8 +124,7 @@ def walk(density: Density, walker: Walker, rng: Generator, steps: int) -> tuple[
             here = there
         positions[i], done = here.position, done + 1
         if done <= WARM_UP:
-            gain = 2 / (5 + done % RESHAPE_AT) ** 0.7
-            step = min(max(step * math.exp(gain * (chance - ACCEPTANCE)), LEAST_STEP), MOST_STEP)
+            step = retuned(step, chance - ACCEPTANCE, done % RESHAPE_AT)
             visits = (*visits, (mode, here)) if RESHAPE_FROM < done <= RESHAPE_AT else visits
         if done == RESHAPE_AT:
             points = [[point for k, point in visits if k == own] for own in range(len(normals))]
@@ -121,26 +132,51 @@ def walk(density: Density, walker: Walker, rng: Generator, steps: int) -> tuple[
     return Walker(here.position, normals, step, done, visits), positions
 
 
-def _glide(
-    density: Density, here: Point, normal: Normal, step: float, rng: Generator
-) -> tuple[Point, float]:
-    """About a quarter turn, which would give an independent draw from the normal fit itself."""
+def turn(
+    depart: Callable[[Floats], Departure[Found]],
+    here: Departure[Found],
+    step: float,
+    rng: Generator,
+) -> tuple[Departure[Found], float]:
+    """Offer a point, with the log of its acceptance ratio.
+
+    It is about a quarter turn away, which would be an independent draw of the normal fit itself.
+    """
     angle = rng.uniform(1.3, 1.9)
     count = math.ceil(angle / (step * rng.uniform(0.6, 1.2)))
     half, cos, sin = angle / count / 2, math.cos(angle / count), math.sin(angle / count)
-    x, momentum = normal.whiten(here.position), rng.standard_normal(here.position.size)
-    energy, there = momentum @ momentum / 2 - here.height, here
-    force = here.gradient @ normal.root + x
+    there, momentum = here, rng.standard_normal(here.x.size)
+    energy = (here.x @ here.x + momentum @ momentum) / 2 - here.height
     for _ in range(count):
-        momentum = momentum + half * force
-        x, momentum = cos * x + sin * momentum, cos * momentum - sin * x
-        position = normal.centre + normal.root @ x
-        there = Point(position, *density(position))
+        checkpoint()
+        momentum = momentum + half * there.force
+        x, momentum = cos * there.x + sin * momentum, cos * momentum - sin * there.x
+        there = depart(x)
         if not math.isfinite(there.height):
             return here, -math.inf
-        force = there.gradient @ normal.root + x
-        momentum = momentum + half * force
-    return there, float(energy - momentum @ momentum / 2 + there.height)
+        momentum = momentum + half * there.force
+    return there, float(energy - (there.x @ there.x + momentum @ momentum) / 2 + there.height)
+
+
+def retuned(step: float, excess: float, done: int, least: float = LEAST_STEP) -> float:
+    """The next step of a warm-up, if the last one's chance was `excess` above the target."""
+    return min(max(step * math.exp(2 * excess / (5 + done) ** 0.7), least), MOST_STEP)
+
+
+def _glide(
+    density: Density, here: Point, normal: Normal, step: float, rng: Generator
+) -> tuple[Point, float]:
+    def departure(x: Floats, point: Point) -> Departure[Point]:
+        return Departure(
+            x, point.height + float(x @ x) / 2, point.gradient @ normal.root + x, point
+        )
+
+    def depart(x: Floats) -> Departure[Point]:
+        position = normal.centre + normal.root @ x
+        return departure(x, Point(position, *density(position)))
+
+    there, log_ratio = turn(depart, departure(normal.whiten(here.position), here), step, rng)
+    return there.found, log_ratio
 
 
 def _claims(normals: Sequence[Normal], point: Point) -> Floats:

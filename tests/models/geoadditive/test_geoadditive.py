@@ -180,7 +180,8 @@ def test_an_island_is_presumed_only_where_it_cannot_be_a_slip():
         fitted(listed, [1301])
     mistyped, one_of_two_mistyped = (listed[1:], [1301]), (listed, listed[1:], [1301])
     totals, many = [(listed, [code]) for code in (0, 9999, "All")], (listed, listed[:3] + 1)
-    for codes in mistyped, one_of_two_mistyped, *totals, many:
+    subtotal = listed, [1399]
+    for codes in mistyped, one_of_two_mistyped, *totals, subtotal, many:
         with pytest.raises(offstat.InputError, match=r"not on the map.*give add_islands"):
             fitted(*codes)
     with pytest.raises(offstat.InputError, match="not on the map"):

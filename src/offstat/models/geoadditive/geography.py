@@ -184,12 +184,14 @@ def _are_islands(found: Neighbours, places: Ints) -> bool:
 
     Most programs leave islands out of a table of pairs. Where every area has equally many rows, a
     mistyped code would leave the right one short. A row of totals has a code such as 0, 999 or
-    "All", which lies beyond the others.
+    "All", which lies beyond the others. One of subtotals, or of a region's unknown areas, has a
+    code that ends in 00 or 99, or a name, which only its reader can tell from an island's.
     """
     is_island, counts = found.graph.islands, np.bincount(places, minlength=len(found.areas))
     in_order = sorted(zip(map(len, found.areas), found.areas, is_island, strict=True))
     is_beyond = in_order[0][-1] or in_order[-1][-1]
-    return bool(is_island.mean() <= STRAY and not np.ptp(counts) and not is_beyond)
+    are_plain = found.areas[is_island].str.fullmatch(r"[A-Z]{0,3}[\d.-]*\d(?<!00|99)").all()
+    return bool(is_island.mean() <= STRAY and are_plain and not np.ptp(counts) and not is_beyond)
 
 
 def _pairs(a: Groups, b: Groups) -> int:

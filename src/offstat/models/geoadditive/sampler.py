@@ -20,11 +20,12 @@ from offstat.core.parallel import Pool, checkpoint
 from offstat.models.geoadditive.mode import Mode
 from offstat.models.geoadditive.normal import Conditional, Quadratic
 from offstat.models.geoadditive.proposals import ForEffects, Tables, for_curves
+from offstat.stats.hamiltonian import Departure, retuned, turn
 
-WARM_UP, PILOT = 20, 150
+WARM_UP, PILOTS, PILOT = 20, 2, 75
 TOGETHER = 3
 """Curves whose variances are offered as one."""
-ACCEPTANCE, MOST_LEAPS = 0.87, 40
+ACCEPTANCE, LEAST_LEAP, WILD = 0.87, 0.04, 1e6
 
 
 class State(NamedTuple):
@@ -67,7 +68,7 @@ def sample(
     plan = Plan(here.quadratic, of_effects, for_curves(here, rng), walk, name)
     start = State(here.h, np.zeros(model.size))
     if not model.is_gaussian:
-        plan, start = _tuned(plan, start, rng)
+        plan, start = _tuned(plan, start, rng, pool)
     return run_chains(
         advance,
         plan,
@@ -126,8 +127,7 @@ class _Chain:
             else:
                 chance = self._glide()
                 if is_tuning:
-                    self.leap *= math.exp(2 * (chance - ACCEPTANCE) / (5 + step) ** 0.7)
-                    self.leap = min(max(self.leap, 1.6 / MOST_LEAPS), 2.5)
+                    self.leap = retuned(self.leap, chance - ACCEPTANCE, step, LEAST_LEAP)
             draws[step] = self.here.coefficients(self.white)
             logs[step, :-1] += self.here.h
         return draws, logs
@@ -157,47 +157,63 @@ class _Chain:
         return at.quadratic.remainder(at.coefficients(white))
 
     def _glide(self) -> float:
-        """Turn x through about a right angle, and return the chance that the move was taken."""
-        angle = self.rng.uniform(1.3, 1.9)
-        leaps = math.ceil(angle / (self.leap * self.rng.uniform(0.6, 1.2)))
-        cos, sin = math.cos(angle / leaps), math.sin(angle / leaps)
-        x, momentum = self.white, self.rng.standard_normal(self.white.size)
-        energy = (x @ x + momentum @ momentum) / 2 - self.remainder
-        kick = self.here.whitened(self.model.gathered(self.slope)) * (angle / leaps / 2)
-        for _ in range(leaps):
-            checkpoint()
-            momentum = momentum + kick
-            x, momentum = cos * x + sin * momentum, cos * momentum - sin * x
-            remainder, slope = self._left_out(self.here, x)
-            if not abs(remainder - self.remainder) < 1e6:
-                return 0.0
-            kick = self.here.whitened(self.model.gathered(slope)) * (angle / leaps / 2)
-            momentum = momentum + kick
-        chance = math.exp(min(float(energy - (x @ x + momentum @ momentum) / 2 + remainder), 0))
+        """Offer x a Hamiltonian move, and return the chance that it was taken."""
+
+        def departure(x: Floats, remainder: float, slope: Floats) -> Departure[Floats]:
+            if not abs(remainder - self.remainder) < WILD:
+                return Departure(x, -math.inf, x, slope)
+            return Departure(x, remainder, self.here.whitened(self.model.gathered(slope)), slope)
+
+        there, log_ratio = turn(
+            lambda x: departure(x, *self._left_out(self.here, x)),
+            departure(self.white, self.remainder, self.slope),
+            self.leap,
+            self.rng,
+        )
+        chance = math.exp(min(log_ratio, 0))
         if self.rng.random() < chance:
-            self.white, self.remainder, self.slope = x, remainder, slope
+            self.white, self.remainder, _, self.slope = there
         return chance
 
 
-def _tuned(plan: Plan, state: State, rng: Generator) -> tuple[Plan, State]:
-    """Refit the quadratic to a pilot run, and then the proposals.
+class _Pilot(NamedTuple):
+    """A short run: its draws of h, each row's mean predictor, curvature and slope, and its end."""
+
+    h: Floats
+    means: Floats
+    leap: float
+    state: State
+
+
+def _tuned(plan: Plan, state: State, rng: Generator, pool: Pool) -> tuple[Plan, State]:
+    """Refit the quadratic to pilot runs, and then the proposals.
 
     Small counts have a skewed posterior, which the mean slope and curvature fit far better than
     those at the mode.
     """
-    model, count = plan.quadratic.model, len(plan.quadratic.model.effects)
-    chain = _Chain(
-        replace(plan, leap=0.5), state._replace(white=rng.standard_normal(model.size)), rng
-    )
+    model = plan.quadratic.model
+    pilots = pool.map(_pilot, rng.spawn(PILOTS), shared=(replace(plan, leap=0.5), state.h))
+    quadratic = Quadratic.of(model, *np.mean([pilot.means for pilot in pilots], axis=0))
+    here = Conditional.at(quadratic, np.vstack([pilot.h for pilot in pilots]).mean(axis=0))
+    plan = replace(plan, quadratic=quadratic, of_curves=for_curves(here, rng), leap=_leap(pilots))
+    later = pool.map(_pilot, rng.spawn(PILOTS), shared=(plan, here.h))
+    if plan.of_effects is not None:
+        h = np.vstack([pilot.h for pilot in pilots + later])
+        plan = replace(plan, of_effects=plan.of_effects.matched(h[:, : len(model.effects)]))
+    return replace(plan, leap=_leap(later)), later[0].state
+
+
+def _pilot(shared: tuple[Plan, Floats], rng: Generator) -> _Pilot:
+    plan, h = shared
+    model = plan.quadratic.model
+    chain = _Chain(plan, State(h, rng.standard_normal(model.size)), rng)
     draws, logs = (x[PILOT // 5 :] for x in chain.run(PILOT, is_tuning=True))
     means = np.zeros((3, model.rows.shape[0]))
     for linear in map(model.linear, draws):
         checkpoint()
         means += linear, model.outcome.information(linear), model.outcome.slope(linear)[1]
-    here = Conditional.at(Quadratic.of(model, *means / len(draws)), logs[:, :-1].mean(axis=0))
-    plan = replace(plan, quadratic=here.quadratic, of_curves=for_curves(here, rng), leap=chain.leap)
-    chain = _Chain(plan, State(here.h, rng.standard_normal(model.size)), rng)
-    logs = np.vstack([logs, chain.run(PILOT, is_tuning=True)[1]])
-    if plan.of_effects is not None:
-        plan = replace(plan, of_effects=plan.of_effects.matched(logs[:, :count]))
-    return replace(plan, leap=chain.leap), State(chain.here.h, chain.white)
+    return _Pilot(logs[:, :-1], means / len(draws), chain.leap, State(chain.here.h, chain.white))
+
+
+def _leap(pilots: list[_Pilot]) -> float:
+    return float(np.mean([pilot.leap for pilot in pilots]))
