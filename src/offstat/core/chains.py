@@ -94,22 +94,23 @@ def run_chains(
     """
     first = sampling.draws or 1000
     blocks = [Block(start, child) for child in rng.spawn(sampling.chains)]
-    blocks = pool.map(_extend, blocks, shared=(advance, data, warm_up or first))
-    blocks = [Block(block.state, block.rng) for block in blocks]
-    length = 0
-    while True:
-        steps = min(max(length, first), first * sampling.cap - length)
-        blocks = pool.map(_extend, blocks, shared=(advance, data, steps))
-        length += steps
-        draws = stack([block.draws for block in blocks])
-        finished = functools.cache(functools.partial(finish, draws))
-        faults = (_unconverged(x, rows) for x in (watched(finished()) if watched else [draws]))
-        fault = next(filter(None, faults), None)
-        if fault is None:
-            return finished()
-        if length >= first * sampling.cap:
-            message = f"No convergence in {length:,} draws a chain: {fault}. Raise draws or cap."
-            raise ConvergenceError(message, finished())
+    with pool.keeping(data) as pool:
+        blocks = pool.map(_extend, blocks, shared=(advance, data, warm_up or first))
+        blocks = [Block(block.state, block.rng) for block in blocks]
+        length = 0
+        while True:
+            steps = min(max(length, first), first * sampling.cap - length)
+            blocks = pool.map(_extend, blocks, shared=(advance, data, steps))
+            length += steps
+            draws = stack([block.draws for block in blocks])
+            finished = functools.cache(functools.partial(finish, draws))
+            faults = (_unconverged(x, rows) for x in (watched(finished()) if watched else [draws]))
+            fault = next(filter(None, faults), None)
+            if fault is None:
+                return finished()
+            if length >= first * sampling.cap:
+                message = f"No convergence in {length:,} draws a chain: {fault}."
+                raise ConvergenceError(f"{message} Raise draws or cap.", finished())
 
 
 def run_ensemble(
@@ -128,14 +129,15 @@ def run_ensemble(
     """
     members: list[Member] = []
     most = sampling.chains * sampling.cap
-    while True:
-        more = min(max(len(members), sampling.chains), most - len(members))
-        members += pool.map(chain, rng.spawn(more), shared=data)
-        if error(members) <= MOST_CHAIN_ERROR:
-            return finish(members)
-        if len(members) >= most:
-            message = f"The {len(members)} chains still disagree. Raise chains or cap."
-            raise ConvergenceError(message, finish(members))
+    with pool.keeping(data) as pool:
+        while True:
+            more = min(max(len(members), sampling.chains), most - len(members))
+            members += pool.map(chain, rng.spawn(more), shared=data)
+            if error(members) <= MOST_CHAIN_ERROR:
+                return finish(members)
+            if len(members) >= most:
+                message = f"The {len(members)} chains still disagree. Raise chains or cap."
+                raise ConvergenceError(message, finish(members))
 
 
 def stack(chains: Sequence[Draws]) -> Draws:

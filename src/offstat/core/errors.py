@@ -7,9 +7,25 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+EXTRAS = {
+    "cluster": ["dask[distributed]>=2025.1"],
+    "dp": ["opendp>=0.13"],
+    "geo": ["geopandas>=1.1", "shapely>=2.1"],
+    "parquet": ["pyarrow>=16"],
+}
+"""Each extra's packages, which can be installed by name wherever offstat itself came from."""
+
 
 class OffstatError(Exception):
     """Base of every error that offstat raises on purpose."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A subclass's own arguments need not be its `args`, so a pickle must not call `__init__`.
+        return _bare, (type(self), self.args), vars(self)
+
+
+def _bare(kind: type[OffstatError], args: tuple[object, ...]) -> OffstatError:
+    return kind.__new__(kind, *args)
 
 
 class InputError(OffstatError, ValueError):
@@ -67,7 +83,9 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError:
-        raise InputError(f"{purpose} need an extra: pip install 'offstat[{extra}]'") from None
+        packages = " ".join(f'"{requirement}"' for requirement in EXTRAS[extra])
+        message = f"{purpose} need the extra {extra}. Run: python -m pip install {packages}"
+        raise InputError(message) from None
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
