@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
 from offstat.core.arrays import Floats
+from offstat.core.deferred import special
 from offstat.core.parallel import checkpoint
 
 BLOCK = 2**17

@@ -6,9 +6,9 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
-from scipy import sparse
 
 from offstat.core.arrays import Codes, Floats
+from offstat.core.deferred import sparse
 from offstat.io.categories import Categories
 from offstat.stats.design import Sample, identity
 from offstat.stats.variance import Scores, Variance

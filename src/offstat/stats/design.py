@@ -4,13 +4,15 @@ Clusters are taken as drawn with replacement within strata, as R's `survey` does
 population correction. A stratum with one cluster is centred on the whole sample.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
 
 from offstat.core.arrays import Codes, Floats, Ints, for_kernel
 from offstat.core.cells import find_cells, side_by_side
+from offstat.core.deferred import sparse, special
 from offstat.core.kernel import kernel
 
 

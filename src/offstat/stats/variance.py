@@ -4,17 +4,19 @@ Every estimate is linearised: it moves as the sum of one score a record. A calib
 out the part of the scores that its margins explain (Deville and Särndal, 1992).
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from offstat.core.arrays import Floats, Ints
+from offstat.core.deferred import sparse
 from offstat.stats.design import Sample
 
-Matrix: TypeAlias = sparse.csr_array | Floats
+Matrix: TypeAlias = "sparse.csr_array | Floats"
 
 
 class Scores(NamedTuple):

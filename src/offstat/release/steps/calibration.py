@@ -1,5 +1,7 @@
 """The record of a calibration, with the margins that estimates then need."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Sequence
@@ -8,9 +10,9 @@ from typing import Annotated
 import msgspec
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from offstat.core.arrays import Flags, Floats
+from offstat.core.deferred import sparse
 from offstat.core.errors import listing
 from offstat.io.codebook import Blank
 from offstat.io.table import Table
