@@ -22,7 +22,7 @@ class Option(NamedTuple):
 def option_for(name: str, annotation: Any) -> Option:
     """Choose the spelling from the argument's type."""
     kinds = [kind for kind in alternatives(annotation) if kind is not NoneType]
-    if any(get_origin(kind) is os.PathLike for kind in kinds):
+    if any(kind is Path or get_origin(kind) is os.PathLike for kind in kinds):
         return Option(Path)
     if Laplace in kinds:
         return Option(str, _noise, "Write as laplace:SCALE or gaussian:SD.")

@@ -1,5 +1,6 @@
 """The process around a command. It imports little, so that Ctrl-C is clean from the start."""
 
+import gc
 import io
 import os
 import signal
@@ -10,12 +11,15 @@ from offstat.core.interrupts import interruptibly
 from offstat.io.folders import abandon_drafts
 
 FAILED, INTERRUPTED = 1, 130
+OBJECTS_A_COLLECTION = 50_000
+"""At Python's usual rate, importing the libraries sets off hundreds of collections."""
 
 
 def run() -> NoReturn:
     """Run the command on another thread, so that Ctrl-C need not wait for it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a label that the console cannot show
+    gc.set_threshold(OBJECTS_A_COLLECTION)
     try:
         status = interruptibly(_command)
         sys.stdout.flush()
@@ -26,6 +30,7 @@ def run() -> NoReturn:
         abandon_drafts()
         os.write(2, b"\r\x1b[2K\x1b[?25h" * os.isatty(2) + b"offstat: Interrupted.\n")
         os._exit(INTERRUPTED)
+    gc.freeze()  # the system frees the memory far sooner than a last collection would
     sys.exit(status)
 
 

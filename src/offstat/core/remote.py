@@ -28,7 +28,7 @@ _MACHINE = secrets.token_hex(8)
 
 
 class Reply(NamedTuple):
-    """All that a batch gave. An error is returned, because a worker would log one that it raised."""
+    """All that a batch gave. An error is returned, as a worker would log one that it raised."""
 
     outcomes: list[Any]
     warned: Sequence[tuple[str, type[Warning]]] = ()

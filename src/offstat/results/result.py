@@ -31,8 +31,8 @@ class Result(ABC):
     """The input files, which saving never replaces."""
     codebook: Mapping[str, Variable] = field(default_factory=dict)
     """The columns that the result is about, whose labels its report shows."""
-    offer: ClassVar[str | None] = None
-    """A method that makes a release, which the command offers as an option."""
+    OPTIONS: ClassVar[tuple[str, ...]] = ()
+    """The methods that the command offers as options."""
 
     @abstractmethod
     def summary(self, level: float = 0.95) -> pd.DataFrame:

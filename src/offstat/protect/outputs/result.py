@@ -33,7 +33,7 @@ REQUESTER_REPORT = "requester.html"
 class OutputCheck(Result):
     """The verdict on a request. `evidence` also counts what `store` holds for the `requester`."""
 
-    offer = "safer"
+    OPTIONS = ("safer",)
 
     request: Request
     evidence: Evidence
