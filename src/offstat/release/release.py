@@ -197,8 +197,6 @@ class Release:
         weights.require_mixed(self.table, self.mechanism, [*names, *structure.numbers])
         replicates = set(release.design.replicates)  # they say what the weight and clusters do
         names = [name for name in names if name not in replicates]
-        unscreened = [n for n in names if n not in {*self.cleared, *meant, release.design.weight}]
-        screening.refuse_identifying(self.table, unscreened, homes, self.mechanism)
         if rounded := clearing.tested(release, names, homes):
             release = release.then(*rounded)
         has_clusters = release.design.cluster or replicates

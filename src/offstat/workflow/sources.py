@@ -29,11 +29,13 @@ def read_data(sources: Sequence[Path], job: Job) -> Table:
 
 def _read_part(path: Path, reading: Reading) -> Table:
     """A file that has only some of the job's columns, before its blanks are declared."""
-    options = msgspec.structs.asdict(reading) | dict.fromkeys([*_blanks(reading), "as_text"])
+    options = msgspec.structs.asdict(reading)
+    options.update(dict.fromkeys([*_blanks(reading), "as_text"]))
     table = read_table(path, **options)
     names = {name.strip().casefold() for name in table.frame.columns}
     own = [name for name in reading.as_text if name.strip().casefold() in names]
-    return read_table(path, **options | {"as_text": own}) if own else table
+    options["as_text"] = own
+    return read_table(path, **options) if own else table
 
 
 def _blanks(reading: Reading) -> dict[str, Any]:

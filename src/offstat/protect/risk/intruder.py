@@ -118,7 +118,7 @@ class Intruder:
         if not intact.any():
             return Exposure(0.0, 0.0, 0, 0.0, risk)
         cells = find_cells([key.truth for key in keys])
-        rows = find_cells([key.shown[intact] for key in keys])
+        rows = find_cells([key.shown if intact.all() else key.shown[intact] for key in keys])
         masses, home = self._masses(keys, rows.codes), cells.of_record[intact]
         inside, outside = _matches(cells, rows, home, masses, None)
         plain = informed = _chances(inside, outside)

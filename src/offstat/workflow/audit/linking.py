@@ -42,8 +42,6 @@ def link_people(
 ) -> Links:
     """On the keys and the amounts. `truth` is what the public rows had at first."""
     alone = _alone(public.keys.codes, *public.amounts.values())
-    if alone.size < LEAST_ROWS:
-        return Links(alone[:0], np.zeros(0), 1.0)
     ours, true, theirs = (
         _frame(x.keys.codes, *x.amounts.values()) for x in (public, truth, register)
     )
@@ -53,6 +51,12 @@ def link_people(
     both = pd.concat([true.iloc[rows], theirs]).fillna(np.inf)
     numbers = np.asarray(both.groupby(list(both.columns)).ngroup(), np.int64)
     return Links(rows, _as_likely(numbers[: rows.size], numbers[rows.size :], listed), scale)
+
+
+def is_worth_trying(public: Register) -> bool:
+    """Whether there is anything to link: amounts, rosters, or enough rows that are alone."""
+    codes, homes = public.keys
+    return bool(public.amounts) or homes is not None or _alone(codes).size >= LEAST_ROWS
 
 
 def left_exact(public: Register, truth: Register) -> Links:

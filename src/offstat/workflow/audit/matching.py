@@ -164,6 +164,8 @@ def _links(
 ) -> Iterator[tuple[linking.Links, Floats, bool]]:
     """Each way's links, their chances against outsiders, and whether they need no luck."""
     public, truth, respondents, register = sides
+    if not linking.is_worth_trying(public):
+        return
     listed = register or respondents.with_errors(rng)
 
     def unrivalled(among: Register, rows: Ints) -> Floats:
