@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from scipy import special
 
 import offstat
@@ -49,7 +50,10 @@ def test_swaps_match_exact_enumeration():
     ).all()
 
 
-def test_copies_keep_the_counts_and_avoid_complete_cells(sample, keys):
+@pytest.mark.parametrize("learnt", [imputation.LEAST_LEARNT, 1], ids=["whole", "sampled"])
+def test_copies_keep_the_counts_and_avoid_complete_cells(sample, keys, learnt, monkeypatch):
+    monkeypatch.setattr(imputation, "LEAST_LEARNT", learnt)
+    monkeypatch.setattr(imputation, "EACH_LEVEL", 1)
     release = offstat.suppress(offstat.recode(sample, column="age", width=10, top=80), keys=keys)
     columns = [Column.of(release, key) for key in keys]
     imputer = imputation.Imputer.of(release, columns, np.ones(len(sample)), learns=True)

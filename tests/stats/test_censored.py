@@ -39,7 +39,7 @@ def test_the_fit_is_the_likelihoods_maximum(ranged):
 def test_draws_are_truncated_normal_even_far_out(low, high):
     model = censored.Model(PLAIN, np.array([0.0, 1]), 1e14 * np.eye(2), 0)
     ends = (np.full(5000, float(end)) for end in (low, high))
-    draws = model.draw(sparse.csr_array(np.ones((5000, 1))), *ends, np.random.default_rng(1))
+    draws = model.draw(lambda slopes: np.full(5000, slopes[0]), *ends, np.random.default_rng(1))
     assert stats.kstest(draws, stats.truncnorm(low, high).cdf).pvalue > 0.001
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
 
 from offstat.analyse.columns import Column, require_followed, synthetic_copies
 from offstat.analyse.denoising import denoised
 from offstat.analyse.imputation import Imputer
 from offstat.analyse.masks import require_separable
+from offstat.analyse.predictors import Builder, Predictors
 from offstat.analyse.quantities import Quantity
-from offstat.analyse.ranges import Predictors, RangeModel
+from offstat.analyse.ranges import RangeModel
 from offstat.analyse.rebuilding import rebuilt, with_signs
 from offstat.analyse.redrawing import redrawn
 from offstat.core.arrays import Codes, Flags, Floats
@@ -161,7 +161,7 @@ class Completer:
             q.name: RangeModel(q, self.weights, is_positive=q.name in self.needs.positive)
             for q in self.ranged
         }
-        predictors = Predictors(len(self.weights))
+        builder = Builder(len(self.weights))
         coarse = [q.name for q in self.ranged if np.mean((q.lower < q.upper)[q.codes]) > FEW_RANGED]
         passes = [*models, *coarse * (CYCLES - 1) * (len(coarse) > 1)]
         for filled in imputed:
@@ -175,22 +175,22 @@ class Completer:
             if self.needs.drawn and any(c.is_randomised for c in self.columns.values()):
                 self._redraw(copy, rng)
             for name in passes:
-                x = self._predictors(name, copy, predictors)
+                x = self._predictors(name, copy, builder)
                 levels = copy.codes.get(name, self.quantities[name].codes)
                 copy.numbers[name] = models[name].draw(levels, x, copy.numbers[name], rng)
             for name, quantity in self.quantities.items() if self.needs.drawn else ():
                 if size := quantity.log_variance:
-                    x = self._predictors(name, copy, predictors)
+                    x = self._predictors(name, copy, builder)
                     copy.numbers[name] = denoised(copy.numbers[name], size, x, self.weights, rng)
             yield copy
 
-    def _predictors(self, name: str, copy: Copy, predictors: Predictors) -> sparse.csr_array:
+    def _predictors(self, name: str, copy: Copy, builder: Builder) -> Predictors:
         interactions = [names for names in self.needs.interactions if name not in names]
         categories = {n: x for n, x in copy.codes.items() if n != name}
         numbers = {n: x for n, x in copy.numbers.items() if n != name}
         if np.ptp(self.weights) > 0:
             numbers[name] = self.weights  # the design may favour some values
-        return predictors.of(categories, numbers, interactions)
+        return builder.of(categories, numbers, interactions)
 
     def _rebuild(self, part: _Masked, copy: Copy, rng: Generator) -> None:
         def values(term: Term) -> Floats | None:

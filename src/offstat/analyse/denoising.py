@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
 
+from offstat.analyse.predictors import MOST_FITTED, Predictors
 from offstat.core.arrays import Floats
-from offstat.stats.censored import gram, quickest
+from offstat.stats.censored import gram
 
 STEPS = math.sqrt(3) * np.array([0, -1, 1, -2, 2])
 """In standard deviations of the noise's logarithm."""
@@ -32,16 +32,18 @@ def undoing(log_variance: float) -> tuple[Floats, Floats]:
 
 
 def denoised(
-    numbers: Floats, log_variance: float, x: sparse.csr_array, weights: Floats, rng: Generator
+    numbers: Floats, log_variance: float, x: Predictors, weights: Floats, rng: Generator
 ) -> Floats:
     """Draw true amounts, whose logarithms are taken to be normal given the predictors `x`."""
     numbers = numbers.copy()
     for side in (numbers > 0, numbers < 0):
         rows = np.flatnonzero(side)
-        if rows.size > 2 * x.shape[1]:
-            z, logs = quickest(x[rows]), np.log(np.abs(numbers[rows]))
-            fitted = z @ np.linalg.lstsq(gram(z, np.ones(rows.size)), z.T @ logs)[0]
-            spread = np.square(logs - fitted).sum() / (rows.size - x.shape[1])
+        if rows.size > 2 * x.width:
+            sample = rows[:: math.ceil(rows.size / MOST_FITTED)]
+            z, logs = x.matrix(sample), np.log(np.abs(numbers[rows]))
+            sums = z.T @ np.log(np.abs(numbers[sample]))
+            fitted = x.times(np.linalg.lstsq(gram(z, np.ones(sample.size)), sums)[0], rows)
+            spread = np.square(logs - fitted).sum() / (rows.size - x.width)
             kept = 1 - log_variance / max(spread, log_variance)
             noise = math.sqrt(kept * log_variance) * rng.standard_normal(rows.size)
             drawn = np.exp(fitted + kept * (logs - fitted) + noise)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
-from scipy import special
+from scipy import sparse, special
 
 from offstat.analyse.columns import Column
 from offstat.core.arrays import Codes, Floats, Ints
@@ -45,16 +45,15 @@ class Outcomes:
         """Draw each variable's effects in turn, given the records' present `levels`."""
         if not self.scores:
             return Tilt(np.empty((len(levels), 0)), self.effects)
-        residuals = np.stack(self.scores, axis=1) - sum(self.effects[column] for column in levels.T)
+        residuals = (
+            np.stack(self.scores, axis=1) - _indicators(levels, self.starts[-1]) @ self.effects
+        )
         for j, prior in enumerate(self.priors):
             start, size = self.starts[j], len(prior)
-            effects, code = self.effects[start : start + size], levels[:, j] - start
-            residuals += effects[code]
-            sums = np.stack([np.bincount(code, x, size) for x in residuals.T], axis=1)
-            counts, noise = (
-                np.bincount(code, minlength=size),
-                rng.standard_normal(sums.shape) @ self.root.T,
-            )
+            effects, code = self.effects[start : start + size], levels[:, j] - int(start)
+            counts, before = np.bincount(code, minlength=size), effects.copy()
+            sums = _indicators(code[:, None], size).T @ residuals + counts[:, None] * effects
+            noise = rng.standard_normal(sums.shape) @ self.root.T
             if prior.ndim == 1:
                 precision = (counts + prior)[:, None]
                 effects[:] = (sums + noise * np.sqrt(precision)) / precision
@@ -63,11 +62,17 @@ class Outcomes:
                 effects[:] = np.linalg.solve(
                     precision, sums + np.linalg.cholesky(precision) @ noise
                 )
-            residuals -= effects[code]
+            residuals -= (effects - before).take(code, axis=0)
         covariance = residuals.T @ residuals / len(residuals)
         self.root = np.linalg.cholesky(covariance + 1e-3 * np.eye(len(covariance)))
         whiten = np.linalg.inv(self.root).T
         return Tilt(residuals @ whiten, self.effects @ whiten)
+
+
+def _indicators(levels: Codes, size: int) -> sparse.csr_array:
+    """For each record, a 1 at each of its levels."""
+    ends = np.arange(0, levels.size + 1, levels.shape[1], dtype=np.int32)
+    return sparse.csr_array((np.ones(levels.size), levels.ravel(), ends), (len(levels), size))
 
 
 def scores_of(numbers: Floats) -> list[Floats]:

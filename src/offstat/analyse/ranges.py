@@ -4,19 +4,15 @@ A censored regression on the other columns says where in its range each record l
 then moved so that each range has the mean that the mechanism gives for it.
 """
 
-import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse, special
+from scipy import special
 
+from offstat.analyse.predictors import MOST_FITTED, Predictors
 from offstat.analyse.quantities import Quantity
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.stats import censored
 
-MOST_FITTED, MOST_PREDICTORS = 100_000, 200
 ZERO_SPIKE = 0.02
 """Exact zeros that are commoner than this are people without the amount, and are not modelled."""
 FINE_WHOLE_NUMBERS = 50
@@ -30,7 +26,7 @@ class RangeModel:
         self.weights = weights if quantity.has_weighted_means else np.ones(len(weights))
         self.models: list[censored.Model] = []
 
-    def draw(self, codes: Codes, x: sparse.csr_array, numbers: Floats, rng: Generator) -> Floats:
+    def draw(self, codes: Codes, x: Predictors, numbers: Floats, rng: Generator) -> Floats:
         """New `numbers`, given each record's level and predictors."""
         quantity = self.quantity
         lower, upper = self._ranges()
@@ -39,7 +35,7 @@ class RangeModel:
         fitted = np.flatnonzero(~np.isnan(low) & ~(is_zero & (is_zero.mean() > ZERO_SPIKE)))
         if fitted.size > MOST_FITTED:
             fitted = rng.choice(fitted, MOST_FITTED, replace=False)
-        data = (censored.quickest(x[fitted]), low[fitted], high[fitted])
+        data = (x.matrix(fitted), low[fitted], high[fitted])
         if not self.models:
             for bend in censored.BENDS:
                 scale = censored.Scale.of(bend, numbers[fitted])
@@ -49,9 +45,8 @@ class RangeModel:
         heights = np.log(list(censored.BENDS.values())) + [m.log_height for m in self.models]
         model = self.models[rng.choice(heights.size, p=special.softmax(heights))]
         rows = np.flatnonzero(low < high)
-        drawn = censored.fit(model.scale, *data, model.mode).draw(
-            x[rows], low[rows], high[rows], rng
-        )
+        model = censored.fit(model.scale, *data, model.mode)
+        drawn = model.draw(lambda slopes: x.times(slopes, rows), low[rows], high[rows], rng)
         level, weights = codes[rows], self.weights[rows]
         is_zero = _lowest(np.abs(drawn), level, quantity.zeros, weights)
         means = quantity.means / np.maximum(1 - quantity.zeros, 1e-3)
@@ -88,75 +83,6 @@ class RangeModel:
                 lower,
             )
         return lower, upper
-
-
-class Predictors:
-    """Builds one chain's predictors, and keeps each column's until its values are replaced."""
-
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._built: dict[tuple[str, str], tuple[object, list[sparse.csc_array]]] = {}
-
-    def of(
-        self,
-        codes: Mapping[str, Codes],
-        numbers: Mapping[str, Floats],
-        interactions: Sequence[Sequence[str]],
-    ) -> sparse.csr_array:
-        """A constant; categories' indicators; each number, straight and bent; their products."""
-        blocks = {n: self._blocks(n, x)[0] for n, x in codes.items() if n not in numbers}
-        own = {name: self._blocks(name, x) for name, x in numbers.items()}
-        straight = {name: parts[0] for name, parts in own.items()}
-        parts = [sparse.csc_array(np.ones((self.count, 1))), *straight.values()]
-        parts += sorted(blocks.values(), key=lambda block: block.shape[1])
-        parts += [part for others in own.values() for part in others[1:]]
-        for names in interactions:
-            if set(names) <= {*blocks, *straight}:
-                factors = [(blocks | straight)[name] for name in names]
-                parts.append(functools.reduce(_row_products, factors))
-        widths = np.cumsum([part.shape[1] for part in parts])
-        kept = parts[: np.searchsorted(widths, MOST_PREDICTORS, "right")]
-        return sparse.hstack(kept, format="csc").tocsr()
-
-    def _blocks(self, name: str, x: Any) -> list[sparse.csc_array]:
-        key = (name, x.dtype.kind)
-        if self._built.get(key, (None,))[0] is not x:
-            self._built[key] = x, _of_number(x) if x.dtype.kind == "f" else [_indicators(x)]
-        return self._built[key][1]
-
-
-def _of_number(x: Floats) -> list[sparse.csc_array]:
-    given, parts = x[~np.isnan(x)], [_standardised([x])]
-    if np.unique(given[:1000]).size > 2:
-        bent = censored.Scale.of(min(censored.BENDS), given).forward(x)
-        parts.append(_standardised([bent, (x - given.mean()) ** 2]))
-    if given.size < x.size:
-        parts.append(_indicators(np.isnan(x).astype(np.int32)))
-    return parts
-
-
-def _indicators(codes: Codes) -> sparse.csc_array:
-    """Of every level but the commonest."""
-    rows = np.flatnonzero(codes != np.bincount(codes).argmax())
-    shape = (codes.size, codes.max() + 1)
-    return sparse.csc_array((np.ones(rows.size), (rows, codes[rows])), shape=shape)
-
-
-def _standardised(columns: Sequence[Floats]) -> sparse.csc_array:
-    x = np.stack(columns)
-    given = np.isfinite(x)
-    count = np.maximum(given.sum(axis=1, keepdims=True), 1)
-    x = np.where(given, x - np.sum(x, axis=1, where=given, keepdims=True) / count, 0)
-    x /= np.maximum(np.sqrt(np.square(x).sum(axis=1, keepdims=True) / count), 1e-300)
-    width, rows = x.shape
-    places = np.tile(np.arange(rows), width), np.arange(width + 1) * rows
-    return sparse.csc_array((x.ravel(), *places), shape=(rows, width))
-
-
-def _row_products(a: sparse.csc_array, b: sparse.csc_array) -> sparse.csc_array:
-    if a.shape[1] * b.shape[1] > MOST_PREDICTORS:
-        return a[:, :0]
-    return sparse.hstack([b.multiply(a[:, [j]]) for j in range(a.shape[1])] or [a], format="csc")
 
 
 def _lowest(x: Floats, level: Codes, shares: Floats, weights: Floats) -> Flags:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from offstat.analyse.added_errors import noise_in, noisy_steps
 from offstat.analyse.columns import Column
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
 from offstat.analyse.estimates import LEVEL_STEPS, Estimates, opened, run
-from offstat.analyse.noise import noise_in, noisy_steps
 from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.analyse.tabulation import read_classes
 from offstat.analyse.terms import Piece, is_absent, lay_out

@@ -6,6 +6,7 @@ Olsen's, gamma = beta / sigma and tau = 1 / sigma, in which the log likelihood i
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ BENDS = {1e-3: 0.3, 0.1: 0.1, 0.3: 0.1, 1.0: 0.1, 3.0: 0.1, 1e3: 0.3}
 """Values of c, in units of a typical number, with their prior chances."""
 RIDGE = 0.1
 MOST_STEPS = 60
-SPARSE = 0.08
+ROWS_AT_ONCE = 250_000
 
 Matrix: TypeAlias = sparse.csr_array | Floats
 
@@ -55,23 +56,23 @@ class Model(NamedTuple):
     information: Floats
     log_height: float
 
-    def draw(self, x: sparse.csr_array, lower: Floats, upper: Floats, rng: Generator) -> Floats:
-        """Draw the parameters from their normal approximation, and then each row's number."""
+    def draw(
+        self, predict: Callable[[Floats], Floats], lower: Floats, upper: Floats, rng: Generator
+    ) -> Floats:
+        """Draw the parameters from their normal approximation, and then each row's number.
+
+        `predict` multiplies the rows' predictors by slopes.
+        """
         root = np.linalg.cholesky(self.information)
         drawn = self.mode + np.linalg.solve(root.T, rng.standard_normal(self.mode.size))
-        tau, centre = max(drawn[-1], self.mode[-1] / 4), x @ drawn[:-1]
-        a, b = (tau * self.scale.forward(end) - centre for end in (lower, upper))
-        side, a, b = _left_tail(a, b)
-        log_chance = np.logaddexp(
-            special.log_ndtr(a), _log_between(a, b) - rng.standard_exponential(a.size)
-        )
-        numbers = self.scale.back((centre + side * special.ndtri_exp(log_chance)) / tau)
-        return np.clip(numbers, lower, np.nextafter(upper, -np.inf))
-
-
-def quickest(x: sparse.csr_array) -> Matrix:
-    """The predictors in the form in which their products are quickest."""
-    return x if x.nnz < SPARSE * x.shape[0] * x.shape[1] else x.toarray()
+        tau, centre = max(drawn[-1], self.mode[-1] / 4), predict(drawn[:-1])
+        numbers = np.empty(centre.size)
+        for start in range(0, centre.size, ROWS_AT_ONCE):
+            checkpoint()
+            rows = slice(start, start + ROWS_AT_ONCE)
+            ends = (tau * self.scale.forward(end[rows]) - centre[rows] for end in (lower, upper))
+            numbers[rows] = self.scale.back((centre[rows] + _normal_between(*ends, rng=rng)) / tau)
+        return np.clip(numbers, lower, np.nextafter(upper, -np.inf), out=numbers)
 
 
 def gram(x: Matrix, weights: Floats) -> Floats:
@@ -102,6 +103,12 @@ def fit(
             break
     stretch = np.log(scale.spread * np.hypot(lower[lower == upper], scale.bend)).sum()
     return Model(scale, position, information, height - float(stretch))
+
+
+def _normal_between(a: Floats, b: Floats, *, rng: Generator) -> Floats:
+    side, a, b = _left_tail(a, b)
+    below = _log_between(a, b) - rng.standard_exponential(a.size)
+    return np.asarray(side * special.ndtri_exp(np.logaddexp(special.log_ndtr(a), below)))
 
 
 def _left_tail(a: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:

@@ -115,9 +115,10 @@ def _chances_under_noise(
     signs = find_cells(np.nan_to_num(np.sign(shown), nan=2).astype(np.int32))
     is_amount = np.nan_to_num(shown) != 0
     logs = np.log(np.where(is_amount, np.abs(shown), 1)) / sds
-    points, place = np.unique(
-        np.column_stack([logs, signs.of_record * APART]), axis=0, return_inverse=True
-    )
+    every = np.column_stack([logs, signs.of_record * APART])
+    place = find_cells([pd.factorize(column)[0] for column in every.T]).of_record
+    points = np.empty((place.max() + 1, every.shape[1]))
+    points[place] = every
     people, dimensions = np.bincount(place, weights), np.zeros(len(points))
     dimensions[place] = is_amount.sum(axis=1)
     distance, other = KDTree(points).query(points, np.arange(1, min(NEIGHBOURS, len(points)) + 1))
