@@ -19,7 +19,8 @@ class Graph(NamedTuple):
         """Build from pairs in any order and direction. Repeats and loops count for nothing."""
         a, b = np.asarray(first, np.int64), np.asarray(second, np.int64)
         a, b = a[a != b], b[a != b]
-        source, adjacent = np.divmod(np.unique(np.append(a * size + b, b * size + a)), size)
+        keys = np.sort(np.append(a * size + b, b * size + a))
+        source, adjacent = np.divmod(keys[np.diff(keys, prepend=-1) > 0], size)
         return cls(np.searchsorted(source, np.arange(size + 1)).astype(np.int64), adjacent)
 
     @property
@@ -53,10 +54,15 @@ class Graph(NamedTuple):
         """Every area in depth-first order, so that each follows a neighbour where it can."""
         from scipy.sparse.csgraph import depth_first_order
 
-        # One more area, which leads to all the others, reaches every connected part.
-        starts = np.append(self.starts, self.adjacent.size + self.size)
-        hub = Graph(starts, np.append(self.adjacent, np.arange(self.size)))
-        return np.asarray(depth_first_order(hub._matrix(), self.size)[0][1:], np.int64)
+        # A row of signposts, each to an area and to the next, reaches every connected part. With
+        # one post for all the areas, the search would read it afresh for each part.
+        areas = np.arange(self.size)
+        starts = np.append(self.starts, self.adjacent.size + 2 * (areas + 1))
+        posts = np.column_stack([areas, self.size + (areas + 1) % self.size])
+        order = depth_first_order(
+            Graph(starts, np.append(self.adjacent, posts))._matrix(), self.size
+        )
+        return np.asarray(order[0][order[0] < self.size], np.int64)
 
     def _matrix(self) -> Any:
         from scipy.sparse import csr_array
