@@ -105,6 +105,10 @@ class Table:
         for name in names:
             if renames.setdefault(self.find(name), name) != name:
                 raise InputError(f"Column {name!r} is spelt in two ways. Use one spelling.")
+        return self.renamed(renames)
+
+    def renamed(self, renames: Mapping[str, str]) -> Self:
+        """This table with new names for some columns."""
         return replace(
             self,
             frame=self.frame.rename(columns=renames),
