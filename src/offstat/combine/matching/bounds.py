@@ -20,7 +20,7 @@ from offstat.combine.matching.rules import MOST_ENTRIES, Grid
 from offstat.combine.matching.transport import Transport, outside, penalised
 from offstat.core.arrays import Floats, Ints
 from offstat.core.errors import ConvergenceError, InputError, listing
-from offstat.core.parallel import checkpoint
+from offstat.core.parallel import Pool, checkpoint
 
 CONTRADICTED = special.ndtri(1 - 1e-4)
 """The standard errors by which the data must break a rule for it to be refused."""
@@ -63,6 +63,7 @@ class Bounder:
     margins: Margins
     grid: Grid
     ratios: Floats | None
+    pool: Pool
 
     def upper(self, values: Sequence[Floats], *, sign: int = 1) -> Bound:
         """Bounds on `sign` times each value, in a row for each set of rules; the last has all.
@@ -74,16 +75,17 @@ class Bounder:
         return Bound(*np.concatenate([self._upper(batch) for batch in batches], axis=2))
 
     def _upper(self, values: Sequence[Floats]) -> Floats:
-        found = []
+        tasks = []
         if self.ratios is not None and self.grid.zeros:
-            found.append([self._evaluate(value[:, None], np.ones(1)) for value in values])
+            tasks += [(value[:, None], np.ones(1)) for value in values]
         layers = [self._layers(value) for value in values]
         if self.ratios is not None or not self.grid.limits:
-            found.append([self._evaluate(each[:, :1], np.ones(1)) for each in layers])
+            tasks += [(each[:, :1], np.ones(1)) for each in layers]
         if self.grid.limits:
             best = self._multipliers(layers, self._slack, MOST_MULTIPLIER)[0]
-            found.append([self._evaluate(*pair) for pair in zip(layers, best, strict=True)])
-        return np.moveaxis(np.array(found), 2, 0)
+            tasks += zip(layers, best, strict=True)
+        found = self.pool.map(Bounder._evaluate, tasks, shared=self)
+        return np.moveaxis(np.reshape(found, (-1, len(values), 3)), 2, 0)
 
     def require_consistent(self) -> None:
         """Refuse structural zeros and inequalities that the data contradict."""
@@ -121,7 +123,9 @@ class Bounder:
 
     def _breaks(self, value: Floats) -> bool:
         """Whether a mean that the rules hold at 0 or above is surely below it."""
-        return bool(Bound(*self._evaluate(value[:, None], np.ones(1))).limit(CONTRADICTED) < -1e-9)
+        return bool(
+            Bound(*self._evaluate((value[:, None], np.ones(1)))).limit(CONTRADICTED) < -1e-9
+        )
 
     def _layers(self, value: Floats) -> Floats:
         """By pattern: the value, and the room in each inequality."""
@@ -137,9 +141,10 @@ class Bounder:
         ]
         return np.array(rooms).reshape(len(allowed), -1, *self.files.shape)
 
-    def _evaluate(self, layers: Floats, multipliers: Floats) -> Floats:
-        """The fields of a `Bound`."""
+    def _evaluate(self, task: tuple[Floats, Floats]) -> Floats:
+        """The fields of a `Bound`, for some layers and their multipliers."""
         checkpoint()
+        layers, multipliers = task
         files, total = self.files, float(self._unknown_totals(layers, multipliers) @ multipliers)
         scores = np.empty(len(files.a)), np.empty(len(files.b))
         tops = [-np.inf, -np.inf]
@@ -156,9 +161,10 @@ class Bounder:
             ]
             for side, (share, price, expected, group) in enumerate(sides):
                 rows, place, level = self._records[number][side]
-                surprise = price[group[level], place] - expected[place]
-                scores[side][rows] = share * modelled[place] + self._ratios[side][rows] * surprise
-                tops[side] = max(tops[side], (share * modelled + price - expected).max())
+                surprises, own = price - expected, share * modelled
+                surprise = surprises.take((group * own.size).take(level) + place)
+                scores[side][rows] = own.take(place) + self._ratios[side][rows] * surprise
+                tops[side] = max(tops[side], (own + surprises.max(axis=0)).max())
         if self.ratios is None:
             return np.array([total, 0, 0])
         surveys = files.a, files.b
@@ -219,7 +225,7 @@ class Bounder:
         """Room for the working models' error, without which a multiplier would run away."""
         return self._violation[1] + 0.05 * self._noise
 
-    @property
+    @cached_property
     def _noise(self) -> float:
         """The scale of the margins' sampling error."""
         variance = self.files.a.unit_variance + self.files.b.unit_variance

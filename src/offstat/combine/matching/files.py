@@ -89,7 +89,7 @@ class Survey:
         """The records, after checking that these further columns can be used."""
         return as_input(self.release, columns=names, allows=[steps.Recoding]).table
 
-    @property
+    @cached_property
     def unit_variance(self) -> float:
         """One over the effective sample size that the weights leave."""
         return self.design.sample.unit_variance

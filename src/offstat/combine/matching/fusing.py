@@ -28,6 +28,7 @@ from offstat.core.checks import (
     which_rows,
 )
 from offstat.core.errors import InputError, listing
+from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 
 OPTIONS = {
@@ -63,6 +64,7 @@ class Fuser:
     rules: Sequence[Statement]
     graph: Graph | None
     rng: Generator
+    pool: Pool
 
     def draw(
         self,
@@ -164,7 +166,7 @@ class Fuser:
         if self.graph is not None:
             return self.graph.margins(files, np.concatenate([a, b]))
         weights = files.a.weights * a, files.b.weights * b
-        return Margins.cross_fitted(files, Folds.of(files, self.rng), weights)
+        return Margins.cross_fitted(files, Folds.of(files, self.rng), weights, self.pool)
 
     def _levels(self, ridge: Ridge, margins: Margins, grid: Grid) -> Ints:
         """Draw z for each record of `a`, given its y and its unit."""

@@ -10,10 +10,11 @@ from scipy import special
 from offstat.combine.matching.files import Files
 from offstat.combine.matching.models import Folds
 from offstat.combine.matching.rules import Grid, partnered
+from offstat.combine.matching.scales import Block
 from offstat.combine.matching.transport import Transport, outside
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.errors import InputError
-from offstat.core.parallel import checkpoint
+from offstat.core.parallel import Pool, checkpoint
 
 MOST_STEPS = 5000
 DIFFERENT = 0.01
@@ -56,10 +57,12 @@ class Margins:
         return cls.of(files, np.arange(len(files.x)), files.x.of_record, p, q)
 
     @classmethod
-    def cross_fitted(cls, files: Files, folds: Folds, weights: tuple[Floats, Floats]) -> Self:
+    def cross_fitted(
+        cls, files: Files, folds: Folds, weights: tuple[Floats, Floats], pool: Pool
+    ) -> Self:
         """From the working models."""
         sides = zip(files.split(folds.of_record), (files.y, files.z), weights, strict=True)
-        p, q = (folds.predict(unit, own.of_record, w, len(own)) for unit, own, w in sides)
+        p, q = pool.map(_predicted, sides, shared=folds)
         return cls.of(files, folds.cell, folds.of_record, p, q)
 
     @property
@@ -97,6 +100,11 @@ class Margins:
         drawn = np.searchsorted(np.cumsum(self.mass), (np.arange(most) + 0.5) / most)
         kept, times = np.unique(drawn, return_counts=True)
         return type(self)(self.cell[kept], kept[:0], times / most, self.p[:, kept], self.q[:, kept])
+
+
+def _predicted(folds: Folds, side: tuple[Ints, Block, Floats]) -> Floats:
+    unit, own, weights = side
+    return folds.predict(unit, own.of_record, weights, len(own))
 
 
 def normalised(counts: Floats) -> Floats:

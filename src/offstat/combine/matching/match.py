@@ -18,12 +18,15 @@ from offstat.combine.matching.rules import Grid, Statement, partnered, split_rul
 from offstat.core.checks import require_choice, require_list, require_names, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, counted, listing
+from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.io.files import TableLike
 from offstat.release.inputs import DataLike
 from offstat.results.display import percent
 
 METHODS = ("cross_fitted", "plug_in", "network")
+FEW_RECORDS = 30_000
+"""With fewer, threads would only queue for the interpreter."""
 RECORDS_A_LEVEL = 5
 """With fewer records than this for each level in a common cell, the plug-in is much too narrow."""
 
@@ -43,6 +46,7 @@ def match_surveys(
     method: Literal["cross_fitted", "plug_in", "network"] = "cross_fitted",
     graph: TableLike | None = None,
     seed: int | None = None,
+    workers: int | None = None,
 ) -> Matching:
     """Bound the joint table of variables that two surveys of one population hold apart.
 
@@ -77,6 +81,8 @@ def match_surveys(
         `parent` and `child`.
     seed
         Makes the result repeatable.
+    workers
+        The number of threads; by default, one for each core if the files are large.
     """
     require_choice("method", method, METHODS)
     if graph is not None and method != "network":
@@ -86,6 +92,7 @@ def match_surveys(
     texts = split_rules(constraints) if isinstance(constraints, str) else constraints or ()
     announce("Reading the files")
     files = Files.open((a, b, third), names, DesignNames(weight, strata, cluster))
+    pool = Pool(1 if workers is None and files.weights.size < FEW_RECORDS else workers)
     rules = [Statement.of(text, files) for text in require_list("constraints", texts)]
     grid = Grid.of(files, rules)
     _require_partners(files, grid)
@@ -95,7 +102,7 @@ def match_surveys(
     announce("Fitting the margins")
     if method == "cross_fitted":
         folds = Folds.of(files, rng)
-        margins = Margins.cross_fitted(files, folds, (files.a.weights, files.b.weights))
+        margins = Margins.cross_fitted(files, folds, (files.a.weights, files.b.weights), pool)
         margins = margins.possible(grid)
         ratios = fixed.density_ratios(files, folds) if differing else np.ones(files.weights.size)
     elif method == "plug_in":
@@ -110,7 +117,7 @@ def match_surveys(
             "pooled. If they should describe one population, check their weights."
         )
     announce("Bounding the cells")
-    bounder = Bounder(files, margins, grid, ratios)
+    bounder = Bounder(files, margins, grid, ratios, pool)
     bounder.require_consistent()
     cells = np.eye(int(np.prod(files.shape))).reshape(-1, 1, *files.shape)
     limits = Limits.of(bounder, [np.broadcast_to(cell, grid.allowed.shape) for cell in cells])

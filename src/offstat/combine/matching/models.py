@@ -105,18 +105,21 @@ def _fit(terms: sparse.csr_array, counts: Floats) -> Floats:
     sizes, across = counts.sum(axis=0), terms.T.tocsr()
     shares = (counts.sum(axis=(1, 2)) + 1) / (counts.sum() + len(counts))
     observed = across @ counts.reshape(-1, terms.shape[0]).T
+    gram = across @ (terms * sizes.mean(axis=0)[:, None])
+    terms, across = terms.astype(np.float32), across.astype(np.float32)  # twice as quick
 
     def loss(slopes: Floats) -> tuple[float, Floats]:
-        logits = np.ascontiguousarray((terms @ slopes).T).reshape(counts.shape)
+        logits = np.ascontiguousarray((terms @ slopes.astype(np.float32)).T).reshape(counts.shape)
         top = logits.max(axis=0)
         logits -= top
         odds = np.exp(logits, out=logits)
         total = odds.sum(axis=0)
-        odds *= sizes / total
-        value = np.vdot(sizes, np.log(total) + top) + np.vdot(slopes, slopes / 2 - observed)
+        odds *= (sizes / total).astype(np.float32)
+        value = np.vdot(sizes, np.log(total, dtype=np.float64) + top) + np.vdot(
+            slopes, slopes / 2 - observed
+        )
         return float(value), across @ odds.reshape(-1, terms.shape[0]).T - observed + slopes
 
-    gram = across @ (terms * sizes.mean(axis=0)[:, None])
     if gram.shape[0] <= 400:
         spreads, axes = np.linalg.eigh(gram.toarray())
     else:

@@ -158,7 +158,9 @@ class Matching(Result):
         seed
             Makes the fused file repeatable.
         """
-        fuser = Fuser(self._files, self.rules, self.graph, generator(seed))
+        fuser = Fuser(
+            self._files, self.rules, self.graph, generator(seed), self.limits.bounder.pool
+        )
         draws = fuser.draw(method, by=by, on=on, target=target, tilts=tilts, copies=copies)
         fusion = Fusion.of(self, self._files, self.bounds, draws, columns)
         if draws.grid is None:
