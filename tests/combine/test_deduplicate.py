@@ -47,7 +47,9 @@ def test_workers_change_nothing(deduplicate, found):
 
 def test_many_copies_make_one_group(deduplicate, files):
     copies = files[0].dropna()[:1].sample(80, replace=True).assign(id=[f"x{i}" for i in range(80)])
-    assert deduplicate(pd.concat([files[0], copies])).records["records"].max() == 81
+    found = deduplicate(pd.concat([files[0], copies]))
+    assert found.records["records"].max() == 81
+    assert found.links["probability"].median() > 0.99
 
 
 def test_clerks_decisions_hold(deduplicate, found):

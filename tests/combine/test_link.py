@@ -302,3 +302,19 @@ def test_the_command(files, fields, tmp_path, monkeypatch, capsys):
     slope = json.loads(capsys.readouterr().out)["summary"][1]
     assert slope["estimate"] == pytest.approx(1, abs=0.01)
     assert main([*command, "--regress", "y ~ x", "--evidence", pair]) == 2
+
+
+def test_the_second_file_may_name_its_columns_otherwise():
+    people = offstat.generate_people(people=200, seed=1).drop(columns="source")
+    a, b = (people[people["id"].str.startswith(x)] for x in "ct")
+    options = {"id": "id", "fields": ["given_name", "surname", "born"], "seed": 1}
+    theirs = {"id": "key", "given_name": "surname", "surname": "last"}
+    found = offstat.link_records(a, b.rename(columns=theirs), names_in_b=theirs, **options)
+    pd.testing.assert_frame_equal(found.review, offstat.link_records(a, b, **options).review)
+    for names, message in [
+        ({"surname": "address"}, "'surname' as well as 'address'"),
+        ({"surname": "born"}, "twice"),
+        ({"last": "surname"}, "field.*'last'"),
+    ]:
+        with pytest.raises(offstat.InputError, match=message):
+            offstat.link_records(a, b, names_in_b=names, **options)

@@ -9,9 +9,10 @@ import pytest
 
 import offstat
 from offstat.combine.linkage.counts import draw_population
-from offstat.combine.linkage.partitions import Neighbours, draw_partitions
+from offstat.combine.linkage.partitions import sample_partitions
 from offstat.combine.linkage.patterns import Vectors
 from offstat.combine.linkage.sampler import Graph, anneal, find_start, run_chain, uniform_odds
+from offstat.core.parallel import Pool
 
 
 class Fixed:
@@ -98,16 +99,24 @@ def test_the_papers_method_matches_its_equation_8():
 def test_partitions_match_enumeration():
     left, right = (side.astype(np.int32) for side in np.triu_indices(4, 1))
     odds = np.array([30, 2, 0.05, 5, 0.3, 1.5])
-    chance, whole = np.zeros(6), 0
+    chance, whole, groups = np.zeros(6), 0, 0
     for labels in {tuple(pd.factorize(np.array(x))[0]) for x in np.ndindex(4, 4, 4, 4)}:
         group = np.array(labels)
         together = group[left] == group[right]
         weight = (odds ** (2 / np.bincount(group)[group[left]]))[together].prod()
+        weight *= 2 if together.all() else 1
         chance, whole = chance + weight * together, whole + weight
-    drawn = draw_partitions(
-        (Neighbours.of(4, left, right, odds), np.array([0, 0, 0, 1]), 400), np.random.default_rng(1)
-    )
-    assert drawn.probability == pytest.approx(chance / whole, abs=0.01)
+        groups += weight * len(set(labels))
+    # Beside those four are a record with no pair, and a pair with no other.
+    left, right = np.append(left, np.int32(5)), np.append(right, np.int32(6))
+    start, rng = np.array([0, 0, 0, 1, 2, 3, 3]), np.random.default_rng(1)
+    runs = [
+        sample_partitions(left, right, np.append(odds, 3), start, rng, Pool(1)) for _ in "12345"
+    ]
+    probability, people = map(np.array, zip(*runs, strict=True))
+    assert probability.mean(axis=0) == pytest.approx([*chance / whole, 0.75], abs=0.01)
+    error = people.std() / np.sqrt(people.size)
+    assert people.mean() == pytest.approx(groups / whole + 2.25, abs=4 * error)
 
 
 @pytest.mark.parametrize(("first", "second", "links"), [(30, 40, 12), (500, 300, 300)])

@@ -113,12 +113,12 @@ class Agreement:
 
     def simulate(self, blank: Flags, rng: Generator) -> Ints:
         """The levels of true pairs with these blanks, by the tree alone."""
-        states, levels = np.zeros(blank.shape, np.int64), np.empty(blank.shape, np.int64)
+        states, levels = (np.zeros(blank.shape, np.int64, order="F") for _ in range(2))
         for field in self.order:
-            differs = rng.random(len(blank)) < self.differs[field, states[:, self.parent[field]]]
+            differs = rng.random(len(blank)) < self.differs[field][states[:, self.parent[field]]]
             states[:, field] = np.where(blank[:, field], ABSENT, differs)
-            level = rng.choice(DIFFERENT, len(blank), p=self.shares[field])
-            levels[:, field] = np.choose(states[:, field], [level, DIFFERENT, BLANK])
+            level = (rng.random(len(blank)) >= self.shares[field].cumsum()[:-1, None]).sum(axis=0)
+            levels[:, field] = np.where(blank[:, field], BLANK, np.where(differs, DIFFERENT, level))
         return levels
 
     def _tree(self, states: Small) -> Floats:

@@ -130,7 +130,6 @@ class Blocking:
 
     def would_find(self, notes: Ints, probes: Ints, levels: Ints, rng: Generator) -> Flags:
         """Whether each probe would be paired with a record that agrees with it at `levels`."""
-
         shared = (levels == EXACT).all(axis=1).astype(np.int64)
         for key, (field, chances) in enumerate(self.parts, 1):
             if field < 0:
@@ -138,12 +137,13 @@ class Blocking:
                 agrees = (one == other) & (one <= SWAPPED)
             else:
                 agrees = rng.random(len(levels)) < chances[levels[:, field]]
-            shared |= (agrees & (self.keys[self.probes[probes], key] >= 0)) << key
+            shared |= (agrees & (self.keys[self.probes, key] >= 0)[probes]) << key
         found = np.zeros(len(levels), np.bool_)
-        for key in range(self.keys.shape[1] + 1):
-            path = probes[~found] << MOST_KEYS | shared[~found] & ((1 << key) - 1)
-            if notes.size:
-                found[~found] = notes[np.searchsorted(notes, path) % notes.size] == path
+        for key in range(self.keys.shape[1] + 1 if notes.size else 0):
+            # A path grows only by a key that is shared.
+            rows = np.flatnonzero(~found & ((shared << 1 | 1) >> key & 1 > 0))
+            path = probes[rows] << MOST_KEYS | shared[rows] & ((1 << key) - 1)
+            found[rows] = notes[np.searchsorted(notes, path) % notes.size] == path
         return found
 
 

@@ -60,14 +60,18 @@ class Classes(NamedTuple):
         members = (
             np.eye(classes, dtype=np.float32)[rng.integers(classes, size=len(weight))] * weight
         )
+        across, ones = marks.T.tocsr(), np.ones(classes, np.float32)
         for _ in range(_ROUNDS):
             checkpoint()
-            counts = marks.T @ members + _SMOOTHING * overall[:, None]
+            counts = across @ members + _SMOOTHING * overall[:, None]
             shares = (counts / np.repeat(np.add.reduceat(counts, first), widths, 0)).astype("f4")
-            sizes = (members.sum(axis=0) + 1) / (members.sum() + classes)
-            logs = marks @ np.log(shares) + np.log(sizes)
-            members = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -30))
-            members *= weight / members.sum(axis=1, keepdims=True)
+            sizes = (np.ones(len(members), np.float32) @ members + 1) / (weight.sum() + classes)
+            # Against the mean class, a cell's likeliest one has odds of 1 or more.
+            logs = np.log(shares)
+            members = marks @ (logs - (logs @ sizes)[:, None])
+            np.exp(members.clip(-30, 80, out=members), out=members)
+            members *= sizes
+            members *= weight / (members @ ones)[:, None]
         return cls(chosen, shifts, for_kernel(sizes, np.float32), for_kernel(shares, np.float32))
 
 

@@ -60,6 +60,8 @@ class Unseen(NamedTuple):
 
     def added_to(self, seen: Floats, most: int, rng: Generator) -> Floats:
         """Draws of all the links, from draws of those in sight. The allowance may well be nil."""
+        if self.bounds:
+            return np.rint(rng.uniform(*self.bounds, size=seen.shape))
         allowance = rng.poisson(self.unforeseen * rng.chisquare(1, seen.shape))
         seen = np.maximum(seen + np.rint(rng.normal(0, self.doubt, seen.shape)), 0)
         return with_unseen(seen + allowance, self.lost, most, rng)
@@ -91,7 +93,7 @@ def _simulate(
 ) -> tuple[float, Vectors, Floats]:
     """The share of true pairs that are lost, with their vectors and the share of each."""
     fields = blocking.fields
-    probes = rng.integers(blocking.probes.size, size=_SIMULATED)
+    probes = np.sort(rng.integers(blocking.probes.size, size=_SIMULATED))  # quicker to look up
     other = fields.files()[-1 if blocking.probes[0] == 0 else 0]
     partners = other[rng.integers(len(other), size=_SIMULATED)]
     levels = model.simulate((fields.codes[blocking.probes[probes]] < 0) | (partners < 0), rng)

@@ -7,6 +7,7 @@ import numpy as np
 
 from offstat.core.arrays import Flags, Ints
 
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _PARTS = re.compile(r"(\w{1,9})[-./, ]+(\w{1,9})[-./, ]+(\w{1,5})\.?(?:[ T:]\d\d?:\d\d.*)?")
 _JOINED = re.compile(r"(\d{1,4})([A-Za-z]{3})(\d{1,4})(?:[ T:]\d\d?:\d\d.*)?")
 _MARKED = re.compile(r"(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]?")
@@ -36,7 +37,8 @@ def standard_dates(files: Sequence[tuple[Sequence[str], Ints]]) -> list[str]:
     dates, has_centuries = [], True
     for texts, counts in files:
         shares = _shares(texts, counts)
-        own = [_standard(text, _LAYOUTS[int(np.argmax(shares))]) for text in texts]
+        layout = _LAYOUTS[int(np.argmax(shares))]
+        own = [_standard(text, layout) for text in texts]
         if 2 * sum(date.startswith(_NO_CENTURY) for date in own) > len(own):
             has_centuries = False
             if shares[1] == max(shares):  # as in 05/06/07, which could also start with the year
@@ -62,6 +64,8 @@ def _is_date(text: str, layout: str) -> bool:
 
 
 def _standard(text: str, layout: str) -> str:
+    if _ISO.fullmatch(text):
+        return text.replace("-", "")
     if match := _PARTS.fullmatch(text) or _JOINED.fullmatch(text) or _MARKED.fullmatch(text):
         first, middle, last = (_NUMBER_OF.get(part.lower(), part) for part in match.groups())
         if match[1].lower() in _NUMBER_OF:

@@ -17,11 +17,7 @@ from offstat.combine.linkage.duplicates import Mixture
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
 from offstat.combine.linkage.groups import CERTAIN, form_groups, implied_links, score_groups
-from offstat.combine.linkage.partitions import (
-    LEAST_ODDS,
-    Neighbours,
-    draw_partitions,
-)
+from offstat.combine.linkage.partitions import LEAST_ODDS, sample_partitions
 from offstat.combine.linkage.patterns import Vectors
 from offstat.combine.linkage.result import Paired
 from offstat.core.arrays import Ints
@@ -35,7 +31,6 @@ from offstat.release.inputs import DataLike
 from offstat.results.page import Page, Section
 from offstat.results.posterior import Posterior
 
-_CHAINS, _ROUNDS = 2, 40
 MODEL_ERROR = 1.0
 """The data cannot tell a twin from a renamed duplicate, so the count of people is given a further
 standard deviation, of this many times the expected wrong decisions."""
@@ -147,13 +142,11 @@ def deduplicate(
     announce("Grouping the records")
     alone = odds[kept] / (1 + odds[kept])
     start = form_groups(records, left, right, alone, 0.5, len(forced), barred)
-    plan = Neighbours.of(records, left, right, odds[kept]), start, _ROUNDS
-    chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
-    probability = np.mean([chain.probability for chain in chains], axis=0)
+    probability, people = sample_partitions(left, right, odds[kept], start, rng, pool)
     probability[: len(forced)] = 1
     group = form_groups(records, left, right, probability, threshold, len(forced), barred)
     unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, 2 * len(odds))
-    repeats = records - np.stack([chain.people for chain in chains])
+    repeats = records - people
     # In a large group a lost pair seldom matters, as other pairs join its records.
     hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
     scored = score_groups(group, left, right, probability, review_cost)

@@ -14,7 +14,7 @@ from offstat.combine.linkage.fields import Fields, encode, require_numbers_apart
 from offstat.combine.linkage.kinds import KINDS, Kind
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.checks import require_choice, require_names, which_rows
-from offstat.core.errors import InputError, advise, listing
+from offstat.core.errors import InputError, advise, listing, unknown
 from offstat.core.progress import announce
 from offstat.io.categories import spell
 from offstat.io.files import TableLike, read_table
@@ -37,6 +37,7 @@ class Files:
         data: Mapping[str, DataLike],
         id: str | None,
         fields: Sequence[str] | Mapping[str, str],
+        names_in_b: Mapping[str, str] | None = None,
     ) -> Self:
         """Read, check and encode the files, which `data` holds by their arguments' names."""
         names = require_names("fields", fields)
@@ -49,11 +50,15 @@ class Files:
             require_choice("kind of field", kind, (*KINDS, "auto"))
             if kind in KINDS:
                 given[name] = kind
+        aliases = {"b": _aliases(names_in_b, [*names, *filter(None, [id])])}
         announce("Reading the fields")
         tables, ids = [], []
         for label, source in data.items():
             try:
-                tables.append(as_input(source, columns=[id, *names], allows=[Suppression]).table)
+                theirs = aliases.get(label, {})
+                columns = [x and theirs.get(x, x) for x in (id, *names)]
+                table = as_input(source, columns=columns, allows=[Suppression]).table
+                tables.append(_renamed(table, theirs))
                 ids.append(_ids(tables[-1], id))
             except InputError as error:
                 if len(data) == 1:
@@ -107,6 +112,29 @@ class Files:
     @cached_property
     def _spelt(self) -> "list[pd.Index[str]]":
         return [pd.Index([spell(x) for x in ids.to_numpy(object)], dtype="str") for ids in self.ids]
+
+
+def _aliases(given: object, names: Sequence[str]) -> Mapping[str, str]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(x, str) for x in given.values()):
+        raise InputError("names_in_b must give b's name for each: {'surname': 'last_name'}.")
+    for name in given:
+        if name not in names:
+            raise unknown("field", name, names)
+    if len({given.get(name, name) for name in names}) < len(names):
+        raise InputError("names_in_b uses a column of b twice. Give each field its own.")
+    return given
+
+
+def _renamed(table: Table, aliases: Mapping[str, str]) -> Table:
+    """The table with its columns named as in the first file."""
+    for ours, theirs in aliases.items():
+        if ours in table.frame and ours not in aliases.values():
+            raise InputError(
+                f"There is a column {ours!r} as well as {theirs!r}. Rename or drop it."
+            )
+    return table.renamed({theirs: ours for ours, theirs in aliases.items()})
 
 
 def _ids(table: Table, id: str | None) -> "pd.Index[Any]":

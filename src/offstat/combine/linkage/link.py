@@ -50,6 +50,7 @@ def link_records(
     *,
     fields: Sequence[str] | Mapping[str, str],
     id: str | None = None,
+    names_in_b: Mapping[str, str] | None = None,
     links: TableLike | None = None,
     non_links: TableLike | None = None,
     threshold: float = 0.5,
@@ -74,6 +75,8 @@ def link_records(
         number, category, or auto to infer it.
     id
         The column that names each file's records. By default the index does.
+    names_in_b
+        What `b` calls any fields, or the id, that it names otherwise: {"surname": "last_name"}.
     links, non_links
         Pairs known to be one person, or two: tables with columns id_a and id_b.
     threshold
@@ -101,7 +104,7 @@ def link_records(
     require_number("review_cost", review_cost, least=0, most=0.5)
     require_number("overlap", overlap, least=0.001, most=0.999)
     rng, pool = generator(seed), Pool(workers, executor)
-    files = Files.open({"a": a, "b": b}, id, fields)
+    files = Files.open({"a": a, "b": b}, id, fields, names_in_b)
     forced, barred = files.decided("links", links), files.decided("non_links", non_links)
     if np.unique(forced).size < forced.size:
         raise InputError("In links, a record has two partners. Keep one of them.")
@@ -130,6 +133,7 @@ def link_records(
         scored=scored,
         unseen=beyond.lost + beyond.unforeseen,
         start=start,
+        in_sight=chain.links,
         beyond=beyond,
         sampling=sampling,
         rng=rng,

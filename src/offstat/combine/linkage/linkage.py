@@ -25,6 +25,8 @@ from offstat.results.posterior import Posterior
 
 DRAWS, FEWER_DRAWS, MANY_EDGES = 100, 40, 500_000
 """Draws to a chain. In a large job they are costly, and vary mostly by the links out of sight."""
+SLIGHT = 0.25
+"""More chains would add nothing if the links in sight have under this share of the whole sd."""
 TOO_COARSE = (
     "The fields are too coarse or noisy to tell how many people the files share, and the "
     "probabilities are rough. Add a name, a date or a code."
@@ -40,6 +42,8 @@ class Linkage(Paired):
     OPTIONS = ("evidence", "regress")
 
     start: Start
+    in_sight: Floats
+    """The draws of the links in sight, from the chains that gave the probabilities."""
     beyond: Unseen
     sampling: Sampling
     rng: Generator
@@ -52,9 +56,13 @@ class Linkage(Paired):
 
     @cached_property
     def posterior(self) -> Posterior:
-        """Draws of `true_links` and `population`. Their chains run when this is first used."""
+        """Draws of `true_links` and `population`. Any chains run when this is first used."""
         announce("Counting the true links")
         rng = copy.deepcopy(self.rng)  # so that an interrupted run changes nothing
+        seen = np.resize(self.in_sight, (self.sampling.chains, self.sampling.draws or DRAWS))
+        links = self.beyond.added_to(seen, min(self.start.graph.sizes), rng)
+        if self.is_blind or seen.std() < SLIGHT * links.std():
+            return self._with_population(links, rng)
         draws = FEWER_DRAWS if self.start.belief.size > MANY_EDGES else DRAWS
         return run_ensemble(
             _count_links,
@@ -130,8 +138,6 @@ class Linkage(Paired):
 
 def _count_links(plan: tuple[Start, int, Unseen], rng: Generator) -> Floats:
     start, rounds, unseen = plan
-    if unseen.bounds:
-        return np.rint(rng.uniform(*unseen.bounds, size=rounds))
     return unseen.added_to(run_chain((start, rounds), rng).links, min(start.graph.sizes), rng)
 
 

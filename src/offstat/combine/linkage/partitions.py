@@ -1,22 +1,25 @@
 """Grouping one file's records into people.
 
 A group of k records weighs the geometric mean of its pairs' odds, to the power k - 1: as if it
-were joined by k - 1 typical links. So one vague record cannot chain two people together.
+were joined by k - 1 typical links. So one vague record cannot chain two people together. The weight
+is multiplied by (k - 2)!, or else the many ways to split a large group would outweigh the whole.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.kernel import kernel
-from offstat.core.parallel import checkpoint
+from offstat.core.parallel import Pool, checkpoint
+from offstat.stats.graphs import Graph
 
 LEAST_ODDS = 1e-4
 """A pair with lower odds, or one that was not compared, counts as having these."""
-_WARM_UP = 10
+_CHAINS, _WARM_UP, _ROUNDS = 2, 10, 40
 _EDGES_A_ROUND, _MOST_SWEEPS = 50_000, 100
 
 
@@ -45,30 +48,57 @@ class Partitions(NamedTuple):
     people: Floats
 
 
+def sample_partitions(
+    left: Codes, right: Codes, odds: Floats, start: Ints, rng: Generator, pool: Pool
+) -> Partitions:
+    """Run chains from the groups `start`. The draws of the people are by chain.
+
+    A pair with no others at either end needs no chain. The rest of the records are numbered along
+    their pairs, so that sweeps stay in the cache.
+    """
+    degree, probability = np.bincount(np.append(left, right)), odds / (1 + odds)
+    is_tied = degree[left] + degree[right] > 2
+    left, right, alone = left[is_tied], right[is_tied], probability[~is_tied]
+    graph = Graph.from_pairs(start.size, left, right)
+    order = graph.walk()
+    order = order[~graph.islands[order]]
+    place = np.zeros(start.size, np.int32)
+    place[order] = np.arange(order.size)
+    neighbours = Neighbours.of(order.size, place[left], place[right], odds[is_tied])
+    plan = neighbours, pd.factorize(start[order])[0], _ROUNDS
+    chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
+    probability[is_tied] = np.mean([chain.probability for chain in chains], axis=0)
+    people = np.stack([chain.people for chain in chains]) + start.size - order.size
+    merged = [np.count_nonzero(rng.random(alone.size) < alone) for _ in people.flat]
+    return Partitions(probability, people - np.reshape(merged, people.shape))
+
+
 def draw_partitions(plan: tuple[Neighbours, Ints, int], rng: Generator) -> Partitions:
     """Run one chain from the planned groups, for the planned number of rounds."""
     neighbours, start, rounds = plan
-    records, pairs = neighbours.starts.size - 1, neighbours.pair.size // 2
+    starts, other, pair, strengths = neighbours
+    records, pairs = starts.size - 1, pair.size // 2
     sweeps = int(np.clip(_EDGES_A_ROUND // (pairs + records // 4 + 1), 1, _MOST_SWEEPS))
     group, size = start.copy(), np.bincount(start, minlength=records)
-    own = np.repeat(group, np.diff(neighbours.starts))
-    inside = neighbours.strength * (own == group[neighbours.other]) / 2
+    own = np.repeat(group, np.diff(starts))
+    inside = strengths * (own == group[other]) / 2
     strength = np.bincount(own, inside, records).astype(np.float64)
-    chance, people = np.zeros(pairs), np.empty(rounds)
+    chance, people = np.zeros(2 * pairs), np.empty(rounds)
     for round_ in range(-_WARM_UP, rounds):
         checkpoint()
         if round_ == 0:
             chance[:] = 0
-        _regroup(*neighbours, group, size, strength, sweeps, chance, rng)
+        _regroup(starts, other, strengths, group, size, strength, sweeps, chance, rng)
         people[max(round_, 0)] = np.count_nonzero(size)
-    return Partitions(np.minimum(chance / (2 * rounds * sweeps), 1), people)
+    return Partitions(
+        np.minimum(np.bincount(pair, chance, pairs) / (2 * rounds * sweeps), 1), people
+    )
 
 
 @kernel
 def _regroup(
     starts: Ints,
     other: Codes,
-    pair: Ints,
     strengths: Floats,
     group: Ints,
     size: Ints,
@@ -87,8 +117,6 @@ def _regroup(
     near = np.empty(size.size, np.int64)
     for step in range(sweeps * size.size):
         record = step % size.size
-        if starts[record] == starts[record + 1]:
-            continue
         count = 0
         for edge in range(starts[record], starts[record + 1]):
             label = group[other[edge]]
@@ -107,10 +135,10 @@ def _regroup(
             gain = 2 * (
                 (total[label] + pull[label]) / (size[label] + 1) - total[label] / size[label]
             )
-            weight[label] = LEAST_ODDS * math.exp(min(gain, 600.0))
+            weight[label] = LEAST_ODDS * math.exp(min(gain, 600.0)) * max(size[label] - 1, 1)
             whole += weight[label]
         for edge in range(starts[record], starts[record + 1]):
-            chance[pair[edge]] += weight[group[other[edge]]] / whole
+            chance[edge] += weight[group[other[edge]]] / whole
         point, chosen = rng.random() * whole, -1
         for label in near[:count]:
             if 0 <= point < weight[label]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from offstat.combine.linkage.result import LEAST_LISTED, Paired
+from offstat.combine.linkage.result import LEAST_LISTED, Paired, evidence_at
 from offstat.core.errors import listing
 from offstat.results import charts
 from offstat.results.page import Chart, Part, Section
@@ -72,13 +72,15 @@ def _weights(weights: pd.DataFrame) -> Chart:
 
 
 def _examples(result: Paired) -> list[Part]:
-    pairs = result.pairs
+    left, right, probability = result.scored[:3]
     parts: list[Part] = []
-    for title, target in _EXAMPLES.items() if len(pairs) else ():
-        distance = np.abs(pairs["probability"].to_numpy() - target)
+    for title, target in _EXAMPLES.items() if len(result.pairs) else ():
+        distance = np.abs(probability - target)
         if distance.min() < (0.2 if target == 0.5 else 0.05):
-            pair = [pairs[column].iloc[int(distance.argmin())] for column in ("id_a", "id_b")]
-            evidence = result.evidence(pair)
+            row = [int(distance.argmin())]
+            named = result.files.listed(left[row], right[row], probability[row])
+            pair = [named[column].iloc[0] for column in ("id_a", "id_b")]
+            evidence = evidence_at(result, left[row], right[row])
             parts += [
                 f"{title}: {pair[0]} and {pair[1]}. {evidence.finding()}",
                 evidence.overview(),

@@ -127,24 +127,7 @@ class Paired(Result):
         places = [self.files.find(side, [one]) for side, one in enumerate(ids[:2])]
         if len(ids) != 2 or min(place[0] for place in places) < 0:
             raise InputError("A pair is two ids that the data hold, the first file's first.")
-        left, right = (place.astype(np.int32) for place in places)
-        words, bits, adjustments = self.scales.explain(left, right)
-        a, b = (
-            self.files.values(side, x).astype(object).iloc[0]
-            for side, x in enumerate([left, right])
-        )
-        columns = {"a": a.fillna(""), "b": b.fillna(""), "comparison": words, "bits": bits}
-        totals = adjustments | {"total": bits.sum() + sum(adjustments.values())}
-        below = {"a": "", "b": "", "comparison": "", "bits": list(totals.values())}
-        table = pd.concat([pd.DataFrame(columns), pd.DataFrame(below, [f"({x})" for x in totals])])
-        found = (self.scored.left == min(left[0], right[0])) & (
-            self.scored.right == max(left[0], right[0])
-        )
-        return Evidence(
-            origins=self.origins,
-            table=table.astype({"a": "str", "b": "str"}).rename_axis("field"),
-            probability=float(self.scored.probability[found].sum()),
-        )
+        return evidence_at(self, *(place.astype(np.int32) for place in places))
 
     def side_by_side(self, chosen: Flags) -> pd.DataFrame:
         """Some pairs with their fields, as `NAME_a` and `NAME_b`."""
@@ -180,3 +163,23 @@ class Paired(Result):
     def _listed(self, chosen: Flags) -> pd.DataFrame:
         left, right, probability = self.scored[:3]
         return self.files.listed(left[chosen], right[chosen], probability[chosen])
+
+
+def evidence_at(result: Paired, left: Codes, right: Codes) -> Evidence:
+    """The evidence for one pair of places in the stacked files."""
+    words, bits, adjustments = result.scales.explain(left, right)
+    a, b = (
+        result.files.values(side, x).astype(object).iloc[0] for side, x in enumerate([left, right])
+    )
+    columns = {"a": a.fillna(""), "b": b.fillna(""), "comparison": words, "bits": bits}
+    totals = adjustments | {"total": bits.sum() + sum(adjustments.values())}
+    below = {"a": "", "b": "", "comparison": "", "bits": list(totals.values())}
+    table = pd.concat([pd.DataFrame(columns), pd.DataFrame(below, [f"({x})" for x in totals])])
+    found = (result.scored.left == min(left[0], right[0])) & (
+        result.scored.right == max(left[0], right[0])
+    )
+    return Evidence(
+        origins=result.origins,
+        table=table.astype({"a": "str", "b": "str"}).rename_axis("field"),
+        probability=float(result.scored.probability[found].sum()),
+    )

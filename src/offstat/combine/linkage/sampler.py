@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 
 from offstat.combine.linkage import matching
@@ -70,7 +71,7 @@ class Graph:
         """The matching that takes the edges over `least`, the best first."""
         edges, held = np.flatnonzero(score > least), np.full(sum(self.sizes), -1, np.int32)
         order = edges[np.argsort(-score[edges], kind="stable")]
-        matching.take_in_turn(self.left, self.right, order, held)
+        matching.take_in_turn(self.left, self._partners, order, held)
         return held
 
     @cached_property
@@ -78,7 +79,17 @@ class Graph:
         """What `matching.sweep` starts with. The edges must be in the order of `left`."""
         degree = np.bincount(np.append(self.left, self.right), minlength=sum(self.sizes))
         contested = np.flatnonzero(degree[self.left] + degree[self.right] > 2)
-        return np.append(0, np.cumsum(degree[: self.sizes[0]])), self.left, self.right, contested
+        return (
+            np.append(0, np.cumsum(degree[: self.sizes[0]])),
+            self.left,
+            self._partners,
+            contested,
+        )
+
+    @cached_property
+    def _partners(self) -> Codes:
+        """The right records' places in a matching: as the edges meet them, to suit the cache."""
+        return (self.sizes[0] + pd.factorize(self.right)[0]).astype(np.int32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
