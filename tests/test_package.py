@@ -13,6 +13,16 @@ def test_every_public_name_loads_and_is_in_the_stub():
     assert listed == {name: getattr(offstat, name).__module__ for name in offstat.__all__}
 
 
+def test_the_version_is_the_same_everywhere():
+    root, version = Path(__file__).parents[1], offstat.__version__
+    for name, line in {
+        "pyproject.toml": f'version = "{version}"',
+        "CITATION.cff": f"version: {version}",
+        "CHANGELOG.md": f"## {version}",
+    }.items():
+        assert line in (root / name).read_text("utf-8").splitlines(), name
+
+
 def test_no_public_name_is_a_subpackage():
     assert not {module.name for module in pkgutil.iter_modules(offstat.__path__)} & {
         *offstat.__all__

@@ -57,7 +57,10 @@ class Plan(NamedTuple):
 def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: Pool) -> Choice:
     """`choose_release` on microdata."""
     if not plan.limits:
-        raise InputError("The limits are the office's policy, and are never assumed. Give limits.")
+        raise InputError(
+            "The limits are the office's policy, and are never assumed. "
+            "Give at least one, such as correct = 0.01 under [limits] in the job."
+        )
     job, policy = plan.columns, parse(plan.limits, Limits, "[limits]")
     wanted = [Wanted.of(parse(x, Estimand, "an [[estimand]]")) for x in plan.estimands]
     scenarios = [parse(x, Scenario, "a [[scenario]]") for x in plan.scenarios]
