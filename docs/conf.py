@@ -21,3 +21,4 @@ html_title = f"offstat {release}"
 html_static_path = ["_site/manual.css"]
 html_css_files = ["manual.css"]
 html_show_copyright = html_show_sphinx = html_copy_source = False
+html_show_search_summary = False  # a page that is opened from disk may not fetch another

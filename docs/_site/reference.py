@@ -25,9 +25,9 @@ FOR_USERS = {
     "Result": "summary finding refusal frames layers report save as_json",
     "Shapes": "table geometry crs to_geopandas",
     "Table": "frame codebook",
-    "ConvergenceError": "partial",
-    "Laplace": "scale sd",
-    "Gaussian": "sd",
+    "ConvergenceError": "",
+    "Laplace": "sd",
+    "Gaussian": "",
 }
 """Classes whose other members serve the package itself."""
 SHARED = {*vars(offstat.Result)} - {"summary", "save"}
@@ -45,8 +45,10 @@ def members(kind):
             if inspect.isfunction(member) or isinstance(member, property | cached_property):
                 found[name] = member
     if kind.__name__ in FOR_USERS:
-        return {name: found[name] for name in FOR_USERS[kind.__name__].split() if name in found}
-    hidden = {*SHARED, "origins", "codebook"} if issubclass(kind, offstat.Result) else ()
+        return {name: found[name] for name in FOR_USERS[kind.__name__].split()}
+    hidden = set()
+    if issubclass(kind, offstat.Result):
+        hidden = {*SHARED, "origins", "codebook", *["save"] * (kind.save is offstat.Result.save)}
     return {
         name: member
         for name, member in found.items()
@@ -147,7 +149,7 @@ def class_page(kind):
     if makers := [x for x in PUBLIC.values() if kind in returned(x)]:
         parts.append(f"Made by {', '.join(map(link, makers))}.\n")
     if issubclass(kind, offstat.Result) and kind is not offstat.Result:
-        parts.append(f"It also has the methods of {link(offstat.Result)}, such as `report`.\n")
+        parts.append(f"It also has the methods of {link(offstat.Result)}, such as `save`.\n")
     for member_name, member in sorted(members(kind).items()):
         if isinstance(member, str):
             parts.append(directive("attribute", member_name, member))
@@ -180,7 +182,7 @@ def add_lists(app, page, source):
     if page != "reference":
         return
     functions, kinds = [x for x in PUBLIC.values() if not inspect.isclass(x)], classes()
-    for title, things in ("Functions and commands", functions), ("Results and classes", kinds):
+    for title, things in ("Functions", functions), ("Results and classes", kinds):
         source[0] += f"\n## {title}\n\n| Name | Summary |\n|---|---|\n"
         for thing in things:
             summary = inspect.getdoc(thing).splitlines()[0].replace("|", "\\|")

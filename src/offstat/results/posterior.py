@@ -41,7 +41,7 @@ def exact(values: Mapping[str, float]) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """Draws by name, each shaped (chain, draw, ...)."""
+    """`draws` by name, each shaped (chain, draw, ...)."""
 
     draws: Draws
 
