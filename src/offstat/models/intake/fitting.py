@@ -134,7 +134,7 @@ def _likeliest_floor(recalls: Recalls) -> float:
 
     # The likelihood rises without end at the least intake, so only a peak below that counts.
     spread = intakes.mean() - least
-    gaps = np.geomspace(*np.minimum([spread / 1000, 10 * spread], least), FLOORS)
+    gaps = np.geomspace(min(spread / 1000, least), min(10 * spread, least), FLOORS)
     heights = np.array([height(gap) for gap in gaps])
     rises = np.flatnonzero(np.diff(heights) > 0)
     if not rises.size or heights[rises[0] :].max() < height(least) + 2:
