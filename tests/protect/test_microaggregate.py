@@ -57,6 +57,25 @@ def test_every_option_changes_the_result_as_it_says(firms):
     assert hellinger["affinity"] > sse["affinity"]
 
 
+def test_a_weighted_mean_cannot_be_solved_for_whole_amounts():
+    rng, light, heavy = np.random.default_rng(1), 30_931, 66_124
+    x = rng.lognormal(10, 0.7, 600).round()
+    data = pd.DataFrame({"x": x, "y": 2 * x + 5, "w": rng.choice([light, heavy], 600) / 1000})
+    public = masked(data, weight="w")
+    solved = []
+    for mean, group in public.groupby("x"):
+        true, is_light = data["x"][group.index], group["w"] < 50
+        assert true.min() <= mean <= true.max()
+        if is_light.sum() == 1:  # then light * its amount = the weighted sum, modulo heavy
+            total = round(mean * group["w"].sum() * 1000)
+            solved.append(total * pow(light, -1, heavy) % heavy == true[is_light].item() % heavy)
+    assert len(solved) > 40
+    assert sum(solved) <= 2
+    assert public["y"].tolist() == pytest.approx((2 * public["x"] + 5).tolist())
+    in_cents = masked(data.assign(x=100 * x), weight="w")
+    assert in_cents["x"].tolist() == pytest.approx((100 * public["x"]).tolist())
+
+
 def test_blanks_stay_and_no_value_goes_out_alone(firms, tmp_path):
     firms.loc[:40, "x"] = np.nan
     firms.loc[[0, 100], "y"] = np.nan

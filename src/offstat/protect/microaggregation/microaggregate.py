@@ -19,6 +19,7 @@ from offstat.core.progress import announce
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.protect.holders import Holders
+from offstat.protect.microaggregation.blurring import blurred
 from offstat.protect.microaggregation.geometry import group_means
 from offstat.protect.microaggregation.measures import affinity, loss
 from offstat.protect.microaggregation.partition import Criterion, Method, partition
@@ -237,7 +238,7 @@ def _join_nearest(values: Floats, stratum: Ints, group: Ints, rare: Ints) -> Non
 
 def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
     """Each value's replacement, given its group; NaN if under k values are there to hide it."""
-    centres = np.full(task.values.shape, np.nan)
+    centres, weights_differ = np.full(task.values.shape, np.nan), False
     for j, column in enumerate(task.values.T):
         rows = np.flatnonzero(~np.isnan(column))
         _, first, place = np.unique(groups[rows, j], return_index=True, return_inverse=True)
@@ -247,6 +248,9 @@ def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
         else:  # measured from one member, so that a group of equal values keeps them exactly
             middle = x[first] + group_means((x - x[first][place])[:, None], w, place)[:, 0]
         centres[rows, j] = np.where(np.bincount(place) >= task.k, middle, np.nan)[place]
+        weights_differ |= bool(np.any(w != w[first][place]))
+    if centre == "mean" and weights_differ:
+        return blurred(task.values, centres, groups, task.weights)
     return centres
 
 
