@@ -284,7 +284,8 @@ def test_a_file_of_many_pieces_comes_back_as_it_was_written(tmp_path, monkeypatc
 
 @given(st.lists(st.floats() | st.integers(-(10**16), 10**16).map(float), min_size=1))
 def test_many_numbers_are_spelt_as_each_one_is(numbers):
-    assert spelt(np.array(numbers * 20)) == list(map(spell, numbers * 20))
+    numbers = [*numbers, *(x * 10.0**power for x in (1, -1.5) for power in range(-12, 18)), -0.0]
+    assert spelt(np.array(numbers)) == list(map(spell, numbers))
 
 
 def test_declaring_a_blank_merges_no_codes(read):

@@ -31,12 +31,16 @@ def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
         return list(map(spell, values.tolist()))
     numbers = np.asarray(values)
     listed = msgspec.json.encode(numbers.tolist())[1:-1].decode() + ","
-    texts = listed.replace(".0,", ",").split(",")[:-1]
-    if numbers.dtype.kind == "f":
-        is_plain = (np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e15)
-        is_plain |= (numbers == 0) & ~np.signbit(numbers)
-        for place in np.flatnonzero(~is_plain).tolist():
-            texts[place] = spell(numbers[place])
+    if numbers.dtype.kind != "f":
+        return listed.split(",")[:-1]
+    listed, size = listed.replace(".0,", ","), np.abs(numbers)
+    for power in range(6, 10) if "e" in listed else ():
+        listed = listed.replace(f"e-{power},", f"e-0{power},")
+    texts = listed.split(",")[:-1]
+    for place in np.flatnonzero((size >= 1e-5) & (size < 1e-4)).tolist():
+        texts[place] = repr(float(numbers[place]))
+    for place in np.flatnonzero(~(size < 1e15) | (np.signbit(numbers) & (size == 0))).tolist():
+        texts[place] = spell(numbers[place])
     return texts
 
 

@@ -17,6 +17,8 @@ from offstat.core.arrays import Floats
 MOST_COMPARED = 1500
 MOST_TREND = 4
 """Clusters as small as points make a quarter of the area four times as uneven."""
+HIDDEN_TREND = 2
+"""The fit's own errors, as at a coast, pass for clustering in larger zones and hide the trend."""
 _CONCENTRATIONS, _SLOPES = np.geomspace(0.5, 2000, 25), np.linspace(0, 1, 6)
 _TYPICAL, _PRIOR_SD = 8, 1.5
 _TINY = 1e-6
@@ -28,7 +30,7 @@ def clustering(zones: Zones, counts: Counts) -> Floats:
     second = _Merging.of(first.zones, first.counts)
     crowding = _crowding(zones, counts)
     near, far = (level.concentration(crowding) for level in (first, second))
-    trend = np.exp(np.average(np.log(far / near), weights=counts.total))
+    trend = HIDDEN_TREND * np.exp(np.average(np.log(far / near), weights=counts.total))
     return np.asarray(1 / (1 + near / np.clip(trend, zones.caution, MOST_TREND)))
 
 

@@ -40,10 +40,11 @@ class Extent(NamedTuple):
     def densest(self, ground: Ground, surface: Floats) -> Flags:
         """The pixels above the level at which they come to that much."""
         is_land, height = ground.inhabited > 0, surface / ground.pixel_areas
-        sizes = (ground.inhabited * (ground.pixel_areas if self.area else surface))[is_land]
-        wanted, heights = self.area or (self.mass or 1) * sizes.sum(), height[is_land]
-        if sizes[is_high := heights > heights.mean()].sum() >= wanted:  # fewer to sort
-            heights, sizes = heights[is_high], sizes[is_high]
+        sizes = ground.inhabited * (ground.pixel_areas if self.area else surface)
+        wanted = self.area or (self.mass or 1) * sizes.sum()
+        is_high = is_land & (height > np.vdot(height, ground.inhabited) / ground.inhabited.sum())
+        ranked = is_high if sizes[is_high].sum() >= wanted else is_land  # fewer to sort
+        heights, sizes = height[ranked], sizes[ranked]
         order = np.argsort(-heights)
         last = min(int(np.searchsorted(np.cumsum(sizes[order]), wanted)), order.size - 1)
         return np.asarray(is_land & (height >= LEVEL * heights[order[last]]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ from offstat.analyse.density import report
 from offstat.analyse.density.ground import Ground, Overlay
 from offstat.analyse.density.hotspots import Extent, Patches, read_services
 from offstat.analyse.density.plane import has_geo
-from offstat.analyse.density.surfaces import REPLICATES, Surface
+from offstat.analyse.density.resampling import Spread
+from offstat.analyse.density.surfaces import Surface
 from offstat.analyse.density.zones import membership
 from offstat.core.arrays import Floats, Ints
 from offstat.core.draws import generator
@@ -30,14 +31,6 @@ from offstat.results.result import Result
 
 PRIOR_RECORDS = 0.02
 NIL, DIGITS = 1e-5, 5
-
-
-class Spread(NamedTuple):
-    """By pixel, over the replicates: the sd of the surface and its root; how often it is hot."""
-
-    sd: Floats
-    of_root: Floats
-    hot: Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -223,14 +216,7 @@ class Density(Result):
     @cached_property
     def _spread(self) -> Spread:
         announce("Resampling the density")
-        root, first, second, hot = np.zeros((4, *self.ground.zones.raster.shape))
-        for found in self.surface.replicates(generator(self.seed)):
-            root += np.sqrt(found) / REPLICATES
-            first += found / REPLICATES
-            second += found**2 / REPLICATES
-            hot += self.extent.densest(self.ground, found)
-        sd, of_root = (np.sqrt(np.maximum(x, 0)) for x in (second - first**2, first - root**2))
-        return Spread(sd, np.maximum(of_root, self.surface.least_root_sd), hot / REPLICATES)
+        return Spread.of(self.surface, self.ground, self.extent, generator(self.seed))
 
     def _heights(self, surface: Floats) -> Floats:
         return surface / (self.surface.total * self.ground.pixel_areas)

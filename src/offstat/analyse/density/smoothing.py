@@ -23,21 +23,24 @@ class Smoother:
         form = xx * x[:, None] ** 2 + 2 * xy * np.outer(x, y) + yy * y**2
         kernel = np.exp(-np.minimum(form / 2, 80))
         self.shape, self.transform = shape, fft.rfft2(kernel / kernel.sum()).real
-        self.inside = 1.0 if mask is None else self._convolved(mask)
+        self.inside = None if mask is None else self._convolved(mask)
 
     def plain(self, counts: Floats) -> Floats:
         """The kernel estimate, as a count for each whole pixel."""
-        return self._convolved(counts) / self.inside
+        found = self._convolved(counts)
+        return found if self.inside is None else np.divide(found, self.inside, out=found)
 
     def corrected(self, counts: Floats) -> Floats:
         """With the multiplicative correction of Jones, Linton and Nielsen for its bias."""
         pilot = self.plain(counts)
-        return pilot * self.plain(counts / pilot)
+        pilot *= self.plain(counts / pilot)
+        return pilot
 
     def _convolved(self, values: Floats) -> Floats:
         spectrum = fft.rfft2(values)
         spectrum *= self.transform
-        found: Floats = fft.irfft2(spectrum, self.shape, overwrite_x=True)
+        # Axis by axis, since irfft2 would copy the spectrum.
+        found: Floats = fft.irfft(fft.ifft(spectrum, axis=0, overwrite_x=True), self.shape[1])
         np.maximum(found, FLOOR * found.max(), out=found)
         return found
 

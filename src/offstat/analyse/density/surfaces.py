@@ -1,21 +1,18 @@
 """One group's fitted density, and how sure its counts and its height are."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.random import Generator
 from scipy import sparse, special
 
 from offstat.analyse.density.clustering import clustering
 from offstat.analyse.density.fitting import Fit, smoothed_em
 from offstat.analyse.density.ground import Overlay
-from offstat.analyse.density.smoothing import Smoother, at_least
+from offstat.analyse.density.smoothing import at_least
 from offstat.analyse.density.zones import Counts, Zones, sums
 from offstat.core.arrays import Floats
 
-REPLICATES = 100
 UNDERSMOOTHING = 0.4
 """Bands come from this multiple of the bandwidth matrix, which trades their bias for width."""
 TWICING = 11 / 6
@@ -106,23 +103,6 @@ class Surface:
         """The fit that bands are drawn around."""
         narrow = at_least(UNDERSMOOTHING * self.fit.bandwidth, self.zones.least)
         return smoothed_em(self.zones, self.counts, narrow)
-
-    def replicates(self, rng: Generator) -> Iterator[Floats]:
-        """Surfaces from other samples, whose records lie otherwise within their zones."""
-        zones, counts, (surface, bandwidth) = self.zones, self.counts, self.sharper
-        smoother, held = Smoother(bandwidth, surface.shape, zones.mask), counts.total > 0
-        cover, total = zones.cover[np.flatnonzero(held)], counts.total[held]
-        zone = np.repeat(np.arange(total.size), np.diff(cover.indptr))
-        shares = cover.data * surface.ravel()[cover.indices]
-        shares /= np.bincount(zone, shares)[zone]
-        shapes = shares / self.unevenness[held][zone]
-        sizes = total**2 / np.maximum(counts.square, counts.variance)[held]
-        for _ in range(REPLICATES):
-            drawn = rng.standard_gamma(shapes) + 1e-300 * shares
-            drawn *= (rng.gamma(sizes, total / sizes) / np.bincount(zone, drawn))[zone]
-            spread = sums(cover.indices, drawn, surface.size)
-            found = smoother.corrected(spread.reshape(surface.shape) + 1e-12 * self.spread)
-            yield found * (self.total / (found * (1 if zones.mask is None else zones.mask)).sum())
 
     @property
     def one_record(self) -> float:
