@@ -159,6 +159,11 @@ def test_points_place_people_in_a_grid(result):
     assert (spread.sources["sd"] / result.sources["sd"]).mean() == pytest.approx(1, abs=0.05)
 
 
+def test_the_totals_interval_does_not_rest_on_the_model(result):
+    own, plain = (x.summary().loc["total"] for x in (result, fit(method="area")))
+    assert own["lower"] <= plain["lower"] < plain["upper"] <= own["upper"]
+
+
 def test_a_release_brings_its_noise(tmp_path):
     halves = pd.concat([SOURCE.assign(sex=sex)[["code", "sex", "people"]] for sex in "fm"])
     levels = {"code": list(SOURCE["code"][::-1]), "sex": ["f", "m"]}

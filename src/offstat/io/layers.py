@@ -217,8 +217,9 @@ def _geometries(entries: list[dict[str, Any] | None]) -> Geometries:
 
 
 def _from_frame(frame: Any) -> Shapes:
-    table = Table.of(pd.DataFrame(frame.drop(columns=frame.active_geometry_name)))
-    return Shapes(table, np.asarray(frame.geometry.array), crs_of(frame.crs))
+    plain = pd.DataFrame(frame)  # far quicker to index
+    geometry = plain.pop(frame.active_geometry_name).array
+    return Shapes(Table.of(plain), np.asarray(geometry), crs_of(geometry.crs))  # type: ignore[attr-defined]
 
 
 def _gdal() -> Any:

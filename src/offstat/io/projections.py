@@ -27,11 +27,12 @@ def equal_area(points: Floats, crs: Any) -> Any:
     require_on_earth(points, crs, "the points")
     extremes = points[[*points.argmin(axis=0), *points.argmax(axis=0)]]
     sample = np.vstack([extremes, points[:: 1 + len(points) // _SAMPLE]])
-    longitude, latitude = moved_points(sample, crs, crs_of(DEGREES)).T
     if crs.is_projected:
-        stretch = proj().Proj(crs).get_factors(longitude, latitude).areal_scale
+        projection = proj().Proj(crs)
+        stretch = projection.get_factors(*projection(*sample.T, inverse=True)).areal_scale
         if np.abs(stretch - 1).max() <= MOST_DISTORTION:
             return crs
+    longitude, latitude = moved_points(sample, crs, crs_of(DEGREES)).T
     around = np.sort(longitude % 360)
     gaps = np.diff(around, append=around[0] + 360)
     if gaps.max() < 90:  # the whole world has no centre

@@ -10,8 +10,9 @@ N(0, 1/4). It fades as the mean outgrows the noise.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from offstat.stats.metropolis import find_mode, independence_steps
 from offstat.stats.proposals import Proposal
 from offstat.stats.ridges import Site, fit_along_ridges, on_ridge
 
-BINS_A_CALL = 4_000_000
+BINS_A_CALL, BINS_A_TASK = 4_000_000, 600_000
 FEW_AREAS, LEAST_DRAWS = 300, 250
 """With few areas the posterior is further from normal, and chains start twice as long."""
 
@@ -50,34 +51,36 @@ class Model:
             scales = np.append(scales, max(0.01 * total / size, 1))
         return cls(bins, covariates * scales, scales)
 
-    def log_density(self, points: Floats) -> Floats:
+    def log_density(self, points: Floats, pool: Pool = Pool(1)) -> Floats:
         """The log posterior of each row: the logs of the factor, the weights, sigma and phi."""
         parameters = np.exp(np.clip(points, -40, 40))
         prior = (points - parameters)[:, 1:-2].sum(axis=1) - 2 * points[:, 0] ** 2
         prior -= ((points[:, -2:] - (-1, 1)) ** 2).sum(axis=1) / 2
-        parts = [log_likelihoods(*self.bins[-2:], *x) for x in self._moments(parameters)]
+        parts = pool.map(_log_likelihoods, self._blocks(parameters, BINS_A_TASK), shared=self)
         return np.asarray(prior + np.concatenate(parts))
 
     def truths(self, parameters: Floats, rng: Generator) -> Ints:
         """For each row of parameters, a draw of the true counts."""
-        return np.concatenate([draw_truths(*self.bins, *x, rng) for x in self._moments(parameters)])
+        blocks = self._blocks(parameters, BINS_A_CALL)
+        return np.concatenate([draw_truths(*self.bins, *self.moments(x), rng) for x in blocks])
 
     def sample(
         self, finish: Callable[[Floats], Answer], sampling: Sampling, rng: Generator, pool: Pool
     ) -> Answer:
         """Draw the parameters, and hand them to `finish` as (chain, draw, parameter)."""
         weights, draws = self.scales.size, LEAST_DRAWS * (2 if len(self.design) <= FEW_AREAS else 1)
+        density = partial(self.log_density, pool=Pool(pool.workers))  # too brief to send away
         mode, covariance = find_mode(
-            self.log_density, np.array([0, *[-math.log(weights)] * weights, -1, 1])
+            density, np.array([0, *[-math.log(weights)] * weights, -1, 1])
         )
         # Either phi or sigma alone may explain the spread, which leaves the other to its prior.
         first, (low_sigma, low_phi) = mode[:-2], np.minimum(mode[-2:] - 1, (-1, 1))
         sites = [
             Site(mode, covariance),
-            on_ridge(self.log_density, np.append(first, [low_sigma, mode[-1] + 2]), weights + 1),
-            on_ridge(self.log_density, np.append(first, [mode[-2] + 2, low_phi]), weights + 2),
+            on_ridge(density, np.append(first, [low_sigma, mode[-1] + 2]), weights + 1),
+            on_ridge(density, np.append(first, [mode[-2] + 2, low_phi]), weights + 2),
         ]
-        proposal = fit_along_ridges(self.log_density, sites, rng, draws)
+        proposal = fit_along_ridges(density, sites, rng, draws)
 
         def finished(kept: Draws) -> Answer:
             return finish(np.exp(kept["the model"]))
@@ -93,15 +96,21 @@ class Model:
             warm_up=10,
         )
 
-    def _moments(self, parameters: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """The means and excess variances, for as many rows at a time as one kernel call takes."""
-        rows = max(1, BINS_A_CALL // len(self.bins.table))
-        for block in np.split(parameters, range(rows, len(parameters), rows)):
-            checkpoint()
-            means = block[:, 1:-2] @ self.design.T
-            means *= np.exp(np.log(block[:, :1]) * (self.bins.unit / (self.bins.unit + means)))
-            # The floor keeps the negative binomial's size where its log gamma is accurate.
-            yield means, block[:, -1:] ** 2 + (block[:, -2:-1] ** 2 + 1e-8) * means
+    def moments(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """For each row of parameters, the true counts' means and excess variances."""
+        checkpoint()
+        means = parameters[:, 1:-2] @ self.design.T
+        means *= np.exp(np.log(parameters[:, :1]) * (self.bins.unit / (self.bins.unit + means)))
+        # The floor keeps the negative binomial's size where its log gamma is accurate.
+        return means, parameters[:, -1:] ** 2 + (parameters[:, -2:-1] ** 2 + 1e-8) * means
+
+    def _blocks(self, parameters: Floats, bins: int) -> list[Floats]:
+        rows = max(1, bins // len(self.bins.table))
+        return np.split(parameters, range(rows, len(parameters), rows))
+
+
+def _log_likelihoods(model: Model, parameters: Floats) -> Floats:
+    return log_likelihoods(model.bins.starts, model.bins.table, *model.moments(parameters))
 
 
 def _advance(

@@ -18,7 +18,8 @@ SLIVER, GAP, OVERLAP = 1e-6, 1e-3, 0.01
 """As shares of a polygon's area: a piece, an uncovered rest and an overlap that are put down to
 the drawing of the borders."""
 POLYGONS_A_CALL = 50
-MOST_SWEEPS, MOST_MISMATCH, MOST_CROWDING = 2000, 0.05, 20
+MOST_SWEEPS, SWEEPS_A_CHECK = 2000, 20
+MOST_MISMATCH, MOST_CROWDING = 0.05, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +96,11 @@ class Pieces:
     def raked(self, name: str, in_sources: Floats, in_targets: Floats) -> Floats:
         """A covariate's amounts: the nearest to an even spread that have both sets of totals."""
         amounts = self.area * in_sources.sum() / self.area[self.source < self.sources].sum()
-        for _ in range(MOST_SWEEPS):
+        for _ in range(MOST_SWEEPS // SWEEPS_A_CHECK):
             checkpoint()
-            amounts = _scaled(_scaled(amounts, self.target, in_targets), self.source, in_sources)
+            for _ in range(SWEEPS_A_CHECK):
+                amounts = _scaled(amounts, self.target, in_targets)
+                amounts = _scaled(amounts, self.source, in_sources)
             if np.allclose(self.by_target(amounts), in_targets, 1e-5, 1e-6 * in_targets.mean()):
                 break
         for role, group, wanted in (

@@ -46,13 +46,26 @@ class MovedCounts(Result):
     shared: tuple[str, ...]
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """The total of the sources, and the model's parameters."""
-        if self.posterior is not None:
-            single = {name: x for name, x in self.posterior.draws.items() if x.ndim == 2}
-            return Posterior(single).summary(level)
-        total, sd = self.given.counts.sum(), math.sqrt(np.sum(self.sources["sd"] ** 2))
+        """The total of the sources, and the model's parameters.
+
+        A model's small errors add up over areas, and the noise's cancel. So the total's interval
+        also spans that of the published counts' sum, which needs no model.
+        """
+        noise, total = self.given.noise, self.given.counts.sum()
+        sd = 0 if noise is None else noise.sd * math.sqrt(len(self.sources))
         lower, upper = (total + sd * NormalDist().inv_cdf(p) for p in tails(level))
-        return estimates(["total"], [total], [sd], [lower], [upper])
+        if self.posterior is None:
+            return estimates(["total"], [total], [sd], [lower], [upper])
+        single = {name: x for name, x in self.posterior.draws.items() if x.ndim == 2}
+        table = Posterior(single).summary(level)
+        if self.method == "counts":
+            own = table.loc["total"]
+            table.loc["total", ["sd", "lower", "upper"]] = [
+                max(own["sd"], sd),
+                min(own["lower"], max(math.floor(lower), 0)),
+                max(own["upper"], math.ceil(upper)),
+            ]
+        return table
 
     def finding(self) -> str:
         total, noise = self.summary().iloc[0], self.given.noise
