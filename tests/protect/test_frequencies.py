@@ -75,6 +75,14 @@ def test_suda_equals_its_definition(rows, largest):
     assert found.records["score"].tolist() == expected.tolist()
 
 
+def test_suda_is_the_same_in_batches(sample, keys, monkeypatch):
+    whole = offstat.special_uniques(sample, keys=keys)
+    monkeypatch.setattr("offstat.protect.minimal_sets.BITS_AT_ONCE", 1000)
+    parts = offstat.special_uniques(sample, keys=keys)
+    assert parts.records.equals(whole.records)
+    assert parts.contributions.equals(whole.contributions)
+
+
 def test_dis_suda_averages_to_the_files_chance_of_a_right_match(sample, keys):
     dis = offstat.special_uniques(sample, keys=keys, population=100_000).records["dis_score"]
     sizes = sample.groupby(keys).size()

@@ -119,14 +119,15 @@ class Categories:
     @property
     def was_blank(self) -> Flags:
         """Which records had no value before any protection."""
-        return np.array([False] * len(self.values) + [b.is_from_input for b in self.blanks])[
-            self.codes
-        ]
+        by_level = np.zeros(self.size, np.bool_)
+        by_level[len(self.values) :] = [blank.is_from_input for blank in self.blanks]
+        return by_level[self.codes]
 
     def reasons(self) -> NDArray[np.int8]:
         """For each blank record, its place in `BLANKS`; 0 for the others."""
-        by_level = [0] * len(self.values) + [BLANKS.index(blank) for blank in self.blanks]
-        return np.array(by_level, np.int8)[self.codes]
+        by_level = np.zeros(self.size, np.int8)
+        by_level[len(self.values) :] = [BLANKS.index(blank) for blank in self.blanks]
+        return by_level[self.codes] if by_level.any() else np.zeros(self.codes.shape, np.int8)
 
     def blanked(self, where: Flags, blank: Blank) -> Self:
         """A copy in which the records `where` have `blank`."""
@@ -149,6 +150,12 @@ class Categories:
 
 def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Each record's place among the values, which are in order unless they are objects."""
+    if column.dtype == np.float64 and column.iloc[:: len(column) // 1000 + 1].nunique() > 800:
+        is_given = column.notna().to_numpy()  # with few repeats, sorting is quicker than hashing
+        values, places = np.unique(column.to_numpy()[is_given], return_inverse=True)
+        codes = np.full(len(column), -1)
+        codes[is_given] = places
+        return codes, pd.Index(values)
     if column.dtype == np.int64 and len(column) > 1000:  # a narrow range needs no hashing
         numbers = column.to_numpy()
         least = int(numbers.min())

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.arrays import Floats
 from offstat.core.checks import require_whole
 from offstat.core.errors import InputError, counted
-from offstat.core.kernel import kernel
-from offstat.core.parallel import checkpoint
+from offstat.protect import minimal_sets
 from offstat.protect.risk.survey import Survey, read_survey
 from offstat.release.inputs import DataLike
 from offstat.results import charts
@@ -20,7 +19,6 @@ from offstat.results.posterior import exact
 from offstat.results.result import Result
 
 MOST_SETS = 2**17
-WORK_A_CALL = 50_000_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -96,7 +94,7 @@ def special_uniques(
     largest = width if largest is None else min(require_whole("largest", largest), width)
     if sum(math.comb(width, size) for size in range(largest + 1)) > MOST_SETS:
         raise InputError(f"{width} keys have too many subsets. Set largest, for example to 4.")
-    score, by_key = _scores(survey.cells.codes, survey.cells.size, largest)
+    score, by_key = minimal_sets.scores(survey.cells.codes, survey.cells.size, largest)
     columns = {"score": score}
     if survey.is_sized:
         columns["dis_score"] = _dis_scores(survey, score)
@@ -119,110 +117,3 @@ def _dis_scores(survey: Survey, score: Floats) -> Floats:
         part = score[scored] ** -(1 + (8 - len(survey.columns)) / 20)
         dis[scored] = 1 / (1 + wrong_matches * part / part.sum()) if uniques else 0
     return dis
-
-
-def _scores(codes: Codes, size: Ints, largest: int) -> tuple[Floats, Floats]:
-    count, width = codes.shape
-    # Keys with many levels split the groups first, which leaves the least to carry down.
-    by_detail = np.argsort(codes.max(axis=0), kind="stable")
-    columns = np.ascontiguousarray(codes.T[by_detail])
-    rows = np.zeros((largest + 1, count), np.int32)
-    ends = np.zeros((largest + 1, count + 1), np.int32)
-    rows[0], ends[0, :2] = np.arange(count), (1, count)
-    worth = np.array([float(math.factorial(width - depth)) for depth in range(width + 1)])
-    score, by_key = np.zeros(count), np.zeros(width)
-    newest, found, used = np.full(count, -1, np.int64), np.empty((4 * count, 2), np.int64), 0
-    sets = _sets_in_order(width, largest)
-    for batch in np.array_split(sets, 1 + sets.size * count // WORK_A_CALL):
-        while batch.size:
-            checkpoint()
-            if len(found) < used + 2 * count:
-                found = np.concatenate([found, np.empty_like(found)])
-            done, used = _search(
-                columns, size, batch, worth, rows, ends, newest, found, used, score, by_key
-            )
-            batch = batch[done:]
-    return score, by_key[np.argsort(by_detail)]
-
-
-def _sets_in_order(width: int, largest: int) -> Ints:
-    """Bit masks in increasing order: each follows its subsets, and its parent is still at hand."""
-    masks = np.zeros(1, np.int64)
-    for key in range(width):
-        masks = np.concatenate([masks, masks[np.bitwise_count(masks) < largest] | (1 << key)])
-    return masks[1:]
-
-
-@kernel
-def _search(
-    columns: Codes,
-    size: Ints,
-    sets: Ints,
-    worth: Floats,
-    rows: Codes,
-    ends: Codes,
-    newest: Ints,
-    found: Ints,
-    used: int,
-    score: Floats,
-    by_key: Floats,
-) -> tuple[int, int]:
-    """Split each set's parent groups by its lowest key, and score the cells that become unique.
-
-    `rows[d]` lists the cells still grouped under the current set of d keys; `ends[d]` holds the
-    number of groups and then their ends. `found` chains each cell's minimal sets from `newest`.
-    Stops early if `found` could fill up; returns the sets done and the entries used.
-    """
-    width, count = columns.shape
-    levels = columns.max() + 1
-    held, uniques, place = (
-        np.zeros(levels, np.int32),
-        np.zeros(levels, np.int32),
-        np.zeros(levels, np.int32),
-    )
-    seen = np.empty(levels + 1, np.int32)
-    for done in range(sets.size):
-        if used + count > len(found):
-            return done, used
-        mask, depth, key = sets[done], 0, 0
-        for bit in range(width - 1, -1, -1):
-            if mask >> bit & 1:
-                depth, key = depth + 1, bit
-        start = kept = groups = 0
-        for group in range(1, ends[depth - 1, 0] + 1):
-            end, distinct = ends[depth - 1, group], 0
-            for i in range(start, end):
-                cell = rows[depth - 1, i]
-                level = columns[key, cell]
-                seen[distinct] = level
-                distinct += held[level] == 0
-                held[level] += 1
-                uniques[level] += size[cell] == 1
-            for level in seen[:distinct]:
-                place[level] = -1
-                if held[level] > 1 and uniques[level] > 0 and key > 0:
-                    place[level] = kept
-                    kept += held[level]
-                    groups += 1
-                    ends[depth, groups] = kept
-            for i in range(start, end):
-                cell = rows[depth - 1, i]
-                level = columns[key, cell]
-                if place[level] >= 0:
-                    rows[depth, place[level]] = cell
-                    place[level] += 1
-                elif held[level] == 1 and uniques[level] == 1:
-                    entry = newest[cell]
-                    while entry >= 0 and found[entry, 0] & ~mask:
-                        entry = found[entry, 1]
-                    if entry < 0:
-                        found[used, 0], found[used, 1] = mask, newest[cell]
-                        newest[cell], used = used, used + 1
-                        score[cell] += worth[depth]
-                        for bit in range(width):
-                            by_key[bit] += worth[depth] * (mask >> bit & 1)
-            for level in seen[:distinct]:
-                held[level] = uniques[level] = 0
-            start = end
-        ends[depth, 0] = groups
-    return sets.size, used

@@ -23,7 +23,8 @@ from offstat.release.steps import (
 
 FEW = 3
 """A value held by fewer people, or households, than this points to them."""
-LARGEST_HOUSEHOLD = 9
+MOST_HOUSEMATES = 9
+"""Without household numbers, up to so many records that share a value may be one household."""
 MOST_VALUES = 1000
 MOST_RARE_CODES, MOST_RARE_VALUES = 100, 20
 SENTENCE_WORDS, PHRASE_WORDS = 10, 4
@@ -88,7 +89,7 @@ def count_holders(column: Categories, households: Codes | None) -> Ints:
         return np.bincount(pairs.codes[:, 0], minlength=column.size)
     starts = np.flatnonzero(np.diff(column.codes, prepend=-1))
     lengths = np.diff(starts, append=len(column.codes))
-    units = np.where(lengths > LARGEST_HOUSEHOLD, lengths, 1)
+    units = np.where(lengths > MOST_HOUSEMATES, lengths, 1)
     return np.bincount(column.codes[starts], units, column.size).astype(np.int64)
 
 

@@ -10,7 +10,7 @@ from offstat.core.cells import find_cells, is_shared, side_by_side
 from offstat.core.errors import UnsafeError
 from offstat.io.categories import Categories
 from offstat.io.table import Table
-from offstat.release.screening import FEW, LARGEST_HOUSEHOLD, count_holders
+from offstat.release.screening import FEW, MOST_HOUSEMATES, count_holders
 from offstat.release.steps import Calibration, MeanWeights, ReplicateWeights, StandIn, Step
 
 MOST_MARKED = 0.05
@@ -74,7 +74,7 @@ def marks_households(weights: Floats, households: Codes | None) -> bool:
     """Whether equal weights show who lives together, as calibrated household weights do."""
     weight = Categories.of(pd.Series(weights))
     if households is None:
-        marked = (weight.counts > 1) & (weight.counts <= LARGEST_HOUSEHOLD)
+        marked = (weight.counts > 1) & (weight.counts <= MOST_HOUSEMATES)
     else:
         holders = count_holders(weight, households)
         marked = (holders < FEW) & (weight.counts > holders)

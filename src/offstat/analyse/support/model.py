@@ -70,9 +70,7 @@ class Model:
         """Draw the parameters, and hand them to `finish` as (chain, draw, parameter)."""
         weights, draws = self.scales.size, LEAST_DRAWS * (2 if len(self.design) <= FEW_AREAS else 1)
         density = partial(self.log_density, pool=Pool(pool.workers))  # too brief to send away
-        mode, covariance = find_mode(
-            density, np.array([0, *[-math.log(weights)] * weights, -1, 1])
-        )
+        mode, covariance = find_mode(density, np.array([0, *[-math.log(weights)] * weights, -1, 1]))
         # Either phi or sigma alone may explain the spread, which leaves the other to its prior.
         first, (low_sigma, low_phi) = mode[:-2], np.minimum(mode[-2:] - 1, (-1, 1))
         sites = [

@@ -45,23 +45,20 @@ class Axes(NamedTuple):
         return self.rotate(values) / np.sqrt(self.variances)
 
 
-# These products avoid BLAS, whose threads gain little on narrow matrices and then spin idly.
-
-
 def covariance(points: Floats, weights: Floats) -> Floats:
     """The weighted scatter about the mean, over the total weight."""
     deviations = points - _mean(points, weights)
     deviations *= np.sqrt(weights / weights.sum())[:, None]
-    moments: Floats = np.einsum("ij,ik->jk", deviations, deviations)
+    moments: Floats = deviations.T @ deviations
     return moments
 
 
 def transform(points: Floats, matrix: Floats) -> Floats:
     """The matrix product, with each point's coordinates adjacent in memory."""
-    product: Floats = np.einsum("ij,jk->ik", points, matrix, order="C")
+    product: Floats = np.ascontiguousarray(points @ matrix)
     return product
 
 
 def _mean(points: Floats, weights: Floats) -> Floats:
-    mean: Floats = np.einsum("i,ij->j", weights / weights.sum(), points)
+    mean: Floats = weights / weights.sum() @ points
     return mean

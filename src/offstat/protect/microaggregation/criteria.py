@@ -22,7 +22,7 @@ class SumOfSquares:
 
     def cost(self, labels: Ints) -> float:
         """The quantity to minimise."""
-        errors = group_means(self.points, self.weights, labels)[labels]
+        errors = group_means(self.points, self.weights, labels).take(labels, axis=0)
         errors -= self.points
         return float(np.einsum("i,ij,ij->", self.weights, errors, errors))
 

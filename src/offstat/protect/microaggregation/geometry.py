@@ -1,6 +1,7 @@
 """Distances, nearest points and the means of groups."""
 
 import numpy as np
+from scipy import sparse
 
 from offstat.core.arrays import Floats, Ints
 from offstat.core.kernel import inlined, kernel
@@ -8,8 +9,11 @@ from offstat.core.kernel import inlined, kernel
 
 def group_means(points: Floats, weights: Floats, labels: Ints) -> Floats:
     """The weighted mean of each group, where the labels skip no number."""
-    totals = [np.bincount(labels, weights * column) for column in points.T]
-    return np.stack(totals, axis=1) / np.bincount(labels, weights)[:, None]
+    mass = np.bincount(labels, weights)
+    members = sparse.csc_array(
+        (weights, labels, np.arange(labels.size + 1)), (mass.size, labels.size)
+    )
+    return np.asarray(members @ points / mass[:, None])
 
 
 def nearest_others(points: Floats, most: int) -> Ints:

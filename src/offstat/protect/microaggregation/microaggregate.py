@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.blas import one_blas_thread
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
@@ -140,7 +141,7 @@ def microaggregate(
             _join_nearest(task.values, stratum[first], group, rare)
         masked = _centres(task, np.repeat(group[:, None], len(names), 1), centre)[respondent]
     for name, before, after in zip(names, true.T, masked.T, strict=True):
-        reasons = table.quantities(name).reasons()
+        reasons = table.quantities(name).reasons() if np.isnan(before).any() else None
         column = Categories.of(pd.Series(after), reasons)
         lost = np.isnan(after) & ~np.isnan(before)
         table = table.with_column(name, column.blanked(lost, Blank.SUPPRESSED), relabel=True)
@@ -258,6 +259,7 @@ def _weighted_medians(x: Floats, weights: Floats, group: Ints) -> Floats:
     return (x[order][low] + x[order][high]) / 2
 
 
+@one_blas_thread()
 def _measures(task: _Task, masked: Floats, group: Ints) -> dict[str, float]:
     whole = ~np.isnan(masked).any(axis=1)
     unchanged = np.all((masked == task.values) | np.isnan(masked), axis=1) & (

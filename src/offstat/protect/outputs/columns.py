@@ -104,6 +104,9 @@ def normal_scores(values: Floats) -> tuple[Floats, Floats]:
     """Each value's score, which ties share, and the values in order."""
     order = np.argsort(values)
     ordered, scores = values[order], np.empty(values.size)
+    if (ordered[1:] != ordered[:-1]).all():
+        scores[order] = _quantiles(values.size)[::2]
+        return scores, ordered
     starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
     ties = np.diff(starts, append=values.size)
     scores[order] = np.repeat(_quantiles(values.size)[2 * starts + ties - 1], ties)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from offstat.core.arrays import Flags
-from offstat.core.errors import InputError, counted
+from offstat.core.errors import InputError, counted, listing
+from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.protect.outputs.columns import Column
 from offstat.protect.outputs.limits import Verdict, worst
@@ -144,7 +145,12 @@ def _rebuilds(
                 f"{counted(int(rows.sum()), 'value')}, the outputs and known columns leave under "
                 f"{limits.freedom} degrees of freedom. Use fewer columns, or more records."
             )
-        for column in columns:
-            announce(f"Rebuilding {column.name}")
-            if found := rebuilder.rebuild(column.of_rows(rows), in_full=in_full):
-                yield column.name, found
+        announce(f"Rebuilding {listing([column.name for column in columns], 3)}")
+        pool = Pool(None if rows.sum() >= LARGEST_CURVED else 1)
+        results = pool.map(_rebuild, columns, shared=(rebuilder, rows, in_full))
+        yield from ((x.name, found) for x, found in zip(columns, results, strict=True) if found)
+
+
+def _rebuild(shared: tuple[Rebuilder, Flags, bool], column: Column) -> Rebuilt | None:
+    rebuilder, rows, in_full = shared
+    return rebuilder.rebuild(column.of_rows(rows), in_full=in_full)

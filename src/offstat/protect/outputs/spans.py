@@ -69,12 +69,12 @@ class Span:
             1 / self.sizes[self.groups] + np.einsum("ij,ij->j", self.basis, self.basis)
         )
 
-    def unexplained(self, centred: Floats) -> float:
-        """The residual sum of squares of a target whose mean is zero."""
+    def explained(self, centred: Floats) -> float:
+        """The fitted sum of squares of a target whose mean is zero."""
         explained = np.square(self.basis @ centred).sum()
         if self.sizes.size > 1:
             explained += np.sum(np.bincount(self.groups, centred) ** 2 / self.sizes)
-        return max(float(centred @ centred - explained), 0.0)
+        return float(explained)
 
     def residuals(self, values: Floats) -> Floats:
         """What the columns do not explain."""

@@ -31,8 +31,11 @@ class View(NamedTuple):
         return self.base, self.full
 
     def unexplained(self, centred: Floats) -> tuple[float, float]:
-        """What is left of a target before the outputs are used, and after."""
-        return self.base.unexplained(centred), self.full.unexplained(centred)
+        """What is left of a centred target's squares before the outputs are used, and after."""
+        squares = float(centred @ centred)
+        return max(squares - self.base.explained(centred), 0), max(
+            squares - self.full.explained(centred), 0
+        )
 
     def adjusted(self, before: float, after: float) -> float:
         """The partial R², adjusted for degrees of freedom."""

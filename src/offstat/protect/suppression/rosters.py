@@ -12,7 +12,8 @@ from offstat.protect.suppression.records import Task
 
 BLOCK = 2500
 """Rare rosters are grouped among this many neighbours in dictionary order."""
-LARGEST_HOUSEHOLD = 100
+LARGEST_ROSTER = 100
+"""The most members for which a household is grouped with others."""
 
 
 class TooRare(UnsafeError):
@@ -49,7 +50,7 @@ def roster_blanks(task: Task) -> dict[str, Flags]:
     blank, stuck = [np.zeros(homes.size, np.bool_) for _ in codes], np.zeros(homes.size, np.bool_)
     for rows in rosters.by_size:
         places, size = rosters.places(rows), rows.shape[1]
-        if size > LARGEST_HOUSEHOLD:
+        if size > LARGEST_ROSTER:
             stuck[rows] = True
             continue
         column = np.array([place for place, _ in places])

@@ -9,7 +9,8 @@ from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.workflow.audit.columns import Compared
 
-LEAST_GROUPS, LARGEST_HOUSEHOLD = 20, 40
+LEAST_GROUPS, MOST_SHARING_A_NUMBER = 20, 40
+"""A column is taken for household numbers only within these limits."""
 MEAN_SIZES = (1.3, 10)
 HOUSEHOLD_NAMES = ("household", "hh", "hid", "dwelling", "family")
 LEAST_LEVELS = 4
@@ -75,7 +76,7 @@ def _could_be_labels(column: Categories) -> bool:
 def _has_small_groups(column: Categories) -> bool:
     return bool(
         _could_be_labels(column)
-        and column.counts.max() <= LARGEST_HOUSEHOLD
+        and column.counts.max() <= MOST_SHARING_A_NUMBER
         and MEAN_SIZES[0] <= column.counts.mean() <= MEAN_SIZES[1]
     )
 
