@@ -51,12 +51,13 @@ class Model:
             scales = np.append(scales, max(0.01 * total / size, 1))
         return cls(bins, covariates * scales, scales)
 
-    def log_density(self, points: Floats, pool: Pool = Pool(1)) -> Floats:
+    def log_density(self, points: Floats, workers: int | None = 1) -> Floats:
         """The log posterior of each row: the logs of the factor, the weights, sigma and phi."""
         parameters = np.exp(np.clip(points, -40, 40))
         prior = (points - parameters)[:, 1:-2].sum(axis=1) - 2 * points[:, 0] ** 2
         prior -= ((points[:, -2:] - (-1, 1)) ** 2).sum(axis=1) / 2
-        parts = pool.map(_log_likelihoods, self._blocks(parameters, BINS_A_TASK), shared=self)
+        blocks = self._blocks(parameters, BINS_A_TASK)  # too brief to send to another machine
+        parts = Pool(workers).map(_log_likelihoods, blocks, shared=self)
         return np.asarray(prior + np.concatenate(parts))
 
     def truths(self, parameters: Floats, rng: Generator) -> Ints:
@@ -69,7 +70,7 @@ class Model:
     ) -> Answer:
         """Draw the parameters, and hand them to `finish` as (chain, draw, parameter)."""
         weights, draws = self.scales.size, LEAST_DRAWS * (2 if len(self.design) <= FEW_AREAS else 1)
-        density = partial(self.log_density, pool=Pool(pool.workers))  # too brief to send away
+        density = partial(self.log_density, workers=pool.workers)
         mode, covariance = find_mode(density, np.array([0, *[-math.log(weights)] * weights, -1, 1]))
         # Either phi or sigma alone may explain the spread, which leaves the other to its prior.
         first, (low_sigma, low_phi) = mode[:-2], np.minimum(mode[-2:] - 1, (-1, 1))
