@@ -31,12 +31,16 @@ def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
         return list(map(spell, values.tolist()))
     numbers = np.asarray(values)
     listed = msgspec.json.encode(numbers.tolist())[1:-1].decode() + ","
-    texts = listed.replace(".0,", ",").split(",")[:-1]
-    if numbers.dtype.kind == "f":
-        is_plain = (np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e15)
-        is_plain |= (numbers == 0) & ~np.signbit(numbers)
-        for place in np.flatnonzero(~is_plain).tolist():
-            texts[place] = spell(numbers[place])
+    if numbers.dtype.kind != "f":
+        return listed.split(",")[:-1]
+    listed, size = listed.replace(".0,", ","), np.abs(numbers)
+    for power in range(6, 10) if "e" in listed else ():
+        listed = listed.replace(f"e-{power},", f"e-0{power},")
+    texts = listed.split(",")[:-1]
+    for place in np.flatnonzero((size >= 1e-5) & (size < 1e-4)).tolist():
+        texts[place] = repr(float(numbers[place]))
+    for place in np.flatnonzero(~(size < 1e15) | (np.signbit(numbers) & (size == 0))).tolist():
+        texts[place] = spell(numbers[place])
     return texts
 
 
@@ -115,14 +119,15 @@ class Categories:
     @property
     def was_blank(self) -> Flags:
         """Which records had no value before any protection."""
-        return np.array([False] * len(self.values) + [b.is_from_input for b in self.blanks])[
-            self.codes
-        ]
+        by_level = np.zeros(self.size, np.bool_)
+        by_level[len(self.values) :] = [blank.is_from_input for blank in self.blanks]
+        return by_level[self.codes]
 
     def reasons(self) -> NDArray[np.int8]:
         """For each blank record, its place in `BLANKS`; 0 for the others."""
-        by_level = [0] * len(self.values) + [BLANKS.index(blank) for blank in self.blanks]
-        return np.array(by_level, np.int8)[self.codes]
+        by_level = np.zeros(self.size, np.int8)
+        by_level[len(self.values) :] = [BLANKS.index(blank) for blank in self.blanks]
+        return by_level[self.codes] if by_level.any() else np.zeros(self.codes.shape, np.int8)
 
     def blanked(self, where: Flags, blank: Blank) -> Self:
         """A copy in which the records `where` have `blank`."""
@@ -145,6 +150,12 @@ class Categories:
 
 def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Each record's place among the values, which are in order unless they are objects."""
+    if column.dtype == np.float64 and column.iloc[:: len(column) // 1000 + 1].nunique() > 800:
+        is_given = column.notna().to_numpy()  # with few repeats, sorting is quicker than hashing
+        values, places = np.unique(column.to_numpy()[is_given], return_inverse=True)
+        codes = np.full(len(column), -1)
+        codes[is_given] = places
+        return codes, pd.Index(values)
     if column.dtype == np.int64 and len(column) > 1000:  # a narrow range needs no hashing
         numbers = column.to_numpy()
         least = int(numbers.min())
