@@ -54,6 +54,7 @@ def test_swaps_match_exact_enumeration():
 def test_copies_keep_the_counts_and_avoid_complete_cells(sample, keys, learnt, monkeypatch):
     monkeypatch.setattr(imputation, "LEAST_LEARNT", learnt)
     monkeypatch.setattr(imputation, "EACH_LEVEL", 1)
+    monkeypatch.setattr(imputation, "EACH_BLANK", 1)
     release = offstat.suppress(offstat.recode(sample, column="age", width=10, top=80), keys=keys)
     columns = [Column.of(release, key) for key in keys]
     imputer = imputation.Imputer.of(release, columns, np.ones(len(sample)), learns=True)

@@ -205,3 +205,13 @@ def test_the_second_check_counts_the_groups(firms, tmp_path):
 def test_bad_input_is_named(firms, change, options, message):
     with pytest.raises(InputError, match=message):
         masked(firms.assign(**change), **options)
+
+
+def test_a_weighted_total_of_one_group_is_never_public(firms):
+    weighted = firms.assign(w=np.random.default_rng(1).uniform(1, 9, len(firms)).round(3))
+    release = offstat.microaggregate(weighted, columns=XS, weight="w", seed=1)
+    shown = release.data
+    assert shown.loc[shown["x_flagged"], XS[0]].nunique() >= 2
+    errors = ((weighted[XS[0]] - shown[XS[0]]) * weighted["w"]).groupby(shown[XS[0]]).sum()
+    assert (errors.abs() > 1e-7).mean() > 0.95
+    assert errors.sum() == pytest.approx(0, abs=1e-6)

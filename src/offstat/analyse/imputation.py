@@ -28,8 +28,8 @@ from offstat.stats.mixture import Mixture, weight_bands
 
 WARMUP, SPACING, PASSES = 30, 10, 3
 MOST_SLOTS = 2**24
-LEAST_LEARNT, EACH_LEVEL = 50_000, 20
-"""Complete records to learn from: so many, or so many a level, or as many as have blanks."""
+LEAST_LEARNT, EACH_LEVEL, EACH_BLANK = 200_000, 50, 10
+"""Complete records to learn from: at least so many in all, for a level, and for one with blanks."""
 
 
 class Imputer(NamedTuple):
@@ -118,7 +118,7 @@ def _learnt_rows(blanks: Sequence[Ints], records: int, levels: int, rng: Generat
     is_learnt = np.zeros(records, np.bool_)
     is_learnt[np.concatenate(blanks)] = True
     complete = np.flatnonzero(~is_learnt)
-    enough = max(LEAST_LEARNT, EACH_LEVEL * levels, records - complete.size)
+    enough = max(LEAST_LEARNT, EACH_LEVEL * levels, EACH_BLANK * (records - complete.size))
     if complete.size > enough:
         complete = rng.choice(complete, enough, replace=False)
     is_learnt[complete] = True

@@ -57,7 +57,7 @@ def speakers(groups: Codes) -> Ints:
     return first[group]
 
 
-def is_shared(values: Codes | Floats, groups: Codes) -> bool:
+def is_shared(values: Codes | Floats, groups: Codes | Ints) -> bool:
     """Whether the records of each group all have the same value."""
     of_group = np.empty(groups.max(initial=0) + 1, values.dtype)
     of_group[groups] = values

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats, Ints
-from offstat.core.cells import find_cells
+from offstat.core.cells import find_cells, is_shared
 from offstat.io.categories import Categories
 from offstat.release.steps import LEAST_HOLDERS
 from offstat.release.steps.microaggregation import Term
@@ -44,9 +44,10 @@ def cross_products(
     )
     if not covariates:
         return terms, cross, covers
-    guards = [
-        _Guard(part.group, r, k, MOST_ENTRIES // part.residuals.size) for r in part.residuals.T
-    ]
+    # An exact sum of a few amounts times unequal weights can be solved, if the amounts are whole.
+    least = k if is_shared(part.weights, part.group) else 2 * k
+    most = MOST_ENTRIES // part.residuals.size
+    guards = [_Guard(part.group, r, least, most) for r in part.residuals.T]
     weighted = part.residuals * part.weights[:, None]
     for name, column in sorted(covariates.items(), key=lambda item: item[1].size):
         codes = column.codes[part.rows]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Flags, Floats, Ints
-from offstat.core.cells import find_cells
+from offstat.core.cells import find_cells, is_shared
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products
@@ -50,7 +50,7 @@ def with_scatters(
     flagged = np.zeros(len(table), np.bool_)
     if step.guard == "guarded":
         for rows in (*(rows for rows, _ in patterns), rest.astype(np.int64)):
-            flagged[rows] = _exposed(weights[rows, None] * residuals[rows] ** 2, group[rows])
+            flagged[rows] = _exposed(residuals[rows], weights[rows], group[rows])
 
     scatters, outside = [], given & ~flagged[:, None]
     needed, reached = COVERED * outside.sum(axis=0), Counter[tuple[int, str, str]]()
@@ -128,14 +128,19 @@ def _patterns(given: Flags) -> Iterator[tuple[Ints, Ints]]:
         yield np.flatnonzero(kinds.of_record == kind), np.flatnonzero(kinds.codes[kind])
 
 
-def _exposed(squares: Floats, group: Ints) -> Flags:
+def _exposed(residuals: Floats, weights: Floats, group: Ints) -> Flags:
     """Leave groups out until none holds over half of what remains of any sum of squares."""
-    held = np.stack([np.bincount(group, column) for column in squares.T], axis=1)
+    held = np.stack([np.bincount(group, weights * r**2) for r in residuals.T], axis=1)
     floor, out = 1e-18 * held.sum(axis=0), np.zeros(len(held), np.bool_)
-    while (dominant := (held > np.maximum(held.sum(axis=0) / 2, floor)).any(axis=1)).any():
+    while True:
+        dominant = (held > np.maximum(held.sum(axis=0) / 2, floor)).any(axis=1)
+        if out.sum() == 1 and not dominant.any() and np.ptp(weights[out[group]]) > 0:
+            # The sums would leave a lone group's exact weighted total, which can be solved.
+            dominant[np.argmax(held.sum(axis=1))] = held.any()
+        if not dominant.any():
+            return out[group]
         out |= dominant
         held[dominant] = 0
-    return out[group]
 
 
 def _rest(
