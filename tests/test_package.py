@@ -24,3 +24,11 @@ def test_help_imports_no_numerical_library():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "publish" in run.stdout
     assert not {"numpy", "pandas", "numba"} & set(run.stdout.split())
+
+
+def test_a_command_loads_no_heavy_library_before_it_needs_one():
+    code = "import sys; from offstat.cli.main import main; main(['suppress', '--help'])"
+    command = [sys.executable, "-c", f"{code}; print(*sys.modules)"]
+    words = set(subprocess.check_output(command, text=True).split())
+    assert {"--keys", "pandas"} <= words
+    assert not {"numba", "scipy", "matplotlib", "formulaic", "dask"} & words

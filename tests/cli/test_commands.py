@@ -1,3 +1,4 @@
+import functools
 import json
 import shlex
 
@@ -109,3 +110,17 @@ def test_amounts_from_protection_to_estimates(run, survey):
     assert "female" in run("mean m --column income --by sex --out means")
     run("complete m --copies 2 --out kit")
     assert len(pd.read_csv("kit/copy_2.csv")) == len(survey)
+
+
+def test_a_switch_that_is_on_by_default_can_be_turned_off(run, monkeypatch):
+    given = []
+
+    def spy(**arguments):
+        given.append(arguments.get("remainders"))
+        raise offstat.InputError("Enough.")
+
+    monkeypatch.setattr(offstat, "aggregate_areas", functools.wraps(offstat.aggregate_areas)(spy))
+    line = "aggregate-areas survey.csv --area region --value income --neighbours survey.csv"
+    for switch in "", "--remainders", "--no-remainders", "--remainders=false":
+        assert "Enough" in run(f"{line} {switch}", 2)
+    assert given == [None, True, False, False]

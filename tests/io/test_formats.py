@@ -285,5 +285,5 @@ def test_parquet_holds_no_unused_category(tmp_path):
 
 def test_parquet_without_its_extra_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(InputError, match="pip install .pyarrow"):
+    with pytest.raises(InputError, match=r"pip install .pyarrow"):
         offstat.write_table(pd.DataFrame({"a": [1]}), tmp_path / "out.parquet")

@@ -59,5 +59,5 @@ def test_weighted_counts_are_refused():
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "opendp", None)
-    with pytest.raises(offstat.InputError, match="pip install .opendp"):
+    with pytest.raises(offstat.InputError, match=r"pip install .opendp"):
         add_privacy_noise(np.arange(3), epsilon=1)

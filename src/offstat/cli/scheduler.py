@@ -40,22 +40,26 @@ class Scheduler:
         """The address in full, so that Dask's settings have nothing to fill in."""
         if self.scheduler is None:
             raise InputError("The --tls options apply only with --scheduler.")
-        is_secured = bool(self.tls_ca_file or self.tls_cert or self.tls_key)
-        scheme = "" if "://" in self.scheduler else "tls://" if is_secured else "tcp://"
         try:
-            parts = urlsplit(scheme + self.scheduler)
-            is_whole = parts.scheme in ("tcp", "tls") and parts.hostname and parts.port
+            parts = urlsplit(self.scheduler if "://" in self.scheduler else f"//{self.scheduler}")
+            is_whole = parts.scheme in ("", "tcp", "tls") and parts.hostname and parts.port
         except ValueError:
             is_whole = False
         if not is_whole or parts.path.strip("/") or "@" in parts.netloc:
             raise InputError("Write --scheduler as tls://HOST:PORT or tcp://HOST:PORT.")
-        if parts.scheme == "tls" and not (self.tls_ca_file and self.tls_cert):
-            raise InputError("A tls:// scheduler needs --tls-ca-file and --tls-cert.")
-        if parts.scheme == "tcp" and is_secured:
+        is_secured = bool(self.tls_ca_file or self.tls_cert or self.tls_key)
+        is_near = _is_this_machine(str(parts.hostname))
+        scheme = parts.scheme or ("tcp" if is_near and not is_secured else "tls")
+        if scheme == "tls" and not (self.tls_ca_file and self.tls_cert):
+            raise InputError(
+                "TLS needs --tls-ca-file and --tls-cert. To send the data unencrypted, write the "
+                "address with tcp://."
+            )
+        if scheme == "tcp" and is_secured:
             raise InputError("A tcp:// address is not encrypted. Write tls:// to use certificates.")
-        if parts.scheme == "tcp" and not _is_this_machine(str(parts.hostname)):
-            advise("The data go to the scheduler unencrypted. Use a tls:// address.")
-        return f"{parts.scheme}://{parts.netloc}"
+        if scheme == "tcp" and not is_near:
+            advise("The data went to the scheduler unencrypted. Use a tls:// address.")
+        return f"{scheme}://{parts.netloc}"
 
     @contextmanager
     def connected(self) -> Iterator[Any]:
@@ -65,6 +69,9 @@ class Scheduler:
             import dask.config
             import distributed
 
+        is_secured = address.startswith("tls")
+        if not is_secured and dask.config.get("distributed.comm.require-encryption"):
+            raise InputError("Dask's settings here require encryption. Use a tls:// address.")
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a failure gets our one line
         files = {
             "tls_ca_file": self.tls_ca_file,
@@ -75,7 +82,7 @@ class Scheduler:
             raise InputError(f"Cannot read {absent[0].name}: there is no such file.")
         try:
             security = distributed.Security(
-                require_encryption=address.startswith("tls"),
+                require_encryption=is_secured,
                 **{name: path and str(path) for name, path in files.items()},
             )
             with dask.config.set(
@@ -89,7 +96,7 @@ class Scheduler:
                     direct_to_workers=False,
                 )
         except OSError:
-            also = ", and the certificates" * address.startswith("tls")
+            also = ", and the certificates" * is_secured
             raise InputError(
                 f"Cannot connect to the scheduler at {address}. Check that it is running{also}."
             ) from None

@@ -98,13 +98,15 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
         yardstick,
         secret,
         int(rng.integers(2**63)),
-        Pool(pool.workers),
+        pool,
         earlier,
     )
     if given:
         trials = pool.map(try_given, given.items(), shared=scene)
     else:
-        trials = try_ladder(scene, ladder(table, roles, policy, k, threats[0].survey.weights), pool)
+        rungs = ladder(table, roles, policy, k, threats[0].survey.weights)
+        with pool.keeping(scene) as keeping:
+            trials = try_ladder(scene, rungs, keeping)
     if trials and all("calibration" in trial.faults for trial in trials):
         raise InputError(trials[0].faults["calibration"])
     best, if_more_known, figures = best_of(trials), None, pd.DataFrame()

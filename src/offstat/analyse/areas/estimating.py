@@ -16,7 +16,7 @@ from offstat.core.chains import Draws, Sampling
 from offstat.core.checks import require_choice, require_number, require_whole
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.release.inputs import DataLike
 from offstat.release.release import Release
 from offstat.results.posterior import Posterior
@@ -37,6 +37,7 @@ def area_estimates(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
+    executor: ExecutorLike | None = None,
 ) -> AreaEstimates:
     """Estimate a mean, a total or a ratio from the totals of merged areas.
 
@@ -63,6 +64,8 @@ def area_estimates(
         Makes the result repeatable.
     workers
         The number of threads; by default, one for each core.
+    executor
+        Runs the chains elsewhere.
     """
     require_choice("method", method, get_args(Method))
     if method != "paper" and (n, p) != (None, None):
@@ -92,7 +95,7 @@ def area_estimates(
     if denominator is None:
         return presented({}, model.mean(column))
     with ConvergenceError.presented(lambda draws: presented({}, draws)):
-        return presented({}, model.ratio(column, denominator, Pool(workers)))
+        return presented({}, model.ratio(column, denominator, Pool(workers, executor)))
 
 
 def merged_figure(release: Release, request: Figure, design: Iterable[object]) -> Estimates:

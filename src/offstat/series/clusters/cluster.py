@@ -5,6 +5,7 @@ from typing import get_args
 
 from offstat.core.checks import require_choice, require_number, require_whole
 from offstat.core.errors import InputError, advise
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.release.inputs import DataLike
 from offstat.series.clusters.paper import MOST_SERIES
@@ -25,6 +26,8 @@ def cluster_series(
     value: Sequence[str] = (),
     by: Sequence[str] = (),
     method: Method = "mixture",
+    workers: int | None = None,
+    executor: ExecutorLike | None = None,
 ) -> SeriesClusters:
     """Group series by their dynamics: how each value follows from those before it.
 
@@ -48,6 +51,10 @@ def cluster_series(
     method
         "mixture" ignores each series' level and scale. "paper" is Sebastiani and Ramoni's search,
         whose clusters share both, and depend on the units.
+    workers
+        Threads to use; by default, all cores.
+    executor
+        Where the batches of series are reduced, in place of this machine's threads.
     """
     require_choice("transform", transform, get_args(Transform))
     require_choice("method", method, get_args(Method))
@@ -56,8 +63,8 @@ def cluster_series(
     if clusters is not None:
         clusters = require_whole("clusters", clusters)
         require_number("clusters", clusters, least=1, most=MOST_CLUSTERS)
-    recipe = Recipe(time, value, by, transform, order)
-    series = recipe.prepare(data, least=max(clusters or 0, 2))
+    recipe, pool = Recipe(time, value, by, transform, order), Pool(workers, executor)
+    series = recipe.prepare(data, least=max(clusters or 0, 2), pool=pool)
     if method == "paper" and len(series.names) > MOST_SERIES:
         raise InputError(
             f"The paper's search compares every pair, and takes up to {MOST_SERIES:,} series. "

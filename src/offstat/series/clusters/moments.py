@@ -6,9 +6,9 @@ import numpy as np
 
 from offstat.core.arrays import Flags, Floats, for_kernel
 from offstat.core.kernel import kernel
-from offstat.core.parallel import checkpoint
+from offstat.core.parallel import Pool, checkpoint
 
-PRODUCTS_A_CALL = 200_000_000
+PRODUCTS_A_CALL, PRODUCTS_A_BATCH = 200_000_000, 20_000_000
 COLLINEAR = 1e-11
 """A column is taken to be a combination of others if they leave this share of its squares."""
 
@@ -47,6 +47,13 @@ class Moments(NamedTuple):
             )
         return moments
 
+    @classmethod
+    def in_batches(cls, values: Floats, order: int, pool: Pool) -> Self:
+        """The same as `of`, with the series shared out."""
+        count = min(values.size * (order + 1) ** 2 // PRODUCTS_A_BATCH + 1, max(len(values), 1))
+        batches = pool.map(_of_batch, np.array_split(values, count), shared=order)
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
     @property
     def order(self) -> int:
         """The number of lags."""
@@ -60,6 +67,10 @@ class Moments(NamedTuple):
         """By row of `coefficients` and by series, about each series' own intercept."""
         v = filters(coefficients)
         return quadratic(v[:, :, None] * v[:, None], self.squares)
+
+
+def _of_batch(order: int, values: Floats) -> Moments:
+    return Moments.of(values, order)
 
 
 def filters(coefficients: Floats) -> Floats:

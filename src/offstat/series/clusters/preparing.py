@@ -10,6 +10,7 @@ import pandas as pd
 
 from offstat.core.arrays import Flags, Floats
 from offstat.core.errors import InputError, listing
+from offstat.core.parallel import Pool
 from offstat.release.inputs import DataLike
 from offstat.series.clusters.moments import COLLINEAR, Moments, regressed
 from offstat.series.panel import Panel, read_panel
@@ -54,7 +55,7 @@ class Recipe(NamedTuple):
     transform: Transform
     order: int
 
-    def prepare(self, data: DataLike, *, least: int) -> Prepared:
+    def prepare(self, data: DataLike, *, least: int, pool: Pool = Pool()) -> Prepared:
         """Refuse data with fewer than `least` usable series."""
         panel = read_panel(_in_one_block(data), time=self.time, value=self.value, by=self.by)
         if panel.faults:  # a slip in the file, unlike a series that has nothing to cluster
@@ -66,7 +67,7 @@ class Recipe(NamedTuple):
         if len(panel.names) * (self.order + 1) ** 2 > MOST_PRODUCTS:
             raise InputError("There are too many series for this order. Lower it, or give fewer.")
         values, rounding, not_positive = self._transformed(panel)
-        moments = Moments.of(values, self.order)
+        moments = Moments.in_batches(values, self.order, pool)
         needed = self.order + SPARE_ROWS
         reasons = {
             "Logarithms need values above zero: choose a transform without them.": not_positive,
