@@ -1,3 +1,4 @@
+import json
 import shlex
 import sys
 import tomllib
@@ -15,7 +16,7 @@ COUNTS = 'noisy-counts a.csv --by x --levels \'x = ["a", "b"]\' --epsilon 1'
     ("extra", "package", "line"),
     [
         ("parquet", "pyarrow.parquet", "key-frequencies a.csv --keys x --out b.parquet"),
-        ("geo", "pyogrio", "change-support a.gpkg a.gpkg --value x --noise laplace:2"),
+        ("geo", "shapely", "change-support a.geojson a.geojson --value x --noise laplace:2"),
         ("dp", "opendp", COUNTS),
         ("cluster", "distributed", "tabulate a.csv --by x --scheduler 127.0.0.1:1"),
     ],
@@ -25,7 +26,12 @@ def test_a_missing_extra_is_one_line_that_installs_it(
 ):
     monkeypatch.chdir(tmp_path)
     Path("a.csv").write_text("x\na\nb\n")
-    Path("a.gpkg").touch()
+    point = {
+        "type": "Feature",
+        "properties": {},
+        "geometry": {"type": "Point", "coordinates": [0, 0]},
+    }
+    Path("a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": [point]}))
     monkeypatch.setitem(sys.modules, package, None)
     assert main(shlex.split(line)) == 2
     (error,) = capsys.readouterr().err.splitlines()

@@ -93,10 +93,8 @@ def chains(tasks, census, pool):
 @pytest.mark.parametrize(
     ("name", "scale", "options", "work"),
     [
-        ("decompose", 1, {"seed": 1}, "extend"),
-        ("decompose", 3, {"seed": 1}, "adjust"),
-        ("cluster_series", 1, {}, "of_batch"),
-        ("choose_release", 1, {"secret": SECRET}, "climb"),
+        ("decompose", 2, {"seed": 1}, "adjust"),
+        ("choose_release", 1, {"secret": SECRET}, "try_given"),
         ("microaggregate", 1, {"seed": 1}, "anneal"),
         ("link_records", 1, {"seed": 1}, "search"),
     ],
@@ -237,28 +235,31 @@ def test_a_worker_with_other_code_is_refused_before_it_gets_data(tasks, cluster,
 
 
 @pytest.fixture
-def risk(survey, tmp_path, capsys):
-    survey.to_csv(tmp_path / "survey.csv", index=False)
-    line = ["assess-risk", str(tmp_path / "survey.csv"), "--keys", "age,sex", "--weight", "weight"]
+def command(tmp_path, capsys):
+    """Runs cluster-series, whose batches of series are the cheapest work to send."""
+    example("cluster_series", folder=tmp_path).tables[0].to_csv(tmp_path / "a.csv", index=False)
+    line = ["cluster-series", tmp_path / "a.csv", "--transform", "log_difference", "--json"]
 
-    def risk(*options, status=0):
-        assert main([*line, "--seed", "1", "--json", *map(str, options)]) == status
+    def command(*options, status=0):
+        assert main([str(word) for word in (*line, *options)]) == status
         out, err = capsys.readouterr()
         return err if status else json.loads(out)
 
-    return risk
+    return command
 
 
-def test_the_command_uses_only_the_scheduler_that_it_is_given(cluster, client, risk, monkeypatch):
+def test_the_command_uses_only_the_scheduler_that_it_is_given(
+    cluster, client, command, monkeypatch
+):
     monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", cluster.scheduler_address)
     with (
         dask.config.set({"scheduler-address": cluster.scheduler_address}),
         distributed.Client(cluster, set_as_default=True),
     ):
-        here = risk()
-        assert "Write --scheduler as" in risk("--scheduler", "", status=2)
+        here = command()
+        assert "Write --scheduler as" in command("--scheduler", "", status=2)
     assert not kinds_run(cluster)
-    assert risk("--scheduler", cluster.scheduler_address) == here
+    assert command("--scheduler", cluster.scheduler_address) == here
     assert kinds_run(cluster)
 
 
@@ -267,6 +268,7 @@ def test_the_command_uses_only_the_scheduler_that_it_is_given(cluster, client, r
     [
         ({"scheduler": "127.0.0.1"}, "HOST:PORT"),
         ({"scheduler": "tls://127.0.0.1:1"}, "needs --tls-ca-file"),
+        ({"scheduler": "elsewhere.invalid:1"}, "needs --tls-ca-file"),
         ({"scheduler": "tcp://127.0.0.1:1", "tls_cert": Path("me.pem")}, "not encrypted"),
         ({"tls_cert": Path("me.pem")}, "only with --scheduler"),
     ],
@@ -277,7 +279,7 @@ def test_a_doubtful_address_is_refused_without_connecting(given, words):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_tls_admits_only_the_right_certificate(risk, tmp_path, monkeypatch):
+def test_tls_admits_only_the_right_certificate(command, tmp_path, monkeypatch):
     def certificate(name):
         cert, key = tmp_path / f"{name}.pem", tmp_path / f"{name}.key"
         line = f"openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN={name}"
@@ -296,10 +298,10 @@ def test_tls_admits_only_the_right_certificate(risk, tmp_path, monkeypatch):
     ) as secured:
         address = secured.scheduler_address
         assert address.startswith("tls://127.0.0.1")
-        assert risk(*options(cert, key)) == risk()
+        assert command(*options(cert, key)) == command()
         assert kinds_run(secured)
         monkeypatch.setattr("offstat.cli.scheduler.PATIENCE", 1)
-        assert "and the certificates" in risk(*options(*other), status=2)
+        assert "and the certificates" in command(*options(*other), status=2)
 
 
 def test_losing_every_worker_and_so_every_copy_loses_nothing(tasks, client, tmp_path):

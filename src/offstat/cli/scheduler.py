@@ -72,7 +72,8 @@ class Scheduler:
         is_secured = address.startswith("tls")
         if not is_secured and dask.config.get("distributed.comm.require-encryption"):
             raise InputError("Dask's settings here require encryption. Use a tls:// address.")
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a failure gets our one line
+        for name in "distributed", "distributed.client":  # a failure gets our one line instead
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         files = {
             "tls_ca_file": self.tls_ca_file,
             "tls_client_cert": self.tls_cert,

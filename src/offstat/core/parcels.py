@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -32,14 +32,10 @@ class Parcel:
                 buffers.append(buffer.raw())
             return not is_large
 
-        places = {id(x): place for place, x in enumerate(sent)}
-
-        class Referring(pickle.Pickler):
-            def persistent_id(self, part: object) -> int | None:
-                return places.get(id(part))
-
-        pickler = Referring if sent else pickle.Pickler  # which is far quicker on many texts
-        pickler(stream, protocol=5, buffer_callback=is_packed).dump(content)
+        if sent:
+            _Referring(stream, sent, is_packed).dump(content)
+        else:  # which is far quicker on many texts
+            pickle.dump(content, stream, protocol=5, buffer_callback=is_packed)
         return cls(stream.getvalue(), buffers)
 
     @classmethod
@@ -49,12 +45,7 @@ class Parcel:
 
     def open(self, sent: Sequence[object] = ()) -> Any:
         """The content, given that of the parcels to which it refers."""
-
-        class Referring(pickle.Unpickler):
-            def persistent_load(self, place: int) -> object:
-                return sent[place]
-
-        return Referring(io.BytesIO(self.pickled), buffers=self.buffers).load()
+        return _Resolving(self, sent).load()
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.pickled, *self.buffers
@@ -62,3 +53,23 @@ class Parcel:
 
     def __sizeof__(self) -> int:
         return len(self.pickled) + sum(map(len, self.buffers))
+
+
+class _Referring(pickle.Pickler):
+    def __init__(
+        self, stream: io.BytesIO, sent: Sequence[object], is_packed: Callable[[Any], bool]
+    ) -> None:
+        super().__init__(stream, protocol=5, buffer_callback=is_packed)
+        self.places = {id(x): place for place, x in enumerate(sent)}
+
+    def persistent_id(self, part: object) -> int | None:
+        return self.places.get(id(part))
+
+
+class _Resolving(pickle.Unpickler):
+    def __init__(self, parcel: Parcel, sent: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(parcel.pickled), buffers=parcel.buffers)
+        self.sent = sent
+
+    def persistent_load(self, place: int) -> object:
+        return self.sent[place]
