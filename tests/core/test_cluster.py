@@ -220,7 +220,6 @@ def test_a_worker_with_other_code_is_refused_before_it_gets_data(tasks, cluster,
         from offstat.core import remote, sources
 
         remote.fingerprint = (lambda: digest) if digest else sources.fingerprint
-        remote.version.cache_clear()
 
     odd = [min(client.nthreads())]
     client.run(pretend, "older", workers=odd)

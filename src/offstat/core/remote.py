@@ -1,7 +1,6 @@
 """Running tasks in other processes, as if they had run here."""
 
 import functools
-import importlib.metadata
 import os
 import secrets
 import threading
@@ -15,6 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
+from offstat import __version__
 from offstat.core.errors import InputError, OffstatError, OffstatWarning, advise
 from offstat.core.parcels import Parcel
 from offstat.core.sources import fingerprint
@@ -89,10 +89,9 @@ class Remote:
             future.cancel()
 
 
-@functools.cache
 def version() -> str:
     """What a worker must match. Code from between two releases has the number of the first."""
-    return f"{importlib.metadata.version('offstat')} ({fingerprint()})"
+    return f"{__version__} ({fingerprint()})"
 
 
 def other_version(who: str, theirs: str, ours: str) -> InputError:
