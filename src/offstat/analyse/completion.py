@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from offstat.core.cells import speakers
 from offstat.core.checks import require_whole
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io import delimited
 from offstat.io.categories import Categories
@@ -75,7 +74,7 @@ def complete(
     copies: int | None = None,
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Copies:
     """Draw completed copies of a release, to analyse elsewhere and pool by Rubin's rule.
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from offstat.analyse.statistics import Figure
 from offstat.analyse.tabulation import read_classes
 from offstat.core.chains import Sampling
 from offstat.core.errors import advise, counted, listing
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.release.areas import merging_of
 from offstat.release.inputs import DataLike, as_input
 
@@ -66,7 +65,7 @@ def figure(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
     **options: Any,
 ) -> Estimates:
     """Estimate a statistic by its name. `options` are those of `Figure.of`."""
@@ -119,7 +118,7 @@ def mean(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Estimate a column's mean in the population, allowing for a release's protection.
 
@@ -146,7 +145,7 @@ def total(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Estimate a column's total in the population, allowing for a release's protection.
 
@@ -174,7 +173,7 @@ def ratio(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Estimate the ratio of two columns' totals, allowing for a release's protection.
 
@@ -204,7 +203,7 @@ def quantile(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Estimate a column's median or other quantiles, allowing for a release's protection.
 
@@ -235,7 +234,7 @@ def poverty_rate(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Estimate the share below the poverty line, allowing for a release's protection.
 
@@ -266,7 +265,7 @@ def gini(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Estimate the Gini coefficient, from 0 to 1, allowing for a release's protection.
 

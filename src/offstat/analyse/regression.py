@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -22,7 +21,7 @@ from offstat.core.arrays import Floats, Ints
 from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice
 from offstat.core.errors import InputError, advise, listing
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.io.formula import Formula, parse_formula
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
@@ -216,7 +215,7 @@ def regress(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Estimates:
     """Fit a linear or logistic regression, allowing for a release's protection.
 

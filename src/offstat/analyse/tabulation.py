@@ -1,7 +1,6 @@
 """`tabulate`: the shares of a one-way or cross-table, corrected for the release's protection."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_names, require_rising
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, listing, unknown
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.categories import spell
 from offstat.release.inputs import DataLike, as_input
@@ -135,7 +134,7 @@ def tabulate(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Tabulation:
     """Estimate the population's shares by some columns, allowing for a release's protection.
 

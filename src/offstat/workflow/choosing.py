@@ -1,11 +1,10 @@
 """`choose_release`: score candidate protections, and pick the most useful safe one."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from typing import Any, Literal
 
 from offstat.core.checks import require_choice, require_names
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.release.inputs import DataLike, as_input
 from offstat.workflow.choice import Choice
@@ -46,7 +45,7 @@ def choose_release(
     secret: SecretLike | None = None,
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Choice | NormalChoice:
     """Score candidate protections, and pick the most useful of those that meet the limits.
 

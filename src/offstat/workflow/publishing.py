@@ -6,7 +6,6 @@ import platform
 import shutil
 import tomllib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +18,7 @@ from offstat import __version__
 from offstat.analyse.completion import add_copies
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, UnsafeError
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.io.files import PathLike, read_table
@@ -56,7 +55,7 @@ def publish(
     force: bool = False,
     secret: SecretLike | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Choice:
     """Measure the risk, try protections, choose the most useful safe one, and write it.
 

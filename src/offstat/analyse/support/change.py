@@ -1,7 +1,6 @@
 """`change_support`: sharper counts on the published areas, and counts on any others."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice, require_names, require_number
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, listing
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.layers import ShapesLike, as_shapes
 from offstat.io.shapes import Shapes
@@ -39,7 +38,7 @@ def change_support(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> MovedCounts:
     """Sharpen noisy counts by area, and estimate the counts in other areas, with intervals.
 

@@ -1,7 +1,6 @@
 """Finding the records of one file that are the same person."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,7 +27,7 @@ from offstat.core.arrays import Ints
 from offstat.core.checks import require_number, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, counted
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.files import TableLike
 from offstat.release.inputs import DataLike
@@ -95,7 +94,7 @@ def deduplicate(
     breadth: int = 8,
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Duplicates:
     """Group the records of one file that are the same person, keeping housemates apart.
 

@@ -1,7 +1,6 @@
 """Linking two files in which each person appears at most once."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from typing import Literal, get_args
 
 import numpy as np
@@ -34,7 +33,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice, require_number, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.files import TableLike
 from offstat.release.inputs import DataLike
@@ -61,7 +60,7 @@ def link_records(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Linkage:
     """Link two files that have no shared identifier, and hold each person at most once.
 

@@ -1,7 +1,6 @@
 """`geoadditive`: check the inputs, build the model, and fit it."""
 
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from offstat.core.chains import Draws, Sampling
 from offstat.core.checks import require_choice
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise, counted
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.formula import parse_formula
 from offstat.io.neighbours import NeighboursLike
@@ -61,7 +60,7 @@ def geoadditive(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Geoadditive:
     """Regress an outcome on fixed effects, smooth curves and the effects of areas.
 

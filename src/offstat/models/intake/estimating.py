@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import get_args
@@ -14,7 +13,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice, require_names, require_number, require_whole
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.models.intake.groups import Analysis, Group, Method, Settings, analysed
 from offstat.models.intake.model import HIGHEST_POWER
@@ -52,7 +51,7 @@ def usual_intake(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> UsualIntake:
     """Estimate the distribution of long-run daily intake, and its effect on a disease.
 

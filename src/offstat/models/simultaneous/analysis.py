@@ -1,7 +1,6 @@
 """`simultaneous`: the effects of inputs that people choose (Li and Poirier 2001)."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import get_args
@@ -17,7 +16,7 @@ from offstat.core.checks import (
 )
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, advise, counted, listing, unknown
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.io.formula import parse_formula
 from offstat.io.table import Table
 from offstat.io.terms import values_of
@@ -46,7 +45,7 @@ def simultaneous(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Simultaneous:
     """Fit a recursive system of binary and continuous equations whose errors are correlated.
 

@@ -1,7 +1,6 @@
 """The `microaggregate` step: from the user's columns to a release with its scatter."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
@@ -15,7 +14,7 @@ from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, counted, listing
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
@@ -60,7 +59,7 @@ def microaggregate(
     scatter: Guard = "guarded",
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Release:
     """Replace numbers by the mean of a group of at least k similar records.
 

@@ -3,7 +3,6 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -13,7 +12,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice, require_names
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.protect.frequencies import diversity
 from offstat.protect.risk.result import DEFAULT_METHOD, RiskAssessment
@@ -53,7 +52,7 @@ def assess_risk(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> RiskAssessment:
     """Estimate the re-identification risk of a file and of each record.
 

@@ -1,7 +1,6 @@
 """The `synthesize` step: a release with no blanks, in which rare records have drawn keys."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 
 import msgspec
@@ -11,7 +10,7 @@ from offstat.core.arrays import Codes
 from offstat.core.cells import is_shared
 from offstat.core.checks import require_names, require_whole
 from offstat.core.errors import InputError, unknown
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.core.secrecy import Secret, SecretLike
 from offstat.protect.structure import with_households, with_structure
@@ -47,7 +46,7 @@ def synthesize(
     weight: str | None = None,
     secret: SecretLike | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Release:
     """Redraw the keys of rare records from a model, in several copies, and leave no blanks.
 

@@ -1,7 +1,6 @@
 """`decompose`: seasonal adjustment with intervals, for one series or many."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -13,7 +12,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice, require_list, require_names, require_number
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, OffstatError, advise, listing
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.release.inputs import DataLike
 from offstat.series.decomposition.calendars import WEEKDAYS, Calendar, Effect, HolidaysLike
@@ -47,7 +46,7 @@ def decompose(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Decomposition:
     """Adjust monthly or quarterly series for the seasons and the calendar, with intervals.
 

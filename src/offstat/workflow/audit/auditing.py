@@ -1,7 +1,6 @@
 """`audit_release`: test a public file as an intruder would."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from offstat.core.arrays import Ints
 from offstat.core.checks import require_names
 from offstat.core.draws import generator
 from offstat.core.errors import InputError
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.secrecy import Secret
 from offstat.io.table import Table
 from offstat.protect.risk.survey import read_survey
@@ -46,7 +45,7 @@ def audit_release(
     limits: Mapping[str, Any] | None = None,
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Audit:
     """Match a public file to a register, and try to restore its protected values.
 
