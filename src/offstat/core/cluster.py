@@ -132,7 +132,7 @@ def _for_the_wire(parcel: Parcel, context: object = None) -> tuple[dict[str, Any
     """Only a connection gives a context. A worker keeps in memory what it cannot spill."""
     if not context:
         raise PermissionError("offstat's data are confidential, and are never spilled to disk.")
-    return {}, [parcel.pickled, *map(memoryview, parcel.buffers)]
+    return {}, [parcel.pickled, *(memoryview(x) for x in parcel.buffers)]
 
 
 dask_serialize.register(Parcel, _for_the_wire)

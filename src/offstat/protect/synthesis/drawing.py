@@ -73,7 +73,7 @@ def draw_copies(whole: Layout, rules: Rules, copies: int, rng: Generator, pool: 
     is_taught = is_risky | np.isin(turn, np.sort(turn[~in_risky_unit])[:short])
     fold = np.unique(np.where(is_taught | in_risky_unit, turn, -1), return_inverse=True)[1] % FOLDS
     lesson = Lesson.of(whole, sizes, is_taught, fold)
-    fits = pool.map(fit_fold, enumerate(rng.spawn(FOLDS)), shared=(lesson, copies))
+    folds = enumerate(rng.spawn(FOLDS))
 
     risky, blocks = whole.among(in_risky_unit), []
     for flags in risky.blocks(BLOCK, rng):
@@ -85,9 +85,10 @@ def draw_copies(whole: Layout, rules: Rules, copies: int, rng: Generator, pool: 
     tasks = [(block, copy) for block in blocks for copy in range(copies)]
     items = zip(tasks, rng.spawn(len(tasks)), strict=True)
     codes = np.stack([np.tile(key.column.codes, (copies, 1)) for key in whole.keys], axis=2)
-    for (block, copy), levels in zip(
-        tasks, pool.map(_draw, items, shared=(lesson, fits, rules)), strict=True
-    ):
+    with pool.keeping(lesson) as pool:
+        fits = pool.map(fit_fold, folds, shared=(lesson, copies))
+        drawn = pool.map(_draw, items, shared=(lesson, fits, rules))
+    for (block, copy), levels in zip(tasks, drawn, strict=True):
         codes[copy, block.layout.rows] = levels
     return {key.name: replace(key.column, codes=codes[:, :, j]) for j, key in enumerate(whole.keys)}
 
