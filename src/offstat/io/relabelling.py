@@ -123,8 +123,9 @@ def _cells(coded: _Coded, column: Categories, is_stata: bool) -> "pd.Series[Any]
         kind = int if is_small else float
         cells = [cell if isinstance(cell, str | None) else kind(cell) for cell in cells]
         return pd.Series(np.array(cells, object)[column.codes], dtype=object)
-    is_text = any(isinstance(cell, str) for cell in cells)
-    return pd.Series(np.array(cells, object if is_text else np.float64)[column.codes])
+    # The library walks through the rows, which takes several times as long in pandas' own text.
+    stored = object if any(isinstance(cell, str) for cell in cells) else np.float64
+    return pd.Series(np.array(cells, stored)[column.codes], dtype=stored)
 
 
 def _numbered(levels: list[str]) -> list[int]:
