@@ -124,6 +124,8 @@ def weight_leaks(
 
     def found(clue: Clue, target: Hidden, rows: Ints) -> Flags:
         others = [codes[rows] for key, codes in keys.items() if key != target.column]
+        if target.by == "swapping":  # a weight that moved with the area tells only the shown one
+            others.append(table.categories(target.column).codes[rows])
         return _guessed(clue, target, WEIGHT_SKILL, name) | _follows(clue.codes, target, others)
 
     return _leaks(name, source, hidden, homes, found)
