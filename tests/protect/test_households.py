@@ -70,6 +70,16 @@ def test_a_swap_keeps_each_regions_households_and_people(survey, secret):
     assert moved[True] > 0.5
 
 
+def test_a_weight_is_published_only_if_it_was_swapped_too(survey, secret):
+    options = {"column": "region", "keys": ["sex", "marital"], "household": "household"}
+    moved = offstat.swap_households(survey, weight="weight", secret=secret, **options)
+    moved.cleared_for_public()
+    with pytest.raises(UnsafeError, match="weight restores"):
+        offstat.swap_households(survey, secret=secret, **options).cleared_for_public(
+            weight="weight"
+        )
+
+
 def test_roster_risk_against_the_population(people):
     people = people.assign(age=people["age"] // 5)
     own = rosters(people)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from offstat.core.arrays import Flags
+from offstat.core.arrays import Codes, Flags, Ints
 from offstat.core.checks import require_names, require_number, require_whole
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.secrecy import Secret, SecretLike
@@ -116,16 +116,26 @@ def swap_households(
     for members in np.unique(size[is_chosen]):
         alike = order[size[order] == members]
         # Households that were not chosen are the partners, as long as they last.
-        waiting = [*alike[is_chosen[alike]], *alike[~is_chosen[alike]]]
-        for chosen in alike[is_chosen[alike]]:
-            while waiting and partner[waiting[-1]] != waiting[-1]:
-                waiting.pop()
-            free = (x for x in reversed(waiting) if own[x] != own[chosen] and partner[x] == x)
-            if partner[chosen] == chosen and (other := next(free, None)) is not None:
-                partner[chosen], partner[other] = other, chosen
+        waiting = np.r_[alike[~is_chosen[alike]][::-1], alike[is_chosen[alike]][::-1]].tolist()
+        _pair(alike[is_chosen[alike]].tolist(), waiting, own, partner)
     source, moved = first[partner][home], partner != np.arange(first.size)
     table = table.with_column(column, replace(area, codes=area.codes[source]))
     if weight is not None:
         table = table.with_numbers(weight, table.positives(weight)[source])
     step = Swap(column=column, household=household, share=round(float(moved.mean()), 2))
     return release.then(step, table, Hidden(column, "swapping", area, moved[home]))
+
+
+def _pair(chosen: list[int], waiting: list[int], area: Codes, partner: Ints) -> None:
+    """Give each chosen household the first one waiting that is free and in another area."""
+    first_free, passed = 0, dict[int, int]()
+    for home in (x for x in chosen if partner[x] == x):
+        while partner[waiting[first_free]] != waiting[first_free]:
+            first_free += 1
+        place = max(first_free, passed.get(area[home], 0))
+        while place < len(waiting):
+            other, place = waiting[place], place + 1
+            if area[other] != area[home] and partner[other] == other:
+                partner[home], partner[other] = other, home
+                break
+        passed[area[home]] = place
