@@ -9,7 +9,7 @@ from typing import Any
 
 EXTRAS = {
     "cluster": ["dask[distributed]>=2025.1"],
-    "dp": ["opendp>=0.13"],
+    "dp": ["opendp>=0.16"],
     "geo": ["geopandas>=1.1", "shapely>=2.1"],
     "parquet": ["pyarrow>=16"],
 }
