@@ -1,7 +1,8 @@
 """Linear algebra on the covariance V of the differenced series.
 
 A band holds V[i + k, i] at [i, k], and its factor L D L' holds D[i] at [i, 0] and L[i + k, i]
-beside it. Bands and vectors end in `WIDTH` spare rows, so that no loop needs a test of bounds.
+beside it. Bands and vectors end in `WIDTH` spare rows, and a band's rows in zeros, so that no loop
+needs a test of bounds.
 The noise of time t enters difference t - order + lag, with the weight `filter[lag]`.
 """
 
@@ -11,14 +12,18 @@ import numpy as np
 
 from offstat.core.arrays import Floats
 from offstat.core.kernel import kernel
+from offstat.series.decomposition.lanes import LANES, load, plus, store, times
 from offstat.series.decomposition.structure import WIDTH
+
+ROW = 2 * LANES
+"""`WIDTH`, rounded up to whole lanes."""
 
 
 @kernel
 def extra_band(filters: Floats, order: int, extras: Floats) -> Floats:
     """What V gains from `extras`: more variance, at each time, for the irregular and the level."""
     size = extras.shape[1] - order
-    band = np.zeros((size + WIDTH, WIDTH))
+    band = np.zeros((size + WIDTH, ROW))
     for kind in range(2):
         for time in range(size + order):
             if extras[kind, time] > 0:
@@ -32,81 +37,83 @@ def extra_band(filters: Floats, order: int, extras: Floats) -> Floats:
 @kernel
 def factored(covariance: Floats, growth: float, extra: Floats) -> Floats:
     """The factor of `extra` plus the band whose row i is `covariance` times growth^i."""
-    band = np.zeros(extra.shape)
-    size, scale = len(band) - WIDTH, 1.0
-    for i in range(size):
-        for k in range(WIDTH):
-            band[i, k] = extra[i, k] + scale * covariance[k]
-        scale *= growth
-    for i in range(size):
-        inverse = 1 / band[i, 0]
-        for j in range(1, WIDTH):
-            share = band[i, j] * inverse
-            for k in range(WIDTH - j):
-                band[i + j, k] -= share * band[i, j + k]
-            band[i, j] = share
-    return band
-
-
-@kernel
-def eliminated(factor: Floats, vector: Floats) -> Floats:
-    """inv(L) vector."""
-    size = len(factor) - WIDTH
-    out = np.zeros(len(factor))
-    for i in range(size):
-        value = out[i] + vector[i]
-        out[i] = value
-        if value != 0:
-            for k in range(1, WIDTH):
-                out[i + k] -= value * factor[i, k]
+    factor, usual = np.zeros((len(extra), ROW + LANES)), np.zeros((1, ROW))
     for k in range(WIDTH):
-        out[size + k] = 0.0
-    return out
+        usual[0, k] = covariance[k]
+    scale = 1.0
+    for i in range(len(extra) - WIDTH):
+        near = plus(load(extra, i, 0), times(scale, load(usual, 0, 0)))
+        far = plus(load(extra, i, LANES), times(scale, load(usual, 0, LANES)))
+        pivot = extra[i, 0] + scale * usual[0, 0]
+        for j in range(WIDTH - 1, 0, -1):
+            if j <= i:
+                above = np.uint64(i - j)
+                share = -factor[above, 0] * factor[above, j]
+                pivot += share * factor[above, j]
+                near = plus(near, times(share, load(factor, i - j, j)))
+                if j < WIDTH - LANES:
+                    far = plus(far, times(share, load(factor, i - j, j + LANES)))
+        store(factor, i, 0, times(1 / pivot, near))
+        store(factor, i, LANES, times(1 / pivot, far))
+        factor[i, 0] = pivot
+        scale *= growth
+    return factor
 
 
 @kernel
 def solved(factor: Floats, vector: Floats) -> Floats:
     """inv(V) vector."""
-    out = eliminated(factor, vector)
-    for i in range(len(factor) - WIDTH - 1, -1, -1):
-        value, later = out[i] / factor[i, 0], out[i:]
+    out = np.zeros(len(factor))
+    for i in range(len(factor) - WIDTH):
+        value = vector[i]
         for k in range(WIDTH - 1, 0, -1):
-            value -= factor[i, k] * later[k]
+            if k <= i:
+                value -= factor[np.uint64(i - k), k] * out[np.uint64(i - k)]
         out[i] = value
+    for i in range(len(factor) - WIDTH - 1, -1, -1):
+        row = np.uint64(i)
+        value = out[row] / factor[row, 0]
+        for k in range(WIDTH - 1, 0, -1):
+            value -= factor[row, k] * out[np.uint64(i + k)]
+        out[row] = value
     return out
 
 
 @kernel
 def products(factor: Floats, columns: Floats) -> Floats:
-    """The lower triangle of columns inv(V) columns'."""
-    size = len(factor) - WIDTH
-    found, errors = np.zeros((len(columns), len(columns))), np.zeros(columns.shape)
-    precisions = np.zeros(len(factor))
-    for i in range(size):
-        precisions[i] = 1 / factor[i, 0]
-    for j in range(len(columns)):
-        column = eliminated(factor, columns[j])
+    """The lower triangle of columns inv(V) columns', among spare entries."""
+    size, count = len(factor) - WIDTH, len(columns)
+    width = -(-count // LANES) * LANES
+    found, errors = np.zeros((width, width)), np.zeros((size, width))
+    for j in range(count):
         for i in range(size):
-            errors[j, i] = column[i] * precisions[i]
-        for k in range(j + 1):
-            a = b = c = d = 0.0  # four sums do not wait for each other
-            for quarter in range((size + 3) // 4):
-                i = 4 * quarter
-                a += column[i] * errors[k, i]
-                b += column[i + 1] * errors[k, i + 1]
-                c += column[i + 2] * errors[k, i + 2]
-                d += column[i + 3] * errors[k, i + 3]
-            found[j, k] = a + b + c + d
+            errors[i, j] = columns[j, i]
+    for first in range(0, count, LANES):
+        for i in range(size):
+            error = load(errors, i, first)
+            for k in range(WIDTH - 1, 0, -1):
+                if k <= i:
+                    weight = -factor[np.uint64(i - k), k]
+                    error = plus(error, times(weight, load(errors, i - k, first)))
+            store(errors, i, first, error)
+        for i in range(size):
+            precision = 1 / factor[i, 0]
+            for other in range(0, first + 1, LANES):
+                error = times(precision, load(errors, i, other))
+                for j in range(np.uint64(first), np.uint64(min(first + LANES, count))):
+                    store(found, j, other, plus(load(found, j, other), times(errors[i, j], error)))
     return found
 
 
 @kernel
 def log_determinant(factor: Floats) -> float:
     """That of V, or NaN if it is not positive definite."""
-    total = 0.0
+    total, product = 0.0, 1.0
     for i in range(len(factor) - WIDTH):
-        total += math.log(factor[i, 0])
-    return total
+        product *= factor[i, 0]
+        if not 1e-100 < product < 1e100:
+            total, product = total + math.log(product), 1.0
+    return total + math.log(product)
 
 
 @kernel
@@ -123,19 +130,20 @@ def log_likelihoods(
 
 @kernel
 def inverse_band(factor: Floats) -> Floats:
-    """The band of inv(V), by Takahashi's recursion."""
-    inverse = np.zeros(factor.shape)
+    """inv(V)[i + k, i] at [i, ROW + k], for k within the band, by Takahashi's recursion."""
+    inverse = np.zeros((len(factor), 2 * ROW))
     for i in range(len(factor) - WIDTH - 1, -1, -1):
-        later, row, diagonal = inverse[i:], factor[i], 1 / factor[i, 0]
-        for j in range(1, WIDTH):
-            total = 0.0
-            for k in range(1, j):
-                total += row[k] * later[k, j - k]
-            for k in range(WIDTH - j):
-                total += row[j + k] * later[j, k]
-            later[0, j] = -total
-            diagonal += row[j] * total
-        later[0, 0] = diagonal
+        row, near, far = np.uint64(i), load(inverse, i, ROW), load(inverse, i, ROW + LANES)
+        for k in range(WIDTH - 1, 0, -1):
+            near = plus(near, times(-factor[row, k], load(inverse, i + k, ROW - k)))
+            far = plus(far, times(-factor[row, k], load(inverse, i + k, ROW + LANES - k)))
+        store(inverse, i, ROW, near)
+        store(inverse, i, ROW + LANES, far)
+        diagonal = 1 / factor[row, 0]
+        for k in range(WIDTH - 1, 0, -1):
+            diagonal -= factor[row, k] * inverse[row, ROW + k]
+            inverse[np.uint64(i + k), ROW - k] = inverse[row, ROW + k]
+        inverse[row, ROW] = diagonal
     return inverse
 
 

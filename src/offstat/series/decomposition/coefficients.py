@@ -39,7 +39,7 @@ def redraw_coefficients(
 def _reduced(products: Floats, groups: Ints, included: Flags) -> tuple[Floats, float]:
     """Gaussian elimination on the posterior precision's lower triangle, and the log evidence."""
     count = len(groups)
-    reduced, height = np.zeros(products.shape), 0.0
+    reduced, height = np.zeros((count + 1, count + 1)), 0.0
     for j in range(count):
         reduced[j, j] = 1.0
         for k in range(j, count + 1):

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from offstat.core.arrays import Floats, Ints
 from offstat.core.kernel import kernel
 from offstat.series.decomposition import bands
-from offstat.series.decomposition.events import CHANCES, LOG_ODDS_OF_ANY, SIZES, VARIANCES
+from offstat.series.decomposition.events import CHANCES, ODDS_OF_ANY, SIZES, VARIANCES
 
 
 @kernel
@@ -37,25 +37,29 @@ def weigh_choices(factor: Floats, columns: Floats, sizes: Ints) -> tuple[float, 
     count = len(sizes)
     products = bands.products(factor, columns)
     # By choice: the products of the columns still to be decided, given the events that it has.
-    given, weights = np.zeros((1 << count, count + 1, count + 1)), np.zeros(1 << count)
+    given = np.empty((1 << count, count + 1, count + 1))
     for a in range(count + 1):
         for b in range(a + 1):
             given[0, a, b] = products[a, b]
-    top = 0.0
+    # A choice weighs exp(gain) / sqrt(cost), which needs no logarithm.
+    gains, costs, weights, top = np.zeros(len(given)), np.empty(len(given)), np.empty(len(given)), 0.0
+    costs[0] = 1.0
     for j in range(count, 0, -1):
         variance, bit = VARIANCES[sizes[j - 1]], 1 << (j - 1)
-        for absent in range(0, 1 << count, 2 * bit):
+        for choice in range(0, 1 << count, 2 * bit):
+            absent, present = np.uint64(choice), np.uint64(choice + bit)
             spread = 1 + variance * given[absent, j, j]
-            gain = (variance * given[absent, j, 0] ** 2 / spread - math.log(spread)) / 2
-            weights[absent + bit] = weights[absent] + LOG_ODDS_OF_ANY + gain
-            top = max(top, weights[absent + bit])
+            shrunk = variance / spread
+            gains[present] = gains[absent] + shrunk * given[absent, j, 0] ** 2 / 2
+            costs[present] = costs[absent] * spread / ODDS_OF_ANY**2
+            top = max(top, gains[present])
             for a in range(1, j):
-                share = variance * given[absent, j, a] / spread
+                share = shrunk * given[absent, j, a]
                 for b in range(a + 1):
-                    given[absent + bit, a, b] = given[absent, a, b] - share * given[absent, j, b]
+                    given[present, a, b] = given[absent, a, b] - share * given[absent, j, b]
     total = 0.0
     for choice in range(len(weights)):
-        weights[choice] = math.exp(weights[choice] - top)
+        weights[choice] = math.exp(gains[choice] - top) / math.sqrt(costs[choice])
         total += weights[choice]
     for choice in range(len(weights)):
         weights[choice] /= total

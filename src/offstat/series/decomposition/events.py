@@ -23,7 +23,8 @@ KINDS = ("outlier", "level_shift")
 VARIANCES = np.array([0.0, 3.0, 20.0, 150.0]) ** 2
 CHANCES = np.array([0.99445, 0.005, 0.0005, 0.00005])
 LOG_ODDS = np.log(CHANCES / CHANCES[0])
-LOG_ODDS_OF_ANY = math.log(1 / CHANCES[0] - 1)
+ODDS_OF_ANY = 1 / CHANCES[0] - 1
+LOG_ODDS_OF_ANY = math.log(ODDS_OF_ANY)
 SIZES = len(VARIANCES)
 REACH = 8
 """The length of the stretch within which an event may move in one step."""
@@ -56,7 +57,7 @@ def evidence(factor: Floats, filters: Floats, order: int, differences: Floats) -
                 weight = (2 if k else 1) * filters[kind, lag] * filters[kind, lag + k]
                 if weight != 0:
                     for i in range(size):
-                        precisions[i] += weight * inverse[i, k]
+                        precisions[i] += weight * inverse[i, bands.ROW + k]
     return found
 
 
