@@ -16,6 +16,9 @@ from numpy.typing import ArrayLike
 
 from offstat.core.arrays import Floats
 
+SPARE = 50
+"""Further points in a second batch of draws, so that a third is seldom needed."""
+
 
 @dataclass(frozen=True, eq=False)
 class StudentLaw:
@@ -82,14 +85,18 @@ class Proposal:
 
     def draw(self, size: int, rng: Generator) -> Floats:
         """Draw independent points."""
-        points = np.full((size, self.laws[0].centre.size), np.nan)
+        kept, found, tried = [np.empty((0, self.laws[0].centre.size))], 0, 0
         # Choosing the law again for each failed draw leaves one constant out of the density.
-        while (missing := np.flatnonzero(np.isnan(points).any(axis=1))).size:
-            chosen = rng.integers(len(self.laws), size=missing.size)
+        while found < size:
+            count = (size - found) * (tried + 1) // (found + 1) + SPARE * bool(tried)
+            chosen = rng.integers(len(self.laws), size=min(count, 4 * size))
+            points = np.empty((chosen.size, kept[0].shape[1]))
             for number, law in enumerate(self.laws):
-                rows = missing[chosen == number]
+                rows = np.flatnonzero(chosen == number)
                 points[rows] = law.draw(rows.size, rng)
-        return points
+            kept.append(points[~np.isnan(points.sum(axis=1))])
+            found, tried = found + len(kept[-1]), tried + chosen.size
+        return np.concatenate(kept)[:size]
 
     def log_density(self, points: Floats) -> Floats:
         """The log density of each point, up to a constant if any law has a power."""

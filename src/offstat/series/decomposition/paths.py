@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from offstat.core.arrays import Floats
-from offstat.core.kernel import kernel
+from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
 from offstat.series.decomposition import bands
 from offstat.series.decomposition.events import CHANCES, VARIANCES, Events, extra_variances
@@ -17,6 +17,9 @@ from offstat.series.decomposition.structure import WIDTH
 
 BLOCK = 250
 IRREGULAR, TREND, SEASONAL = range(3)
+
+_Past: TypeAlias = tuple[float, float, float]
+"""A source's latest noise, and its two latest values."""
 
 
 class States(NamedTuple):
@@ -85,11 +88,15 @@ def draw_paths(model: Model, states: States, ahead: int, rng: Generator) -> Path
     parts[:, IRREGULAR][..., gaps] = [0 * spread, spread * rng.standard_normal(spread.shape)]
     parts *= model.scale
     parts[0, TREND] += model.centre
-    irregular, trend, seasonal = np.concatenate([parts[0] + parts[1], parts[0] - parts[1]], axis=1)
+    mirrored = np.empty((3, 2 * count, size + ahead))
+    np.add(*parts, out=mirrored[:, :count])
+    np.subtract(*parts, out=mirrored[:, count:])
+    values, trend, seasonal = mirrored  # the first is the irregular until the rest are added
     calendar, regression = (np.tile(model.scale * x, (2, 1)) for x in (calendar, regression))
-    values = trend + seasonal + calendar + regression + irregular
-    seen = np.flatnonzero(model.series.observed)
-    values[:, seen] = np.log(model.series.values[seen]) if model.log else model.series.values[seen]
+    for part in (trend, seasonal, calendar, regression):
+        values += part
+    given = np.log(model.series.values) if model.log else model.series.values
+    np.copyto(values[:, :size], given, where=model.series.observed)
     return Paths(
         trend=trend, seasonal=seasonal, calendar=calendar, regression=regression, values=values
     )
@@ -137,21 +144,30 @@ def _smooth(
             for time in range(total):
                 noises[source, time] = np.sqrt(spreads[source, time]) * rng.standard_normal()
             _add_differences(filters[source], order, noises[source], -1.0, differences[1])
-        for half in range(2):
-            weighted = bands.solved(factor, differences[half])
-            for source in range(sources):
-                pulls = bands.by_time(filters[source], order, weighted)
-                part = parts[half, min((source + 1) // 2, SEASONAL), state]
-                now, past = above[source, 0], above[source, 1]
-                back, further = below[source, 1], below[source, 2]
-                before = previous = earlier = 0.0
-                for time in range(total):
-                    noise = half * noises[source, time]
-                    if time < size:
-                        noise += spreads[source, time] * pulls[time]
-                    value = now * noise + past * before - further * earlier - back * previous
-                    before, earlier, previous = noise, previous, value
-                    part[time] += value
+        of_mean, of_error = (
+            bands.solved(factor, differences[0]),
+            bands.solved(factor, differences[1]),
+        )
+        for source in range(sources):
+            part = min((source + 1) // 2, SEASONAL)
+            pulls = bands.by_time(filters[source], order, of_mean)
+            error_pulls = bands.by_time(filters[source], order, of_error)
+            weights = above[source, 0], above[source, 1], below[source, 1], below[source, 2]
+            mean = error = (0.0, 0.0, 0.0)
+            for time in range(total):
+                expected, noise = 0.0, noises[source, time]
+                if time < size:
+                    expected = spreads[source, time] * pulls[time]
+                    noise += spreads[source, time] * error_pulls[time]
+                mean, error = _filtered(weights, mean, expected), _filtered(weights, error, noise)
+                parts[0, part, state, time] += mean[1]
+                parts[1, part, state, time] += error[1]
+
+
+@inlined
+def _filtered(weights: tuple[float, ...], past: _Past, noise: float) -> _Past:
+    now, before, back, further = weights
+    return noise, now * noise + before * past[0] - further * past[2] - back * past[1], past[1]
 
 
 @kernel

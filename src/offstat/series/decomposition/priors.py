@@ -86,6 +86,6 @@ class Prior:
     def covariances(self, points: Floats) -> tuple[Floats, Floats]:
         """The first row of V's band at each point, and the factor from one row to the next."""
         variances, growths = self.variances(points)
-        by_age = growths[:, None] ** (self.structure.order - np.arange(WIDTH))
-        weights = (variances[:, :, None] * by_age[:, None, :]).reshape(len(points), -1)
-        return weights @ self.structure.products.reshape(-1, WIDTH), growths
+        by_age = np.exp(np.outer(self.structure.order - np.arange(WIDTH), np.log(growths)))
+        weights = (variances.T.copy()[:, None] * by_age).reshape(-1, len(points))
+        return weights.T @ self.structure.products.reshape(-1, WIDTH), growths

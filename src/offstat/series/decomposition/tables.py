@@ -180,8 +180,15 @@ def _in_units(fit: Fit, draws: Floats, level: float) -> Floats:
 
 
 def _spread(draws: Floats, level: float) -> Floats:
-    """The mean, sd and bounds of each column. Sorting is quicker here than `np.quantile`."""
-    rows = np.array(draws.T, order="C")
+    """The mean, sd and bounds of each column.
+
+    Single precision is ample for distances from the mean, and sorts twice as fast.
+    """
+    mean = draws.mean(axis=0)
+    distances = draws - mean
+    sd = np.sqrt(np.einsum("dt,dt->t", distances, distances) / len(draws))
+    distances /= np.where(sd > 0, sd, 1)
+    rows = distances.astype(np.float32).T.copy()
     rows.sort(axis=1)
     places = np.round(np.array(tails(level)) * (len(draws) - 1)).astype(np.int64)
-    return np.array([rows.mean(axis=1), rows.std(axis=1), *rows[:, places].T])
+    return np.array([mean, sd, *(mean + sd * rows[:, places].T)])
