@@ -37,6 +37,33 @@ def test_every_spelling_gives_the_same_grid(times, expected):
     np.testing.assert_array_equal(panel.values, [np.where(Y == 5, np.nan, Y)])
 
 
+@pytest.mark.parametrize(
+    ("name", "seasons", "expected"),
+    [
+        ("Month", MONTHS.month, MONTHS),
+        ("month", MONTHS.strftime("%b"), MONTHS),
+        ("period", MONTHS.strftime("M%m"), MONTHS),
+        ("quarter", QUARTERS.quarter, QUARTERS),
+        ("period", QUARTERS.strftime("Q%q"), QUARTERS),
+    ],
+)
+def test_the_year_and_the_season_may_be_apart(name, seasons, expected):
+    frame = pd.DataFrame({name: seasons, "year": expected.year, "y": Y})[::-1]
+    renamed, time = frame.set_axis(["b", "a", "y"], axis=1), ["a", "b"]
+    indexed = frame.set_index(["year", name])
+    for panel in (read_panel(frame), read_panel(indexed), read_panel(renamed, time=time)):
+        assert list(panel.times) == list(expected)
+        np.testing.assert_array_equal(panel.values, [Y])
+
+
+def test_a_year_and_a_season_that_make_no_time_are_refused():
+    frame = pd.DataFrame({"year": MONTHS.year, "month": [*MONTHS.month[:15], 13], "y": Y})
+    with pytest.raises(InputError, match=r"months or quarters in 1 row \(number 16\)"):
+        read_panel(frame)
+    with pytest.raises(InputError, match="Name the year first"):
+        read_panel(frame, time=["month", "year"])
+
+
 def test_long_and_wide_tables_agree(tmp_path):
     wide = pd.DataFrame({"a": Y, "b": np.where(Y < 3, np.nan, -Y)}, MONTHS)
     long = wide.rename_axis("month").reset_index().melt("month").dropna().assign(x=1.0)
@@ -80,6 +107,8 @@ def test_a_faulty_series_is_named_and_the_rest_are_read():
         ([*MONTHS[:15].astype(str), None], "blank"),
         ([*MONTHS[:15].astype(str), "2121-02"], "mistyped"),
         (MONTHS.strftime("01/%m/%Y"), "day or the month"),
+        ((MONTHS - 2640).astype(str), r"outside 1800 to 2199 in 2 rows \(number 1, 2\)"),
+        ((MONTHS.year - 300) * 100 + MONTHS.month, "outside 1800 to 2199 in 16 rows"),
     ],
 )
 def test_bad_times_are_refused(times, message):

@@ -53,23 +53,24 @@ class Panel:
 def read_panel(
     data: DataLike,
     *,
-    time: str | None = None,
+    time: Sequence[str] | None = None,
     value: Sequence[str] = (),
     by: Sequence[str] = (),
     beside: Sequence[str] = (),
 ) -> Panel:
     """One series for each column of `value` (by default, all the others) in each group of `by`.
 
-    Without `time`, a frame's index of dates serves, or a column that plainly holds times, or else
+    Without `time`, a frame's index of dates serves, or columns that plainly hold times, or else
     the order of the rows.
     """
     values, groups = require_names("value", value, least=0), require_names("by", by, least=0)
     others = require_names("regressors", beside, least=0)
+    clock = require_names("time", time, least=0)
     release = as_input(
-        _with_index(data, time), columns=[time, *values, *groups, *others], allows=()
+        _with_index(data, clock), columns=[*clock, *values, *groups, *others], allows=()
     )
-    time = time or _likely_time(release.table, {*values, *groups, *others})
-    named = [*filter(None, [time]), *groups, *others]
+    clock = clock or _likely_time(release.table, {*values, *groups, *others})
+    named = [*clock, *groups, *others]
     values = values or [name for name in release.data.columns if name not in named]
     if len({*named, *values}) < len(named) + len(values):
         raise InputError("A column is named in two roles. Give time, value and by their own.")
@@ -77,11 +78,11 @@ def read_panel(
         raise InputError("The data have no column of values. Add one beside the times.")
     table = as_input(release, columns=[*named, *values], allows=()).table
     labels, group = _groups(table, groups)
-    if time is None:
+    if not clock:
         place = np.asarray(pd.Series(group).groupby(group).cumcount(), np.int64)
         times: pd.Index[Any] = pd.RangeIndex(1, place.max() + 2, name="time")
     else:
-        times, place = timeline(table, time)
+        times, place = timeline(table, clock)
     if len(values) * len(labels) * len(times) > MOST_VALUES:
         raise InputError(f"The series hold over {MOST_VALUES:,} values and gaps. Give fewer.")
 
@@ -91,7 +92,7 @@ def read_panel(
         return grid.reshape(-1, len(times))
 
     numbers, unread = _numbers(table, values)
-    repeated = _repeats(time, group, place, is_grouped=bool(groups))
+    repeated = _repeats(times.name, group, place, is_grouped=bool(groups))
     names, faults = [], {}
     for number, label in enumerate(labels):
         for column in values:
@@ -115,7 +116,7 @@ def read_panel(
     )
 
 
-def _with_index(data: Any, time: str | None) -> DataLike:
+def _with_index(data: Any, time: Sequence[str]) -> DataLike:
     """A frame whose index holds the times, with that index as its first column."""
     if isinstance(data, pd.Series):
         data = data.to_frame("value" if data.name is None else data.name)
@@ -123,22 +124,26 @@ def _with_index(data: Any, time: str | None) -> DataLike:
         index = data.index
         names = [name for name in index.names if name is not None]
         is_dated = isinstance(index, pd.PeriodIndex | pd.DatetimeIndex) or index.dtype == "str"
-        if names and not set(names) & set(data.columns) and (time is None or time in names):
+        if names and not set(names) & set(data.columns) and (not time or set(time) & set(names)):
             return data.copy().reset_index(names)  # the copy joins the columns' blocks
-        if not names and is_dated and (time or "time") not in data and time in (None, "time"):
+        if not names and is_dated and "time" not in data and set(time) <= {"time"}:
             return data.copy().rename_axis("time").reset_index()
     return data  # type: ignore[no-any-return]
 
 
-def _likely_time(table: Table, taken: set[str]) -> str | None:
-    free = [name for name in table.frame.columns if name not in taken]
+def _likely_time(table: Table, taken: set[str]) -> list[str]:
+    free = [name for name in table.frame.columns.tolist() if name not in taken]
     for name in free:
         if table.variable(name).kind != "number":
             table.require_clear([name])
-            if periods(table, name) is not None:
-                return name
-    named = (name for name in free if name.strip().casefold() in _TIME_NAMES)
-    return next(named, None) or next((name for name in free[:1] if _is_dated(table, name)), None)
+            if periods(table.categories(name), name) is not None:
+                return [name]
+    named = {key: name for name in free if (key := name.strip().casefold()) in _TIME_NAMES}
+    for season in ("month", "quarter", "period"):
+        if {"year", season} <= named.keys():
+            is_whole = periods(table.categories(named[season]), named[season]) is not None
+            return [named[season]] if is_whole else [named["year"], named[season]]
+    return list(named.values())[:1] or [name for name in free[:1] if _is_dated(table, name)]
 
 
 def _is_dated(table: Table, name: str) -> bool:
@@ -146,7 +151,7 @@ def _is_dated(table: Table, name: str) -> bool:
     column = table.categories(name)
     if not column.is_numeric or column.blanks or column.size < max(len(table), _A_YEAR["M"]):
         return False
-    return not (column.values % 1).any() and periods(table, name) is not None
+    return not (column.values % 1).any() and periods(column, name) is not None
 
 
 def _groups(table: Table, names: Sequence[str]) -> tuple[list[tuple[str, ...]], Ints]:
@@ -175,10 +180,12 @@ def _numbers(table: Table, names: Sequence[str]) -> tuple[Floats, dict[str, str]
     return numbers, faults
 
 
-def _repeats(time: str | None, group: Ints, place: Ints, *, is_grouped: bool) -> dict[int, str]:
+def _repeats(time: object, group: Ints, place: Ints, *, is_grouped: bool) -> dict[int, str]:
     """For each group that has a time twice, the message that says so."""
     again = pd.Index(group * (place.max() + 1) + place).duplicated()
     remedy = "" if is_grouped else ", or name the column that tells the series apart in by"
+    if str(time).casefold() == "year":
+        remedy += ", or name both the year and the month or quarter in time"
     return {
         int(number): f"Column {time!r} repeats a time in {which_rows(again & (group == number))}. "
         f"Keep one row for each time{remedy}."

@@ -1,5 +1,7 @@
 """A column of dates, periods or whole numbers as places on a regular grid."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +17,24 @@ from offstat.io.table import Table
 MOST_EMPTINESS = 20
 """A grid may have this many places for each that is used. More suggests a mistyped date."""
 _FREQUENCIES = {3: "Q", 12: "Y"}
+_OTHER_YEAR = re.compile(r"(?<!\d)(?:1[0-7]|2[2-9])\d\d(?!\d)")
 
 
-def timeline(table: Table, name: str) -> tuple["pd.Index[Any]", Ints]:
-    """Every time from the column's first to its last, and each row's place among them.
+def timeline(table: Table, names: Sequence[str]) -> tuple["pd.Index[Any]", Ints]:
+    """Every time from the first to the last, and each row's place among them.
 
-    Dates become periods of the frequency that they show. Other whole numbers stay as they are.
+    `names` are one column, or those of the year and of the month or quarter. Dates become periods
+    of the frequency that they show. Other whole numbers stay as they are.
     """
-    column = table.categories(name)
-    if column.blanks:
-        rows = which_rows(~column.has_value)
-        raise InputError(f"Column {name!r} is blank in {rows}. Give every row a time.")
-    given = periods(table, name)
+    columns = [table.categories(x) for x in names]
+    for x, column in zip(names, columns, strict=True):
+        if column.blanks:
+            rows = which_rows(~column.has_value)
+            raise InputError(f"Column {x!r} is blank in {rows}. Give every row a time.")
+    if len(names) > 2:
+        raise InputError("time is one column, or two: the year, and then the month or quarter.")
+    name, column = "-".join(names), columns[0] if len(names) == 1 else _joined(names, *columns)
+    given = periods(column, name)
     if given is not None:
         given = _coarsest(name, given[column.codes])
         numbers = np.asarray(given.astype("int64"))
@@ -45,9 +53,8 @@ def timeline(table: Table, name: str) -> tuple["pd.Index[Any]", Ints]:
     return index.rename(name), (numbers - first) // step
 
 
-def periods(table: Table, name: str) -> pd.PeriodIndex | None:
+def periods(column: Categories, name: str) -> pd.PeriodIndex | None:
     """The distinct values of a column as days, months or quarters, if that is what they are."""
-    column = table.categories(name)
     values = column.values
     if isinstance(values, pd.PeriodIndex):
         return values
@@ -59,9 +66,45 @@ def periods(table: Table, name: str) -> pd.PeriodIndex | None:
     if len(readings) > 1:
         raise InputError(dates.ambiguity(name))
     if not readings:
+        moved = [_OTHER_YEAR.sub("2000", text) for text in texts]
+        if moved != texts and any(dates.respelt(moved, order) for order in dates.ORDERS):
+            rows = which_rows(np.isin(column.codes, np.flatnonzero(np.not_equal(moved, texts))))
+            raise InputError(
+                f"Column {name!r} has a year outside 1800 to 2199 in {rows}. Correct it, leave "
+                "those rows out, or in Python give the times as pandas periods."
+            )
         return None
     spelt = readings.pop()
-    return pd.PeriodIndex(spelt, freq="Q" if "Q" in spelt[0] else "M" if len(spelt[0]) < 8 else "D")
+    if "Q" in spelt[0]:
+        quarters = [4 * (int(text[:4]) - 1970) + int(text[5]) - 1 for text in spelt]
+        return pd.PeriodIndex.from_ordinals(quarters, freq="Q")
+    unit = "M" if len(spelt[0]) < 8 else "D"
+    return pd.PeriodIndex.from_ordinals(np.array(spelt, f"M8[{unit}]").astype(np.int64), freq=unit)
+
+
+def _joined(names: Sequence[str], years: Categories, seasons: Categories) -> Categories:
+    """Years with months or quarters. Numbers up to 4 are quarters, unless called months."""
+    is_year = np.array([bool(re.fullmatch(r"\d{4}", x, re.ASCII)) for x in years.levels])
+    if not is_year.all():
+        raise InputError(
+            f"Column {names[0]!r} does not hold years in {which_rows(~is_year[years.codes])}. "
+            "Name the year first in time, and write it with four digits."
+        )
+    are_quarters = "month" not in names[1].casefold() and all(
+        re.fullmatch("0?[1-4]", x) for x in seasons.levels
+    )
+    texts = [f"Q{x[-1]}" if are_quarters else x for x in seasons.levels]
+    spelt = [(dates.respelt([f"2000-{x}"], "dmy") or [""])[0] for x in texts]
+    is_season = np.array([len(x) in (6, 7) for x in spelt])
+    if not is_season.all() or len(set(map(len, spelt))) > 1:
+        where = "" if is_season.all() else f" in {which_rows(~is_season[seasons.codes])}"
+        raise InputError(
+            f"Column {names[1]!r} does not hold either months or quarters{where}. Write them all "
+            "like 1, Jan or Q1, and leave out yearly totals."
+        )
+    pairs, codes = np.unique(years.codes * seasons.size + seasons.codes, return_inverse=True)
+    joined = [years.levels[x // seasons.size] + spelt[x % seasons.size][4:] for x in pairs]
+    return Categories(codes.astype(np.int32), pd.Index(joined))
 
 
 def _from_numbers(column: Categories) -> list[str]:

@@ -21,7 +21,7 @@ def cluster_series(
     order: int = 3,
     clusters: int | None = None,
     transform: Transform = "none",
-    time: str | None = None,
+    time: Sequence[str] | None = None,
     value: Sequence[str] = (),
     by: Sequence[str] = (),
     method: Method = "mixture",
@@ -40,7 +40,8 @@ def cluster_series(
     transform
         What is clustered. Take differences of series with a trend, and yearly ones if seasonal.
     time
-        The column of times. By default it is found, or else the rows are taken to be in order.
+        The column of times, or those of the year and of the month or quarter. By default they are
+        found, or else the rows are taken to be in order.
     value
         The columns of values. By default, all the others.
     by

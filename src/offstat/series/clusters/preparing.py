@@ -48,7 +48,7 @@ class Prepared:
 class Recipe(NamedTuple):
     """How a table is read and transformed, which new series must follow too."""
 
-    time: str | None
+    time: Sequence[str] | None
     value: Sequence[str]
     by: Sequence[str]
     transform: Transform

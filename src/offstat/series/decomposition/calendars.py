@@ -103,7 +103,8 @@ def _read_holidays(holidays: HolidaysLike) -> dict[str, Ints]:
         rows = [(x, day) for x, days in holidays.items() for day in require_list("a holiday", days)]
         holidays = pd.DataFrame(rows, columns=["name", "date"])
     table = as_input(holidays, columns=["name", "date"], allows=()).table
-    column, given = table.categories("date"), periods(table, "date")
+    column = table.categories("date")
+    given = periods(column, "date")
     if column.blanks:
         raise InputError(f"The holidays have no date in {which_rows(~column.has_value)}. Add it.")
     if given is None or given.freqstr != "D":

@@ -30,7 +30,7 @@ LEAST_YEARS, MOST_TIMES, MOST_TERMS = 3, 2400, 30
 def decompose(
     data: DataLike,
     *,
-    time: str | None = None,
+    time: Sequence[str] | None = None,
     value: Sequence[str] = (),
     by: Sequence[str] = (),
     log: bool | None = None,
@@ -56,7 +56,8 @@ def decompose(
     data
         One row a period, or with `by`, a period of one series. Blanks and absent rows are gaps.
     time
-        The column of dates or periods. By default, the first that holds any.
+        The column of dates or periods, or those of the year and of the month or quarter. By
+        default they are found.
     value
         The column to adjust, or several. By default, all that are not named otherwise.
     by
@@ -95,7 +96,8 @@ def decompose(
     if panel.per_year not in (12, 4):
         raise InputError(
             f"Seasonal adjustment needs months or quarters, and column {panel.times.name!r} does "
-            "not hold them. Name in time a column like 2020-01, 2020Q1 or 2020-01-31."
+            "not hold them. Name in time a column like 2020-01, 2020Q1 or 2020-01-31, or the "
+            "columns of the year and of the month or quarter."
         )
     is_paper, names = method == "paper", structure(method, panel.per_year).names
     settings = Settings(

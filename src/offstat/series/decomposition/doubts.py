@@ -42,7 +42,12 @@ def weigh_choices(factor: Floats, columns: Floats, sizes: Ints) -> tuple[float, 
         for b in range(a + 1):
             given[0, a, b] = products[a, b]
     # A choice weighs exp(gain) / sqrt(cost), which needs no logarithm.
-    gains, costs, weights, top = np.zeros(len(given)), np.empty(len(given)), np.empty(len(given)), 0.0
+    gains, costs, weights, top = (
+        np.zeros(len(given)),
+        np.empty(len(given)),
+        np.empty(len(given)),
+        0.0,
+    )
     costs[0] = 1.0
     for j in range(count, 0, -1):
         variance, bit = VARIANCES[sizes[j - 1]], 1 << (j - 1)
