@@ -27,6 +27,9 @@ def spell(value: object) -> str:
 
 def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
     """`spell` for many values. JSON's encoder finds the same digits several times sooner."""
+    if isinstance(values, pd.CategoricalIndex) and len(values.categories) < 2 * len(values) + 20:
+        texts = spelt(values.categories)
+        return [texts[code] for code in values.codes.tolist()]
     if values.dtype.kind not in "iuf" or len(values) < 20:
         return list(map(spell, values.tolist()))
     numbers = np.asarray(values)
@@ -152,12 +155,19 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
             offsets = numbers - least
             is_held = np.bincount(offsets) > 0
             return (np.cumsum(is_held) - 1)[offsets], pd.Index(np.flatnonzero(is_held) + least)
+    if isinstance(array := column.array, pd.Categorical):
+        offsets = array.codes.astype(np.int64) + 1  # a blank's code is -1
+        held = np.flatnonzero(np.bincount(offsets)[1:])
+        places = np.full(len(array.categories) + 1, -1)
+        places[held + 1] = np.arange(held.size)
+        values = pd.Categorical.from_codes(held, dtype=array.dtype, validate=False)
+        return places[offsets], pd.CategoricalIndex(values)
     return pd.factorize(column, sort=column.dtype != object)
 
 
 def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Merge values with the same text, and turn the codes of blanks into blanks."""
-    texts = [spell(value) for value in values.tolist()]
+    texts = spelt(values)
     distinct = [text for text in dict.fromkeys(texts) if text not in REASONS]
     if values.dtype == object and len(distinct) == len(texts):
         values = values.infer_objects()

@@ -153,10 +153,10 @@ class Table:
         """A column as category codes, where a category spelt in two ways would mislead."""
         categories = self._codes(name)
         if not categories.is_numeric and not self.variable(name).case_matters:
-            folded = pd.Index([level.casefold() for level in categories.levels])
-            if folded.has_duplicates:
+            folded = [level.casefold() for level in categories.levels]
+            if len(set(folded)) < len(folded):
                 by_size = np.argsort(-categories.counts, kind="stable")
-                rarer = by_size[folded[by_size].duplicated()]
+                rarer = by_size[pd.Index(folded)[by_size].duplicated()]
                 raise InputError(
                     f"Column {name!r} has categories that differ only in letter case, in "
                     f"{which_rows(np.isin(categories.codes, rarer))}. Read the file with "
