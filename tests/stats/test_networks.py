@@ -10,7 +10,7 @@ from offstat.stats.networks import memory
 from offstat.stats.networks.exact import exact_search, exhaustive_search
 from offstat.stats.networks.graphs import Rules, compelled, distance, find_cycle, topological
 from offstat.stats.networks.scores import Sample, bdeu, effective_weights, graph_score
-from offstat.stats.networks.search import k2_search, order_search
+from offstat.stats.networks.search import Search, order_search
 
 
 def arcs(size, *pairs):
@@ -76,7 +76,7 @@ def test_searches_find_the_best_graph_that_keeps_the_rules(rules, weighted):
     order = np.array([3, 2, 0, 1])
     ordered = [s for g, s in legal.values() if not np.triu(g[np.ix_(order, order)]).any()]
     assert legal[exhaustive_search(sample, 2, rules, order).tobytes()][1] == max(ordered)
-    assert legal[k2_search(sample, 2, rules, order).tobytes()][1] in ordered
+    assert legal[Search(sample, rules).k2(2, order).tobytes()][1] in ordered
 
 
 def test_a_search_of_more_than_64_variables_is_unchanged_by_pauses(monkeypatch):
@@ -95,6 +95,20 @@ def test_a_search_of_more_than_64_variables_is_unchanged_by_pauses(monkeypatch):
     monkeypatch.setattr(memory.Session, "__init__", cramped)
     again = order_search(sample, 1, rules, np.random.default_rng(0), rounds=1)
     assert (again.graph == found.graph).all()
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(0.5, 1.5, 1500)])
+@pytest.mark.parametrize("room", [500, 100_000])
+def test_counts_kept_from_another_alpha_change_nothing(weights, room, monkeypatch):
+    monkeypatch.setattr("offstat.stats.networks.search.LEDGER_ROOM", room)
+    sample = tangled(4, levels=(2, 3, 4) * 3, size=1500)._replace(weights=weights)
+    search = Search(sample, Rules.of(9), several=True)
+    for alpha in (1, 50, 5):
+        found = search.among_orders(alpha, np.random.default_rng(0), rounds=1)
+        afresh = order_search(sample, alpha, search.rules, np.random.default_rng(0), rounds=1)
+        assert (found.graph == afresh.graph).all()
+        assert found.score == pytest.approx(graph_score(sample, found.graph, alpha), abs=1e-7)
+    assert search._ledger.sets[0, 0] > 5
 
 
 def test_compelled_arcs_are_those_common_to_all_equivalent_graphs():

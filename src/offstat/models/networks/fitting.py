@@ -17,7 +17,7 @@ from offstat.stats.networks.graphs import Rules, distance
 from offstat.stats.networks.imputation import first_fill, refill, unit_prior
 from offstat.stats.networks.inference import Model
 from offstat.stats.networks.scores import Sample, graph_score
-from offstat.stats.networks.search import ROUNDS, Found, k2_search, order_search
+from offstat.stats.networks.search import ROUNDS, Found, Search
 
 Method: TypeAlias = Literal["order", "exact", "k2", "exhaustive", "given"]
 Criterion: TypeAlias = Literal["score", "accuracy"]
@@ -87,7 +87,7 @@ class Learner:
         alpha = float(np.median(self.alphas or PAPERS_ALPHAS))
         for _ in range(RELEARNINGS):
             announce("Imputing missing values")
-            graph = self._search(sample, alpha, rng, 1, graph).graph
+            graph = self._search(Search(sample, self.rules), alpha, rng, 1, graph).graph
             sample = refill(sample, gaps, graph, SWEEPS, rng)
         fit, fills = self._fit(sample, rng), [sample.codes.T[gaps.T]]
         announce("Imputing missing values")
@@ -107,11 +107,12 @@ class Learner:
         rounds = ROUNDS if self.rounds is None else self.rounds
         is_climbing = not self.alphas and not by_accuracy
         trials: list[tuple[float, Found]] = []
+        search = Search(sample, self.rules, several=len(alphas) > 1)
         for alpha in alphas:
             announce(f"Searching at alpha {alpha:g}")
             start = trials[-1][1].graph if trials else None
             effort = min(rounds, 1) if is_climbing else rounds
-            trials.append((float(alpha), self._search(sample, alpha, rng, effort, start)))
+            trials.append((float(alpha), self._search(search, alpha, rng, effort, start)))
             if is_climbing and len(trials) > 1 and trials[-1][1].score <= trials[-2][1].score:
                 break
         predictions = self._predictions(sample, alphas, rng) if by_accuracy else []
@@ -122,7 +123,7 @@ class Learner:
             graph = exact.exact_search(sample, alpha, self.rules)
             found = Found(graph, graph_score(sample, graph, alpha))
         elif is_climbing and self.method == "order":
-            found = self._search(sample, alpha, rng, rounds, found.graph)
+            found = self._search(search, alpha, rng, rounds, found.graph)
         trials[best] = alpha, found
         return Fit(found.graph, alpha, found.score, is_optimal, trials, predictions)
 
@@ -134,15 +135,16 @@ class Learner:
         return sets * len(sample.distinct().codes) <= FINISHED_WORK
 
     def _search(
-        self, sample: Sample, alpha: float, rng: Generator, rounds: int, start: Flags | None
+        self, search: Search, alpha: float, rng: Generator, rounds: int, start: Flags | None
     ) -> Found:
         if self.method in ("order", "exact"):
-            return order_search(sample, alpha, self.rules, rng, rounds=rounds, start=start)
+            return search.among_orders(alpha, rng, rounds=rounds, start=start)
         graph = self.rules.required
-        if self.method != "given":
-            search = k2_search if self.method == "k2" else exact.exhaustive_search
-            graph = search(sample, alpha, self.rules, self.order)
-        return Found(graph, graph_score(sample, graph, alpha))
+        if self.method == "k2":
+            graph = search.k2(alpha, self.order)
+        elif self.method == "exhaustive":
+            graph = exact.exhaustive_search(search.sample, alpha, self.rules, self.order)
+        return Found(graph, graph_score(search.sample, graph, alpha))
 
     def _predictions(
         self, sample: Sample, alphas: Sequence[float], rng: Generator
@@ -156,8 +158,9 @@ class Learner:
         for held in (fold == number for number in range(FOLDS)):
             announce("Classifying held-out records")
             known, codes, graph = sample.rows(~held), sample.codes[held], None
+            search = Search(known, self.rules, several=True)
             for place, alpha in enumerate(alphas):
-                graph = self._search(known, alpha, rng, 1, graph).graph
+                graph = self._search(search, alpha, rng, 1, graph).graph
                 model = self.model(graph, known.families(graph), alpha)
                 guesses = [model.given_the_rest(codes, x).argmax(axis=1) for x in range(width)]
                 marks[place, 0, held] = np.mean(guesses == codes.T, axis=0)

@@ -13,7 +13,7 @@ import pandas as pd
 from offstat.core.arrays import Codes, Flags
 from offstat.core.checks import require_list, which_rows
 from offstat.core.errors import InputError, listing
-from offstat.io.categories import Categories, spell
+from offstat.io.categories import Categories, spell, spelt
 from offstat.io.codebook import Blank, Variable
 from offstat.io.scales import is_quantity
 from offstat.io.table import Table
@@ -42,7 +42,7 @@ class Node:
     @cached_property
     def levels(self) -> list[str]:
         """Each level as text."""
-        return [*map(spell, self.values.tolist()), *(x.value for x in self.blanks)]
+        return [*spelt(self.values), *(x.value for x in self.blanks)]
 
     @property
     def labels(self) -> list[str]:
@@ -94,9 +94,9 @@ class Node:
             with suppress(ValueError):
                 if math.isfinite(number := float(text)):
                     band = band_names(self.cuts)[np.searchsorted(self.cuts, number, "right")]
-        for spelt, names in ((band, self.levels), (text, self.labels)):
-            if spelt in names:
-                return names.index(spelt)
+        for form, names in ((band, self.levels), (text, self.labels)):
+            if form in names:
+                return names.index(form)
         alike = [i for i, level in enumerate(self.levels) if level.casefold() == text.casefold()]
         if len(alike) == 1:
             return alike[0]

@@ -59,6 +59,18 @@ class Bitmaps(NamedTuple):
         return maps
 
 
+class Ledger(NamedTuple):
+    """The occupied cells of sets that were counted, from which another alpha scores them again."""
+
+    sets: Ints  # by row: its key, its cells and the end of its counts; [0, 0] is the last row used
+    counts: Floats
+
+    @classmethod
+    def of(cls, room: int) -> Self:
+        """An empty one for `room` counts, whose memory is claimed only as it fills."""
+        return cls(np.zeros((1 + room // 64, 3), np.int64), np.empty(room))
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _ones(typing: Any, word: Any) -> Any:
     """The number of bits set, in one instruction."""
@@ -74,7 +86,7 @@ def _mark(columns: Columns, size: int, first: Ints, bits: Ints) -> None:
 
 
 @kernel
-def _score_counts(counts: Floats, prior: float) -> float:
+def score_counts(counts: Floats, prior: float) -> float:
     """F from the occupied cells' counts: small ones by a table, others by Stirling's series."""
     small, log_gamma = np.zeros(SMALL_COUNT), math.lgamma(prior)
     for whole in range(1, SMALL_COUNT):
@@ -105,8 +117,8 @@ def refine(coarse: Codes, column: Columns, levels: int, fine: Codes) -> None:
 
 
 @kernel
-def score_cells(cell: Codes, cells: int, weights: Floats, alpha: float, tally: Floats) -> float:
-    """F of a set, from each record's cell."""
+def occupied(cell: Codes, cells: int, weights: Floats, tally: Floats) -> Floats:
+    """The counts of a set's occupied cells, from each record's cell."""
     if cells <= SMALL_TABLE:
         for record in range(cell.size):
             tally[np.uint64(cell[record] + (record & (LANES - 1)) * SMALL_TABLE)] += weights[record]
@@ -123,11 +135,22 @@ def score_cells(cell: Codes, cells: int, weights: Floats, alpha: float, tally: F
         counts[np.uint64(found)] = tally[slot]
         found += tally[slot] > 0
         tally[slot] = 0.0
-    return _score_counts(counts[:found], alpha / cells)
+    return counts[:found]
 
 
 @kernel
-def _split(maps: Bitmaps, base: Flags, passes: int, budget: float) -> tuple[int, int]:
+def _enter(ledger: Ledger, key: int, cells: int, counts: Floats, records: int) -> None:
+    """Keep a set's counts, if there is room and they are quicker to score than to count."""
+    sets, last = ledger.sets, ledger.sets[0, 0]
+    start, row = sets[last, 2], last + 1
+    if row < len(sets) and start + counts.size <= ledger.counts.size and 8 * counts.size < records:
+        sets[0, 0], sets[row, 0], sets[row, 1], sets[row, 2] = row, key, cells, start + counts.size
+        for place in range(counts.size):
+            ledger.counts[np.uint64(start + place)] = counts[place]
+
+
+@kernel
+def _split(maps: Bitmaps, base: Flags, passes: np.int64, budget: float) -> tuple[int, int]:
     """Find the occupied cells of `base`, each as the words of its bitmap that are not zero.
 
     Returns the generation that holds them, and their number; or no cells, as soon as it is clear
@@ -162,10 +185,18 @@ def _split(maps: Bitmaps, base: Flags, passes: int, budget: float) -> tuple[int,
 
 
 @kernel
-def score_additions(maps: Bitmaps, base: Flags, added: Ints, alpha: float, scores: Floats) -> None:
-    """Set `scores[x]` to F(base and x), for each x of `added`."""
+def score_additions(
+    maps: Bitmaps,
+    ledger: Ledger,
+    base: Flags,
+    added: Ints,
+    keys: Ints,
+    alpha: float,
+    scores: Floats,
+) -> None:
+    """Set `scores[x]` to F(base and x) for each x of `added`, and enter it under `keys[x]`."""
     levels, first, bits, columns = maps.levels, maps.first, maps.bits, maps.columns
-    size, passes = 1, 1
+    size, passes = 1, np.int64(1)  # a literal 1 would compile `_split` twice
     for variable in maps.widest:
         size *= levels[variable] if base[variable] else 1
     for x in added:
@@ -180,7 +211,9 @@ def score_additions(maps: Bitmaps, base: Flags, added: Ints, alpha: float, score
                 coarse, fine = fine, coarse
         for x in added:
             refine(coarse, columns[x], levels[x], fine)
-            scores[x] = score_cells(fine, size * levels[x], maps.weights, alpha, maps.tally)
+            counts = occupied(fine, size * levels[x], maps.weights, maps.tally)
+            scores[x] = score_counts(counts, alpha / (size * levels[x]))
+            _enter(ledger, keys[x], size * levels[x], counts, fine.size)
         return
     pieces = maps.pieces[generation]
     words, masks, ends, totals = pieces[0], pieces[1], pieces[2], maps.cell[0]
@@ -201,4 +234,5 @@ def score_additions(maps: Bitmaps, base: Flags, added: Ints, alpha: float, score
                         count += _ones(masks[piece] & bits[level, np.uint64(words[piece])])
                 counts[found] = count
                 found, rest, level = found + (count > 0), rest - count, level + 1
-        scores[x] = _score_counts(counts[:found], alpha / (size * levels[x]))
+        scores[x] = score_counts(counts[:found], alpha / (size * levels[x]))
+        _enter(ledger, keys[x], size * levels[x], counts[:found], totals.size)

@@ -7,7 +7,7 @@ import numpy as np
 
 from offstat.core.arrays import Flags, Floats, Ints, for_kernel
 from offstat.core.parallel import checkpoint
-from offstat.stats.networks.counting import LANES, SMALL_TABLE, refine, score_cells
+from offstat.stats.networks.counting import LANES, SMALL_TABLE, occupied, refine, score_counts
 from offstat.stats.networks.graphs import Rules, parents
 from offstat.stats.networks.moves import TIE
 from offstat.stats.networks.scores import Sample
@@ -110,4 +110,4 @@ def _scored_sets(
         depth = len(members)
         if depth:
             refine(cell[depth - 1], columns[members[-1]], sizes[members[-1]], cell[depth])
-        yield members, score_cells(cell[depth], cells, weights, float(alpha), tally)
+        yield members, score_counts(occupied(cell[depth], cells, weights, tally), alpha / cells)

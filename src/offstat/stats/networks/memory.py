@@ -8,7 +8,7 @@ import numpy as np
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.kernel import inlined, kernel
 from offstat.core.parallel import checkpoint
-from offstat.stats.networks.counting import Bitmaps, score_additions
+from offstat.stats.networks.counting import Bitmaps, Ledger, score_additions, score_counts
 from offstat.stats.networks.graphs import Rules
 
 Outcome = TypeVar("Outcome")
@@ -32,6 +32,7 @@ class Scorer(NamedTuple):
     """All that a search's kernels need."""
 
     maps: Bitmaps
+    ledger: Ledger
     rules: Rules
     alpha: float
     memory: Memory
@@ -43,16 +44,20 @@ class Session:
     A stalled kernel's outcome is void, but what it has counted is kept for its next attempt.
     """
 
-    def __init__(self, maps: Bitmaps, rules: Rules, alpha: float) -> None:
+    def __init__(self, maps: Bitmaps, ledger: Ledger, rules: Rules, alpha: float) -> None:
         size = len(rules.allowed)
         tags = np.random.default_rng(0).integers(1, 2**63, (2, size + 1))
         tags[0, size] = 0
-        slots = 1 << (64 * size * size).bit_length()
+        known = int(ledger.sets[0, 0])
+        slots = 1 << (64 * size * size + 4 * known).bit_length()
         gains = np.empty((4 * size * size, size))
         gains[0] = -np.inf
-        used = np.array([0, 1, 0, 0], np.int64)
+        used = np.array([known, 1, 0, 0], np.int64)
         memory = Memory(tags, np.zeros(slots, np.int64), np.empty(slots), gains, used)
-        self.scorer = Scorer(maps, rules, float(alpha), memory)
+        if known:
+            scores = _scores_in(ledger, float(alpha))
+            _insert(ledger.sets[1 : known + 1, 0].copy(), scores, memory.keys, memory.values)
+        self.scorer = Scorer(maps, ledger, rules, float(alpha), memory)
 
     def run(self, function: Callable[..., Outcome], *arguments: object) -> Outcome:
         """Call `function(scorer, *arguments)`."""
@@ -72,7 +77,7 @@ def _with_room(memory: Memory) -> Memory:
         gains = np.concatenate([gains, np.empty_like(gains)])
     if 2 * used[KEYS] > keys.size:
         keys, values = np.zeros(4 * keys.size, np.int64), np.empty(4 * keys.size)
-        _rehash(memory.keys, memory.values, keys, values)
+        _insert(memory.keys, memory.values, keys, values)
     return Memory(tags, keys, values, gains, used)
 
 
@@ -85,7 +90,17 @@ def _slot(keys: Ints, key: int) -> int:
 
 
 @kernel
-def _rehash(old_keys: Ints, old_values: Floats, keys: Ints, values: Floats) -> None:
+def _scores_in(ledger: Ledger, alpha: float) -> Floats:
+    sets = ledger.sets
+    scores = np.empty(sets[0, 0])
+    for row in range(1, scores.size + 1):
+        counts = ledger.counts[sets[row - 1, 2] : sets[row, 2]]
+        scores[row - 1] = score_counts(counts, alpha / sets[row, 1])
+    return scores
+
+
+@kernel
+def _insert(old_keys: Ints, old_values: Floats, keys: Ints, values: Floats) -> None:
     for old in range(old_keys.size):
         if old_keys[old]:
             slot = _slot(keys, old_keys[old])
@@ -100,20 +115,22 @@ def _recall(scorer: Scorer, base: Flags, added: Ints) -> Floats:
     for variable in range(base.size):
         key ^= tags[0, variable] * base[variable]
     scores, new, count = np.empty(base.size + 1), np.empty(added.size, np.int64), 0
+    joined = np.empty(base.size + 1, np.int64)
     for x in added:
-        slot = _slot(keys, key ^ tags[0, x])
+        joined[x] = key ^ tags[0, x]
+        slot = _slot(keys, joined[x])
         if keys[slot]:
             scores[x] = values[slot]
         else:
             new[count] = x
             count += 1
     if count:
-        score_additions(scorer.maps, base, new[:count], scorer.alpha, scores)
+        score_additions(scorer.maps, scorer.ledger, base, new[:count], joined, scorer.alpha, scores)
         used[KEYS] += count
         used[WORK] += (count + 10) * scorer.maps.weights.size
         for x in new[:count]:
-            slot = _slot(keys, key ^ tags[0, x])
-            keys[slot], values[slot] = key ^ tags[0, x], scores[x]
+            slot = _slot(keys, joined[x])
+            keys[slot], values[slot] = joined[x], scores[x]
     return scores
 
 
