@@ -60,9 +60,15 @@ def factor_analysis(
     else:
         raise InputError("records is for a matrix whose rows are named like its columns.")
     announce("Fitting the factors")
-    count = _count(correlations, factors, are_components=method == "components")
-    extract = likelihood.components if method == "components" else likelihood.maximise
-    solution = extract(correlations.matrix, count)
+    are_components, tried = method == "components", dict[int, likelihood.Solution]()
+    count = _require_support(correlations, factors, are_components=are_components)
+    if factors is None and are_components:
+        count = number.above_chance(correlations)
+    elif factors is None:
+        tried |= number.solutions(correlations, {})
+        count = number.least_bic(correlations, tried) if tried else 1
+    extract = likelihood.components if are_components else likelihood.maximise
+    solution = tried[count] = extract(correlations.matrix, count)
     if (abs(solution.loadings).max(axis=0) < 1e-4).any():
         raise InputError(f"The correlations do not hold {counted(count, 'factor')}. Ask for fewer.")
     pattern, between = rotated(solution.loadings, rotation)
@@ -70,6 +76,7 @@ def factor_analysis(
         origins=table.origins,
         correlations=correlations,
         solution=solution,
+        tried=tried,
         pattern=pattern,
         between=between,
         rotation=rotation,
@@ -79,8 +86,10 @@ def factor_analysis(
     )
 
 
-def _count(correlations: Correlations, factors: int | None, *, are_components: bool) -> int:
-    """The number of factors, once the matrix is known to support it."""
+def _require_support(
+    correlations: Correlations, factors: int | None, *, are_components: bool
+) -> int:
+    """Return the least number of factors that is asked for, if the matrix can have it."""
     size = len(correlations.names)
     count = 1 if factors is None else require_whole("factors", factors)
     most = size if are_components else likelihood.most_factors(size)
@@ -90,10 +99,6 @@ def _count(correlations: Correlations, factors: int | None, *, are_components: b
             "columns."
         )
     correlations.require_rank(count if are_components else size)
-    if factors is not None:
-        return count
-    if correlations.records is None:
+    if factors is None and correlations.records is None:
         raise InputError("Give factors, or give records so that their number can be chosen.")
-    if are_components:
-        return number.above_chance(correlations)
-    return int(number.fits(correlations)["bic"].argmin()) + 1
+    return count

@@ -32,7 +32,8 @@ class Correlations(NamedTuple):
             column = _numbers(table, name)
             if np.ptp(column) == 0:
                 raise InputError(f"Column {name!r} is constant. Leave it out.")
-            values[:, place] = (column - column.mean()) / column.std(ddof=1)
+            centred = np.subtract(column, column.mean(), out=values[:, place])
+            centred /= np.sqrt(centred @ centred / (len(table) - 1))
         return cls(list(names), values.T @ values / (len(table) - 1), len(table), values)
 
     @classmethod
@@ -112,8 +113,8 @@ def matrix_labels(table: Table) -> list[str] | None:
 
 def _numbers(table: Table, name: str) -> Floats:
     """Plain finite numbers need none of the table's slower checks."""
-    if table.frame[name].dtype.kind in "iuf":
-        values = np.ascontiguousarray(table.frame[name].to_numpy(np.float64, na_value=np.nan))
+    if (column := table.frame[name]).dtype.kind in "iuf":
+        values = np.ascontiguousarray(column.array, np.float64)
         if np.isfinite(values).all():
             return values
     return table.numbers(name)

@@ -14,7 +14,7 @@ from offstat.core.errors import ConvergenceError
 
 LEAST_UNIQUENESS = 0.005
 FIRST_STARTS, STARTS, MOST_ALONE = 3, 9, 20
-MOST_STEPS, LONGEST_STEP = 500, 2.0
+EM_STEPS, MOST_STEPS, LONGEST_STEP = 12, 500, 2.0
 _FLOOR = float(np.log(LEAST_UNIQUENESS))
 
 
@@ -44,6 +44,11 @@ def most_factors(variables: int) -> int:
     return max(q for q in range(variables) if freedom(variables, q) >= 0)
 
 
+def usual_start(correlations: Floats, factors: int) -> Floats:
+    """Joreskog's: a share of what the other variables leave unexplained."""
+    return (1 - factors / (2 * len(correlations))) / np.diag(np.linalg.inv(correlations))
+
+
 def maximise(correlations: Floats, factors: int, start: Floats | None = None) -> Solution:
     """The best of several local maxima, or the one that is reached from `start`."""
     if start is None:
@@ -70,8 +75,7 @@ def components(correlations: Floats, count: int) -> Solution:
 def _search(correlations: Floats, factors: int) -> _Ends:
     """Local minima, from starts that are the same in every run and for any order of columns."""
     size = len(correlations)
-    most = 1 / np.diag(np.linalg.inv(correlations))  # what the other variables leave unexplained
-    usual = (1 - factors / (2 * size)) * most  # Joreskog's start
+    most, usual = usual_start(correlations, 0), usual_start(correlations, factors)
     shares = np.random.default_rng(0).uniform(size=(STARTS, size))[:, most.argsort().argsort()]
     first = _descend(correlations, factors, np.vstack([usual, shares[:FIRST_STARTS] * most]))
     if np.ptp(first.discrepancies) < 1e-9 and first.logs.min() > _FLOOR:
@@ -84,7 +88,7 @@ def _search(correlations: Floats, factors: int) -> _Ends:
 
 def _descend(correlations: Floats, factors: int, starts: Floats) -> _Ends:
     """Run the descents side by side. A step that gains nothing is tried again, shorter."""
-    logs = np.log(starts).clip(_FLOOR, 0)
+    logs = np.log(_nearer(correlations, factors, starts.clip(LEAST_UNIQUENESS, 1)))
     steps, slopes = np.zeros_like(logs), np.full(len(logs), np.inf)
     lowest, active = np.full(len(logs), np.inf), np.arange(len(logs))
     for _ in range(MOST_STEPS):
@@ -104,6 +108,23 @@ def _descend(correlations: Floats, factors: int, starts: Floats) -> _Ends:
     have_converged = slopes < 1e-5  # rounding can hide the last of the gain
     have_converged[active] = False
     return _Ends(logs, lowest, have_converged)
+
+
+def _nearer(correlations: Floats, factors: int, starts: Floats) -> Floats:
+    """Some steps of EM, with the factors' covariance as a free parameter (Liu, Rubin and Wu 1998).
+
+    Far from a minimum they gain as much as Newton's, and they need no eigenvectors.
+    """
+    values, vectors = (x[..., -factors:] for x in _eigen(correlations, np.log(starts)))
+    psi, identity = starts[:, :, None], np.eye(factors)
+    loadings = vectors * np.sqrt(psi * np.maximum(values[:, None] - 1, 0.01))
+    for _ in range(EM_STEPS):
+        doubt = np.linalg.inv(identity + loadings.mT @ (loadings / psi))
+        weights = loadings / psi @ doubt
+        shared = correlations @ weights
+        loadings = shared @ np.linalg.inv(np.linalg.cholesky(doubt + weights.mT @ shared)).mT
+        psi = np.maximum(1 - (loadings**2).sum(axis=2, keepdims=True), LEAST_UNIQUENESS)
+    return psi[:, :, 0]
 
 
 def _eigen(correlations: Floats, logs: Floats) -> tuple[Floats, Floats]:

@@ -1,7 +1,11 @@
 """Evidence on the number of factors."""
 
+from collections.abc import Mapping
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from offstat.core.errors import ConvergenceError
@@ -11,6 +15,10 @@ from offstat.models.factors.correlations import Correlations, normal_samples
 SAMPLES = 200
 BEYOND = 2
 """Numbers of factors that are tried after the best."""
+WIDE = 30
+
+Solutions: TypeAlias = Mapping[int, likelihood.Solution]
+"""By number of factors."""
 
 
 def eigenvalues(correlations: Correlations) -> pd.DataFrame:
@@ -32,24 +40,38 @@ def above_chance(correlations: Correlations) -> int:
     return max(int((table["eigenvalue"] > table["by_chance"]).cumprod().sum()), 1)
 
 
-def fits(correlations: Correlations, least: int = 1) -> pd.DataFrame:
-    """The fit of 1, 2, ... factors: at least `least`, and on until BIC has stopped falling."""
-    size, records = len(correlations.names), correlations.records or np.nan
-    rows: dict[int, dict[str, float]] = {}
-    for factors in range(1, likelihood.most_factors(size) + 1):
+def solutions(correlations: Correlations, known: Solutions) -> Solutions:
+    """The fits of 1, 2, ... factors: past those `known`, and on until BIC has stopped falling.
+
+    Of a wide matrix, each new one is from a single start.
+    """
+    matrix, found = correlations.matrix, dict[int, likelihood.Solution]()
+    for count in range(1, likelihood.most_factors(len(matrix)) + 1):
+        start = likelihood.usual_start(matrix, count) if len(matrix) > WIDE else None
         try:
-            discrepancy = likelihood.maximise(correlations.matrix, factors).discrepancy
+            found[count] = known.get(count) or likelihood.maximise(matrix, count, start)
         except ConvergenceError:
             break
-        freedom = likelihood.freedom(size, factors)
-        statistic = (records - 1 - (2 * size + 5) / 6 - 2 * factors / 3) * discrepancy  # Bartlett's
-        rows[factors] = {
-            "discrepancy": discrepancy,
-            "chi_square": statistic,
-            "freedom": freedom,
-            "p_value": special.chdtrc(freedom, statistic) if freedom else np.nan,
-            "bic": statistic - freedom * np.log(records),
-        }
-        if factors >= max(least, min(rows, key=lambda count: rows[count]["bic"]) + BEYOND):
+        if count >= max([*known, least_bic(correlations, found) + BEYOND]):
             break
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("factors")
+    return found
+
+
+def least_bic(correlations: Correlations, fits: Solutions) -> int:
+    """The number of factors that BIC prefers; 1 if the records are not known."""
+    return int(np.argmin(tests(correlations, fits)["bic"])) + 1
+
+
+def tests(correlations: Correlations, fits: Solutions) -> dict[str, ArrayLike]:
+    """Bartlett's test and BIC for each fit."""
+    size, records = len(correlations.names), correlations.records or np.nan
+    discrepancy = np.array([fit.discrepancy for fit in fits.values()])
+    freedom = np.array([likelihood.freedom(size, count) for count in fits])
+    statistic = (records - 1 - (2 * size + 5) / 6 - 2 * np.array(list(fits)) / 3) * discrepancy
+    return {
+        "discrepancy": discrepancy,
+        "chi_square": statistic,
+        "freedom": freedom,
+        "p_value": np.where(freedom > 0, special.chdtrc(freedom, statistic), np.nan),
+        "bic": statistic - freedom * np.log(records),
+    }

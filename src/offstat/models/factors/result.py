@@ -36,6 +36,7 @@ class FactorAnalysis(Result):
 
     correlations: Correlations
     solution: likelihood.Solution
+    tried: number.Solutions
     pattern: Floats
     between: Floats
     rotation: Rotation
@@ -80,7 +81,8 @@ class FactorAnalysis(Result):
         if self.correlations.standardised is None:
             raise InputError("A matrix has no records to score. Apply weights to the records.")
         values = self.correlations.standardised @ self.weights.to_numpy()
-        return self.keys.assign(**dict(zip(self._factors, values.T, strict=True)))
+        scores = pd.DataFrame(values, self.keys.index, self._factors)
+        return pd.concat([self.keys, scores], axis=1) if len(self.keys.columns) else scores
 
     @property
     def variables(self) -> pd.DataFrame:
@@ -95,7 +97,8 @@ class FactorAnalysis(Result):
         """By number of factors: the eigenvalue, its size by chance, and the model's fit."""
         table = number.eigenvalues(self.correlations)
         if self.method != "components":
-            table = table.join(number.fits(self.correlations, len(self.between)))
+            fits = number.solutions(self.correlations, self.tried)
+            table = table.join(pd.DataFrame(number.tests(self.correlations, fits), list(fits)))
         return table.dropna(axis=1, how="all")
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
