@@ -74,7 +74,7 @@ def test_a_fixed_number(clusters):
     assert offstat.cluster_series(panel(300), clusters=clusters).labels.nunique() == clusters
 
 
-def test_series_that_do_not_start_stationary_get_the_half_sample_correction():
+def test_series_that_do_not_start_stationary_lose_their_bias():
     shocks = np.random.default_rng(1).normal(size=(60, 2000))
     shocks[0] *= 4
     found = offstat.cluster_series(pd.DataFrame(signal.lfilter([1], [1, -0.6], shocks, 0)), order=1)
@@ -277,3 +277,23 @@ def test_the_report(tmp_path):
     assert page.count("<svg") == 4
     assert "<b>" not in page
     assert len(pd.read_csv(tmp_path / "out" / "tree.csv")) == 5
+
+
+@ADVICE
+def test_persistent_series_that_start_at_their_mean_have_no_bias():
+    rng = np.random.default_rng(3)
+    y = signal.lfilter([1], [1, -0.85], rng.normal(size=(30, 4000)), axis=0)
+    y[rng.random(y.shape) < 0.05] = np.nan
+    found = offstat.cluster_series(pd.DataFrame(y), order=1, clusters=1).summary().iloc[0]
+    assert found["sd"] < 0.01
+    assert found["estimate"] == pytest.approx(0.85, abs=0.01)
+
+
+def test_a_wandering_variance_neither_splits_a_cluster_nor_hides_one():
+    rng, shape = np.random.default_rng(4), (200, 1000)
+    log_sd = signal.lfilter([0.3], [1, -0.9], rng.normal(size=shape), axis=0)
+    shocks = rng.normal(size=shape) * np.exp(log_sd)
+    one, other = (signal.lfilter([1], [1, -x], shocks, axis=0)[80:] for x in (0.5, 0.1))
+    assert offstat.cluster_series(pd.DataFrame(one)).labels.max() == 1
+    both = pd.DataFrame(np.hstack([one[:, :500], other[:, 500:]]))
+    assert offstat.cluster_series(both).labels.max() == 2

@@ -17,7 +17,7 @@ def conditional(moments: Moments, coefficients: Floats) -> Floats:
 
 def of_squares(moments: Moments, residual_squares: Floats) -> Floats:
     """`conditional`, for a caller that has use for the squares too."""
-    return (1 - moments.rows) / 2 * np.log(residual_squares)
+    return (1 - moments.rows) * moments.trust / 2 * np.log(residual_squares)
 
 
 def stationary(moments: Moments, coefficients: Floats) -> Floats:
@@ -26,7 +26,7 @@ def stationary(moments: Moments, coefficients: Floats) -> Floats:
     squares = moments.residual_squares(coefficients) + extra
     freedom = moments.rows + moments.order - 1
     volume: Floats = np.linalg.slogdet(of_start)[1][:, None] - np.log(of_level)
-    return (volume - freedom * np.log(squares)) / 2
+    return (volume - freedom * np.log(squares)) * (moments.trust / 2)
 
 
 def start_surprise(moments: Moments, coefficients: Floats) -> Floats:

@@ -12,8 +12,9 @@ from scipy import special
 
 from offstat.core.arrays import Floats, Ints
 from offstat.core.parallel import checkpoint
+from offstat.series.clusters.bias import pairs_apart, unbiased
 from offstat.series.clusters.fit import Fit, Mixture, weighed
-from offstat.series.clusters.likelihoods import conditional, of_squares
+from offstat.series.clusters.likelihoods import conditional, of_squares, stationary
 from offstat.series.clusters.moments import Moments, flat, persistence, regressed
 from offstat.series.clusters.refining import Curvature, as_stationary
 from offstat.series.clusters.tree import Tree, alike, grow
@@ -68,7 +69,7 @@ class _Pooled:
 
 def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
     """Cluster the series `values`, whose moments are given."""
-    precision = (moments.rows - 1 - moments.order) / regressed(moments.squares)[1]
+    precision = moments.trust * (moments.rows - 1 - moments.order) / regressed(moments.squares)[1]
     leaves = MOST_LEAVES // 2 if MOST_LEAVES < len(precision) <= 2000 else MOST_LEAVES
     tree = _tree(moments.squares * precision[:, None, None], max(leaves, clusters or 0))
     evidence, best = dict[int, float](), 0
@@ -84,18 +85,15 @@ def fit_mixture(values: Floats, moments: Moments, clusters: int | None) -> Fit:
     # The information of a likelihood whose scale is integrated out is less than EM's weights say.
     precisions = trial.precisions * (1 - 2 / (moments.rows.mean() + 1))
     found = as_stationary(moments, trial.mixture, precisions)
-    if found is None:
-        found = Curvature.at(moments, trial.mixture, precisions)
-        bias = _bias(values, moments, trial)
-    else:
-        bias = np.zeros_like(found.mixture.parameters)
+    found = found or Curvature.at(moments, trial.mixture, precisions)
+    estimates, errors = _corrected(values, moments, trial, found, precisions)
     return Fit(
         mixture=found.mixture,
         # Of more clusters than the data hold, some are no series' likeliest. The cut fills them.
         labels=found.probabilities.argmax(axis=0) if trial.is_full else tree.cut(best),
         probabilities=found.probabilities,
-        estimates=found.mixture.parameters - bias,
-        errors=np.hypot(found.errors(), BIAS_LEFT * np.abs(bias).sum(axis=1, keepdims=True)),
+        estimates=estimates,
+        errors=errors,
         freedom=found.probabilities @ (moments.rows - 1) - moments.order,
         tree=tree,
         evidence={k: x - evidence[best] for k, x in evidence.items()},
@@ -125,7 +123,7 @@ def _step(moments: Moments, weights: Floats, shares: Floats) -> _Trial:
     probabilities, height, is_full = weighed(of_squares(moments, squares), shares)
     # A series counts in a cluster by its probability, over its variance there.
     weights = np.divide(probabilities, squares, out=squares)
-    weights *= moments.rows - 1
+    weights *= (moments.rows - 1) * moments.trust
     mixture = Mixture(conditional, coefficients, shares)
     return _Trial(mixture, probabilities, weights, precisions, height, is_full)
 
@@ -172,6 +170,22 @@ def _guard(moments: Moments, trial: _Trial) -> float:
     shared = are_twins @ shares[is_near] * (1 - 1 / are_twins.sum(axis=1))
     beyond = max(UNIT_ROOT_DISTORTION * len(moments.rows) - usual, 0)
     return float(len(shares) * usual + shared.sum() * beyond)
+
+
+def _corrected(
+    values: Floats, moments: Moments, trial: _Trial, found: Curvature, precisions: Floats
+) -> tuple[Floats, Floats]:
+    """The coefficients without their bias, and their standard errors."""
+    biased, weights = trial.mixture.parameters, found.probabilities * moments.trust
+    pairs = pairs_apart(values, moments.order, weights / moments.rows)
+    roots = [unbiased(moments, *x) for x in zip(weights, pairs, biased, precisions, strict=True)]
+    halved = biased if all(roots) else biased - _bias(values, moments, trial)
+    same = np.eye(moments.order)
+    estimates = np.array([x[0] if x else y for x, y in zip(roots, halved, strict=True)])
+    errors = found.errors(np.array([x[1] if x else same for x in roots]))
+    is_exact = np.array([bool(x) for x in roots]) & (found.mixture.likelihood is stationary)
+    left = BIAS_LEFT * np.abs(estimates - biased).sum(axis=1) * ~is_exact
+    return estimates, np.hypot(errors, left[:, None])
 
 
 def _bias(values: Floats, moments: Moments, trial: _Trial) -> Floats:

@@ -18,7 +18,7 @@ _HALVES = {"whole": (0, 2), "first": (0, 1), "second": (1, 2)}
 class Moments(NamedTuple):
     """By series, of its rows without a gap: the lags, oldest first, and then the value.
 
-    The last three are in each series' own units, (value - `centre`) / `scale`.
+    `start`, `means` and `squares` are in each series' own units, (value - `centre`) / `scale`.
     """
 
     rows: Floats
@@ -29,6 +29,8 @@ class Moments(NamedTuple):
     means: Floats
     squares: Floats
     """Cross-products about the means."""
+    trust: Floats
+    """The power, up to 1, to which the series' likelihood is raised."""
 
     @classmethod
     def of(
@@ -37,7 +39,7 @@ class Moments(NamedTuple):
         """Reduce each row of `values`, or one half of it, in which NaN is a gap."""
         count, width = len(values), order + 1
         shapes = [(), (), (), (order,), (width,), (width, width)]
-        moments = cls(*(np.zeros((count, *shape)) for shape in shapes))
+        moments = [np.zeros((count, *shape)) for shape in shapes]
         block = max(PRODUCTS_A_CALL // (max(values.shape[1], 1) * width**2), 1)
         for first in range(0, count, block):
             checkpoint()
@@ -45,7 +47,7 @@ class Moments(NamedTuple):
             _reduce(
                 for_kernel(values[some], np.float64), *_HALVES[part], *(x[some] for x in moments)
             )
-        return moments
+        return cls._make([*moments, np.ones(count)])
 
     @property
     def order(self) -> int:

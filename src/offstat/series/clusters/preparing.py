@@ -12,6 +12,7 @@ from offstat.core.arrays import Flags, Floats
 from offstat.core.errors import InputError, listing
 from offstat.release.inputs import DataLike
 from offstat.series.clusters.moments import COLLINEAR, Moments, regressed
+from offstat.series.clusters.spells import discounted
 from offstat.series.panel import Panel, read_panel
 
 Transform: TypeAlias = Literal[
@@ -90,7 +91,7 @@ class Recipe(NamedTuple):
             times=panel.times,
             per_year=panel.per_year,
             values=values,
-            moments=moments,
+            moments=discounted(values, moments),
             left_out=left_out,
             origins=panel.origins,
         )

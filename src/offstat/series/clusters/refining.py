@@ -64,9 +64,9 @@ class Curvature(NamedTuple):
             mixture, probabilities, height, is_full, axes, 1 - lost, np.tensordot(slopes, axes)
         )
 
-    def errors(self) -> Floats:
-        """The coefficients' standard errors. They are wide for clusters that hardly differ."""
-        return np.sqrt(np.square(self.axes[:, :-1]) @ (1 / np.maximum(self.kept, 0.02)))
+    def errors(self, magnified: Floats) -> Floats:
+        """Those of `magnified` times each cluster's coefficients. Similar clusters' are wide."""
+        return np.sqrt(np.square(magnified @ self.axes[:, :-1]) @ (1 / np.maximum(self.kept, 0.02)))
 
     def stepped(self, least_kept: float) -> tuple[Mixture, float]:
         """The next mixture and the gain expected. With `least_kept` of 1, the step is EM's."""

@@ -98,7 +98,8 @@ class SeriesClusters(Memberships):
         It is NaN if too few series are long enough to halve.
         """
         values, order = self.prepared.values, self.recipe.order
-        halves = [Moments.of(values, order, part) for part in ("first", "second")]
+        trust = self.prepared.moments.trust
+        halves = [Moments.of(values, order, x)._replace(trust=trust) for x in ("first", "second")]
         usable = np.all([has_noise(x) & (x.rows >= order + SPARE_ROWS) for x in halves], axis=0)
         if usable.sum() < max(self.asked or 0, 3):
             return float("nan")
