@@ -1,4 +1,4 @@
-"""Eight neighbours in a row of a matrix, as one value that a `@kernel` keeps in vector registers.
+"""Eight neighbours in a row of a matrix, as one value that a kernel keeps in vector registers.
 
 Numba vectorises only long loops, and those over a band are short. The matrix must be C-contiguous,
 and no bounds are checked. Each lane rounds as a plain number does, on any processor.
