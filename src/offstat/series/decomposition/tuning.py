@@ -43,7 +43,7 @@ def chosen_model(series: Series, settings: Settings) -> tuple[Model, State]:
 
 
 def tuned_plan(model: Model, state: State, rng: Generator) -> Plan:
-    """Fit a t law of the standard deviations to pilot runs, and find the events in doubt."""
+    """Fit t laws of the standard deviations to pilot runs, and find the events in doubt."""
     none = np.zeros((0, 2), np.int64)
     if not model.prior.usual.size:
         return Plan(model, None, 0, none)
@@ -63,8 +63,14 @@ def tuned_plan(model: Model, state: State, rng: Generator) -> Plan:
         block = advance(plan, block.state, rng, steps)
         points = np.concatenate([points[SETTLING[-1] :], block.draws["points"]])
         chances = (chances + 2 * (block.draws["events"] > 0).mean(axis=0)) / 3
+    # The root of a standard deviation suits a posterior that reaches 0, and itself suits a ridge.
+    root, between = (
+        _matched(StudentLaw.around(mode, covariance, power=x * law.power, df=df), points)
+        for x, df in ((0.5, 6), (0.75, 4))
+    )
+    proposal = Proposal([_matched(law, points), root, root, between.widened(1.4)])
     doubtful = _doubtful(chances)
-    return Plan(model, _with_wide(_matched(law, points)), OFFERS + bool(len(doubtful)), doubtful)
+    return Plan(model, proposal, OFFERS + bool(len(doubtful)), doubtful)
 
 
 def retuned(plan: Plan, points: Floats, chances: Floats) -> Plan:
