@@ -73,7 +73,7 @@ class Categories:
     def with_blanks(cls, codes: Ints, values: "pd.Index[Any]") -> Self:
         """Build from codes in which `BLANKS[r]` is -1 - r."""
         if codes.min(initial=0) >= 0:
-            return cls(codes.astype(np.int32), values)
+            return cls(codes.astype(np.int32, copy=False), values)
         present = np.bincount(-1 - codes[codes < 0], minlength=len(BLANKS)) > 0
         place = len(values) + np.cumsum(present) - 1
         renumber = np.concatenate([np.arange(len(values)), place[::-1]]).astype(np.int32)
@@ -166,13 +166,12 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
             offsets = numbers - least
             is_held = np.bincount(offsets) > 0
             return (np.cumsum(is_held) - 1)[offsets], pd.Index(np.flatnonzero(is_held) + least)
-    if isinstance(array := column.array, pd.Categorical):
-        offsets = array.codes.astype(np.int64) + 1  # a blank's code is -1
-        held = np.flatnonzero(np.bincount(offsets)[1:])
-        places = np.full(len(array.categories) + 1, -1)
-        places[held + 1] = np.arange(held.size)
-        values = pd.Categorical.from_codes(held, dtype=array.dtype, validate=False)
-        return places[offsets], pd.CategoricalIndex(values)
+    if isinstance(held := column.array, pd.Categorical):
+        used = np.flatnonzero(np.bincount(held.codes + 1)[1:])
+        place = np.full(len(held.categories) + 1, -1, np.int32)
+        place[used] = np.arange(used.size)
+        values = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
+        return np.take(place, held.codes), values
     return pd.factorize(column, sort=column.dtype != object)
 
 

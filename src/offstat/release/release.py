@@ -197,8 +197,6 @@ class Release:
         weights.require_mixed(self.table, self.mechanism, [*names, *structure.numbers])
         replicates = set(release.design.replicates)  # they say what the weight and clusters do
         names = [name for name in names if name not in replicates]
-        unscreened = [n for n in names if n not in {*self.cleared, *meant, release.design.weight}]
-        screening.refuse_identifying(self.table, unscreened, homes, self.mechanism)
         if rounded := clearing.tested(release, names, homes):
             release = release.then(*rounded)
         has_clusters = release.design.cluster or replicates
@@ -312,7 +310,11 @@ def load_release(folder: PathLike) -> Release:
     folder
         The folder that holds `datapackage.json`.
     """
-    path = Path(folder)
-    table, mechanism, design, draws, shapes = package.read_package(package.package_of(path) or path)
+    return opened(package.package_of(Path(folder)) or Path(folder))
+
+
+def opened(folder: Path, *, compact: bool = False) -> Release:
+    """The release in a folder. If `compact`, its text is held as categoricals, to save memory."""
+    table, mechanism, design, draws, shapes = package.read_package(folder, compact=compact)
     cleared = tuple(table.frame.columns)
     return Release(table, mechanism, design, cleared=cleared, draws=draws, shapes=shapes)

@@ -57,7 +57,7 @@ def unbiased(
         step = np.linalg.solve(slope, score)
         point = point + step
         if step @ score < 1e-3:
-            magnified = np.linalg.solve(slope, precision)
+            magnified = np.asarray(np.linalg.solve(slope, precision), np.float64)
             towards = (magnified @ np.linalg.inv(slope)).sum(axis=1)  # more persistence
             beyond = point + FIRM * towards / np.sqrt(towards.sum())
             return (point, magnified) if _is_falling(score_and_slope(beyond)[1]) else None

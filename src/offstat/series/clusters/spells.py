@@ -17,7 +17,8 @@ SURE = 3.0
 def discounted(values: Floats, moments: Moments) -> Moments:
     """The moments with each series' `trust`, if the panel as a whole shows such spells."""
     squares = moments.squares
-    own = filters(np.linalg.solve(squares[:, :-1, :-1], squares[:, :-1, -1:])[:, :, 0])
+    fitted = np.linalg.solve(squares[:, :-1, :-1], squares[:, :-1, -1:])
+    own = filters(np.asarray(fitted[:, :, 0], np.float64))
     intercepts = np.sum(own * moments.means, axis=1)
     excess = _excess(for_kernel(values, np.float64), moments.centre, moments.scale, own, intercepts)
     if excess.sum() <= SURE * np.sqrt(excess @ excess):

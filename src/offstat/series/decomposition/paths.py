@@ -89,8 +89,8 @@ def draw_paths(model: Model, states: States, ahead: int, rng: Generator) -> Path
     parts *= model.scale
     parts[0, TREND] += model.centre
     mirrored = np.empty((3, 2 * count, size + ahead))
-    np.add(*parts, out=mirrored[:, :count])
-    np.subtract(*parts, out=mirrored[:, count:])
+    np.add(parts[0], parts[1], out=mirrored[:, :count])
+    np.subtract(parts[0], parts[1], out=mirrored[:, count:])
     values, trend, seasonal = mirrored  # the first is the irregular until the rest are added
     calendar, regression = (np.tile(model.scale * x, (2, 1)) for x in (calendar, regression))
     for part in (trend, seasonal, calendar, regression):
