@@ -13,6 +13,7 @@ from offstat.core.errors import InputError, listing
 from offstat.core.parallel import Pool
 from offstat.release.inputs import DataLike
 from offstat.series.clusters.moments import COLLINEAR, Moments, regressed
+from offstat.series.clusters.spells import discounted
 from offstat.series.panel import Panel, read_panel
 
 Transform: TypeAlias = Literal[
@@ -49,7 +50,7 @@ class Prepared:
 class Recipe(NamedTuple):
     """How a table is read and transformed, which new series must follow too."""
 
-    time: str | None
+    time: Sequence[str] | None
     value: Sequence[str]
     by: Sequence[str]
     transform: Transform
@@ -91,7 +92,7 @@ class Recipe(NamedTuple):
             times=panel.times,
             per_year=panel.per_year,
             values=values,
-            moments=moments,
+            moments=discounted(values, moments),
             left_out=left_out,
             origins=panel.origins,
         )
