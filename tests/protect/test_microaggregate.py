@@ -72,8 +72,8 @@ def test_a_weighted_mean_cannot_be_solved_for_whole_amounts():
     assert len(solved) > 40
     assert sum(solved) <= 2
     assert public["y"].tolist() == pytest.approx((2 * public["x"] + 5).tolist())
-    in_cents = masked(data.assign(x=100 * x), weight="w")
-    assert in_cents["x"].tolist() == pytest.approx((100 * public["x"]).tolist())
+    euros, cents = (masked(data.assign(x=n * x), weight="w", method="mdav")["x"] for n in (1, 100))
+    assert cents.tolist() == pytest.approx((100 * euros).tolist())
 
 
 def test_blanks_stay_and_no_value_goes_out_alone(firms, tmp_path):
@@ -208,6 +208,7 @@ def test_bad_input_is_named(firms, change, options, message):
 
 
 def test_a_weighted_total_of_one_group_is_never_public(firms):
+    firms.loc[7, "x"] = 1e4
     weighted = firms.assign(w=np.random.default_rng(1).uniform(1, 9, len(firms)).round(3))
     release = offstat.microaggregate(weighted, columns=XS, weight="w", seed=1)
     shown = release.data

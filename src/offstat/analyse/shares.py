@@ -109,7 +109,9 @@ def estimate_shares(
     weights = design.sample.weights
     names = dict.fromkeys(name for classes in tables for name in classes)
     columns = {name: Column.of(release, name) for name in names}
-    plans = [_Plan.of([axis_of(columns[n], c) for n, c in classes.items()]) for classes in tables]
+    sides = {(name, id(x)): x for classes in tables for name, x in classes.items()}
+    axes = {(name, same): axis_of(columns[name], x) for (name, same), x in sides.items()}
+    plans = [_Plan.of([axes[name, id(x)] for name, x in classes.items()]) for classes in tables]
     task = _Task(plans, design, clustering, None, 1, synthetic_copies(columns.values()))
     for classes in tables:
         require_followed(release, classes)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Flags, Floats, Ints
-from offstat.core.cells import find_cells, is_shared
+from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products

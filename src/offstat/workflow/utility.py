@@ -262,10 +262,9 @@ def _losses(agency: pd.DataFrame, analyst: pd.DataFrame) -> tuple[float, float]:
 
     Of a quantity that cannot be estimated at all, the analyst is taken to know one record's worth.
     """
-    analyst = _on(analyst, agency.index)
-    is_lost = analyst["estimate"].isna()
-    ratio = (analyst["variance"] / agency["variance"]).mask(is_lost, agency["records"]).clip(1e-6)
-    shift = ((analyst["estimate"] - agency["estimate"]) / np.sqrt(agency["variance"])).fillna(
-        np.sqrt(ratio)
-    )
-    return float(divergence(shift.to_numpy(), ratio.to_numpy()).mean()), float(ratio.clip(1).mean())
+    estimate, variance = _on(analyst, agency.index)[["estimate", "variance"]].to_numpy(float).T
+    true, own, records = (agency[name].to_numpy() for name in ("estimate", "variance", "records"))
+    is_lost = np.isnan(estimate)
+    ratio = np.maximum(np.where(is_lost, records, variance / own), 1e-6)
+    shift = np.where(is_lost, np.sqrt(ratio), (estimate - true) / np.sqrt(own))
+    return float(divergence(shift, ratio).mean()), float(np.nanmean(np.maximum(ratio, 1)))

@@ -5,7 +5,7 @@ set of original cells: a recoded value for its band, and a blank for the levels 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -16,6 +16,7 @@ from numpy.random import Generator
 from offstat.core.arrays import Codes, Flags, Floats, Ints
 from offstat.core.cells import ANY, Cells, find_cells, side_by_side, sum_matches
 from offstat.core.chains import Sampling, run_ensemble
+from offstat.core.deferred import sparse
 from offstat.core.diagnostics import between_chain_error
 from offstat.core.parallel import Pool, checkpoint
 from offstat.io.codebook import BLANKS, Blank
@@ -24,6 +25,7 @@ from offstat.protect.risk.poisson import mean_inverse
 from offstat.protect.risk.survey import Survey
 from offstat.release.release import Release
 from offstat.release.steps import Pram, Recoding, Suppression
+from offstat.stats.design import identity
 from offstat.stats.mixture import cell_masses, level_starts
 
 MODEL_MARGIN = 0.1
@@ -190,17 +192,18 @@ class Intruder:
         return _Key(merged, true, shown, reach, matrices, matrix_of)
 
     def _profiles(
-        self, keys: Sequence[_Key], draw: Outsiders, reach: Sequence[Flags] | None = None
-    ) -> list[Floats]:
-        """Each key's class profiles over its recoded levels, with a last row for a blank."""
-        profiles = []
-        starts = level_starts(self.survey.levels)
+        self, keys: Sequence[_Key], draws: Sequence[Outsiders], reach: Sequence[Flags] | None = None
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Each draw, with its profiles over the keys' recoded levels and then a blank."""
+        merges = []
         for j, key in enumerate(keys):
-            merged = np.zeros((key.reach.size + 1, draw.by_class.size))
-            np.add.at(merged, key.merged, draw.profiles[starts[j] : starts[j + 1]])
-            merged[-1] = merged[:-1].sum(axis=0) if reach is None else reach[j] @ merged[:-1]
-            profiles.append(merged)
-        return profiles
+            merge = identity(key.reach.size)[key.merged].T
+            blank = np.ones(key.merged.size) if reach is None else reach[j][key.merged] * 1.0
+            merges.append(sparse.vstack([merge, sparse.csr_array(blank[None])]))
+        merged = sparse.block_diag(merges, format="csr")
+        for by_class, profiles in draws:
+            checkpoint()
+            yield by_class, merged @ profiles[: merged.shape[1]]
 
     def _masses(
         self, keys: Sequence[_Key], rows: Codes, reach: Sequence[Flags] | None = None
@@ -212,10 +215,8 @@ class Intruder:
         sizes = [key.reach.size + 1 for key in keys]
         levels = np.add(rows % np.array(sizes), level_starts(sizes)[:-1], dtype=np.int32, order="C")
         masses = np.empty((len(rows), len(draws)))
-        for i, draw in enumerate(draws):
-            checkpoint()
-            profiles = np.vstack(self._profiles(keys, draw, reach))
-            masses[:, i] = cell_masses(levels, draw.by_class, profiles)
+        for i, draw in enumerate(self._profiles(keys, draws, reach)):
+            masses[:, i] = cell_masses(levels, *draw)
         return masses
 
     def _unchanged(self, keys: Sequence[_Key], rows: Cells, intact: Flags) -> Floats | float:
@@ -232,13 +233,11 @@ class Intruder:
         place = kinds.codes[:, :width] % size + kinds.codes[:, width:] * size
         levels = np.add(place, level_starts(list(size * count))[:-1], dtype=np.int32, order="C")
         stayed, seen = np.zeros(len(levels)), np.zeros(len(levels))
-        for draw in draws:
-            parts = [
-                _after_pram(k.matrices, p)
-                for k, p in zip(keys, self._profiles(keys, draw), strict=True)
-            ]
+        for by_class, merged in self._profiles(keys, draws):
+            by_key = np.split(merged, np.cumsum(size)[:-1])
+            parts = [_after_pram(k.matrices, p) for k, p in zip(keys, by_key, strict=True)]
             for total, profiles in zip((stayed, seen), zip(*parts, strict=True), strict=True):
-                total += cell_masses(levels, draw.by_class, np.vstack(profiles))
+                total += cell_masses(levels, by_class, np.vstack(profiles))
         return (stayed / np.maximum(seen, 1e-300))[kinds.of_record]
 
     def _independence(self) -> Outsiders:
