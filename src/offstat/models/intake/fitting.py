@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from offstat.core.arrays import Floats
 from offstat.core.errors import InputError
+from offstat.core.parallel import Pool
 from offstat.models.intake.likelihood import by_person, log_likelihood
 from offstat.models.intake.model import Model
 from offstat.models.intake.recalls import Recalls
@@ -97,7 +98,7 @@ def with_higher_powers(fit: Fit) -> Fit:
     return fitted(fit.recalls, replace(fit.model, higher_powers=True), fit.mode)
 
 
-def with_best_shape(fit: Fit) -> Fit:
+def with_best_shape(fit: Fit, pool: Pool) -> Fit:
     """The fit with a floor, two populations, both or neither: whichever has the best BIC.
 
     Either can explain recalls that are more skewed than a logarithm allows, with very different
@@ -116,7 +117,7 @@ def with_best_shape(fit: Fit) -> Fit:
         lifted = recalls.above(floor)
         fits.append(fitted(lifted, replace(fit.model, scale=float(lifted.logs.std()))))
     if recalls.has_repeats:
-        fits = [_with_two_populations(x, effect, 2 * cost) for x in fits]
+        fits = [_with_two_populations(x, effect, 2 * cost, pool) for x in fits]
     return max(fits, key=score)
 
 
@@ -151,14 +152,19 @@ def _design_effect(fit: Fit) -> float:
     return max(float(ratios.mean()), float(np.mean(recalls.weights**2)))
 
 
-def _with_two_populations(fit: Fit, effect: float, cost: float) -> Fit:
+def _with_two_populations(fit: Fit, effect: float, cost: float, pool: Pool) -> Fit:
     """The fit with u as two normal laws, if that gains `cost` in log likelihood; else `fit`."""
     recalls, model = fit.recalls, replace(fit.model, two_populations=True)
     starts = [model.free(np.append(fit.mode, [share, 0.6])) for share in UPPER_STARTS]
-    peaks = model.natural(np.array([_climb(recalls, model, x, effect / 2) for x in starts]))
+    peaks = model.natural(np.array(pool.map(_peak, starts, shared=(recalls, model, effect / 2))))
     heights = log_likelihood(recalls, model, peaks)
     gain = heights.max() - log_likelihood(recalls, fit.model, fit.mode[None])[0]
     return fitted(recalls, model, peaks[heights.argmax()]) if gain > cost else fit
+
+
+def _peak(shared: tuple[Recalls, Model, float], start: Floats) -> Floats:
+    recalls, model, enough = shared
+    return _climb(recalls, model, start, enough)
 
 
 def with_enough_nodes(fit: Fit) -> Fit:

@@ -158,7 +158,7 @@ def _stages(
     if settings.method == "nci":
         fit = fit if model.borrowed or model.two_parts else fitting.at_maximum_likelihood(fit)
     elif not (model.two_parts or recalls.is_coarse):
-        fit = fitting.with_best_shape(fit)
+        fit = fitting.with_best_shape(fit, pool)
     if settings.method == "default":
         fit = fitting.with_higher_powers(fit)
     if fit.leans_left and not model.two_parts:  # there a power leaves the percentiles biased
