@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from offstat.core.cells import speakers
 from offstat.core.checks import require_whole
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io import delimited
 from offstat.io.categories import Categories
@@ -31,7 +30,7 @@ from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.known import structure_of
-from offstat.release.release import Release
+from offstat.release.release import Release, opened
 from offstat.release.steps import (
     Bands,
     Groups,
@@ -75,7 +74,7 @@ def complete(
     copies: int | None = None,
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Copies:
     """Draw completed copies of a release, to analyse elsewhere and pool by Rubin's rule.
 
@@ -109,7 +108,7 @@ def complete(
 def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
     """Add copies and their scripts to a release's folder, from its public files alone."""
     try:
-        source, completer = _prepared(folder)
+        source, completer = _prepared(opened(folder, compact=True))
     except InputError as error:
         advise(f"The release has no completed copies. {error}")
         return

@@ -1,7 +1,6 @@
 """`decompose`: seasonal adjustment with intervals, for one series or many."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -13,7 +12,7 @@ from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice, require_list, require_names, require_number
 from offstat.core.draws import generator
 from offstat.core.errors import ConvergenceError, InputError, OffstatError, advise, listing
-from offstat.core.parallel import Pool
+from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.release.inputs import DataLike
 from offstat.series.decomposition.calendars import WEEKDAYS, Calendar, Effect, HolidaysLike
@@ -30,7 +29,7 @@ LEAST_YEARS, MOST_TIMES, MOST_TERMS = 3, 2400, 30
 def decompose(
     data: DataLike,
     *,
-    time: str | None = None,
+    time: Sequence[str] | None = None,
     value: Sequence[str] = (),
     by: Sequence[str] = (),
     log: bool | None = None,
@@ -47,7 +46,7 @@ def decompose(
     sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
-    executor: Executor | None = None,
+    executor: ExecutorLike | None = None,
 ) -> Decomposition:
     """Adjust monthly or quarterly series for the seasons and the calendar, with intervals.
 
@@ -56,7 +55,8 @@ def decompose(
     data
         One row a period, or with `by`, a period of one series. Blanks and absent rows are gaps.
     time
-        The column of dates or periods. By default, the first that holds any.
+        The column of dates or periods, or those of the year and of the month or quarter. By
+        default they are found.
     value
         The column to adjust, or several. By default, all that are not named otherwise.
     by
@@ -95,7 +95,8 @@ def decompose(
     if panel.per_year not in (12, 4):
         raise InputError(
             f"Seasonal adjustment needs months or quarters, and column {panel.times.name!r} does "
-            "not hold them. Name in time a column like 2020-01, 2020Q1 or 2020-01-31."
+            "not hold them. Name in time a column like 2020-01, 2020Q1 or 2020-01-31, or the "
+            "columns of the year and of the month or quarter."
         )
     is_paper, names = method == "paper", structure(method, panel.per_year).names
     settings = Settings(
