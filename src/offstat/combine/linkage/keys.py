@@ -12,7 +12,6 @@ from offstat.core.arrays import Codes, Floats, Ints
 _FINE_BANDS, _COARSE_BANDS = (24, 128), 6
 _MOST_FINE = 6
 """Keys of fine bands, over all numbers. Each may double the ways to split a block."""
-_EXACTLY = (np.arange(LEVELS) == EXACT).astype(np.float64)
 
 
 class Key(NamedTuple):
@@ -32,12 +31,12 @@ def ranked_keys(fields: Fields) -> list[tuple[float, Key]]:
 
 def _keys(fields: Fields) -> Iterator[Key]:
     if fields.swappable:
-        yield Key(fields.swaps, -1, _EXACTLY)
+        yield Key(fields.swaps, -1, _exactly())
     for field, kind in enumerate(fields.kinds):
         if kind == "number":
             yield from _number_keys(fields, field)
         else:
-            yield Key(fields.codes[:, field], field, _EXACTLY)
+            yield Key(fields.codes[:, field], field, _exactly())
 
 
 def _number_keys(fields: Fields, field: int) -> Iterator[Key]:
@@ -45,12 +44,16 @@ def _number_keys(fields: Fields, field: int) -> Iterator[Key]:
     codes, gaps = fields.codes[:, field], np.array([0, *RANK_GAPS])
     typical = np.array([0, *(gaps[1:] + gaps[:-1]) / 2, 1, 1])
     is_common = fields.values.share[codes] > 1 / min(_FINE_BANDS)
-    yield Key(np.where(is_common, -1, codes), field, _EXACTLY, is_fine=True)
+    yield Key(np.where(is_common, -1, codes), field, _exactly(), is_fine=True)
     fine = _FINE_BANDS[: _MOST_FINE // fields.kinds.count("number")]
     for bands in (*fine, _COARSE_BANDS):
         band, is_fine = (fields.values.rank[codes] * bands).astype(np.int32), bands in _FINE_BANDS
         band[(codes < 0) | is_common & is_fine] = -1
         yield Key(band, field, np.maximum(1 - typical * bands, 0), is_fine)
+
+
+def _exactly() -> Floats:
+    return (np.arange(LEVELS) == EXACT).astype(np.float64)
 
 
 def _selectivity(codes: Codes | Ints) -> float:
