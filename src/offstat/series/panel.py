@@ -171,7 +171,8 @@ def _numbers(table: Table, names: Sequence[str]) -> tuple[Floats, dict[str, str]
     frame, faults = table.frame[list(names)], {}
     is_plain = np.array([dtype.kind in "iuf" for dtype in frame.dtypes])
     numbers = np.full((len(names), len(frame)), np.nan)
-    numbers[is_plain] = frame.loc[:, is_plain].to_numpy(np.float64, na_value=np.nan).T
+    plain = frame if is_plain.all() else frame.loc[:, is_plain]  # which is slow for many columns
+    numbers[is_plain] = plain.to_numpy(np.float64, na_value=np.nan).T
     for row in np.flatnonzero(~is_plain | np.isinf(numbers).any(axis=1)).tolist():
         try:
             numbers[row] = table.amounts(names[row])
