@@ -53,7 +53,7 @@ def _number_keys(fields: Fields, field: int) -> Iterator[Key]:
 
 
 def _exactly() -> Floats:
-    return (np.arange(LEVELS) == EXACT).astype(np.float64)
+    return np.where(np.arange(LEVELS) == EXACT, 1.0, 0.0)
 
 
 def _selectivity(codes: Codes | Ints) -> float:
