@@ -16,6 +16,7 @@ from offstat.combine.linkage.link import link_records
 from offstat.core.arrays import Codes, Floats, Ints
 from offstat.core.cells import ANY, find_cells, is_shared, side_by_side, sum_matches
 from offstat.core.errors import quietly
+from offstat.core.parallel import Pool
 from offstat.protect.rosters import Rosters, roster_numbers
 from offstat.workflow.audit.counting import Keys
 from offstat.workflow.audit.registers import Register
@@ -38,14 +39,14 @@ class Links(NamedTuple):
 
 
 def link_people(
-    public: Register, truth: Register, register: Register, rng: Generator, workers: int | None
+    public: Register, truth: Register, register: Register, rng: Generator, pool: Pool
 ) -> Links:
     """On the keys and the amounts. `truth` is what the public rows had at first."""
     alone = _alone(public.keys.codes, *public.amounts.values())
     ours, true, theirs = (
         _frame(x.keys.codes, *x.amounts.values()) for x in (public, truth, register)
     )
-    rows, listed, scale = _linked(ours, alone, theirs, public.keys.codes.shape[1], rng, workers)
+    rows, listed, scale = _linked(ours, alone, theirs, public.keys.codes.shape[1], rng, pool)
     if register.own is not None:
         return Links(rows, (register.own[rows] == listed) * 1.0, scale)
     both = pd.concat([true.iloc[rows], theirs]).fillna(np.inf)
@@ -70,7 +71,7 @@ def left_exact(public: Register, truth: Register) -> Links:
 
 
 def link_rosters(
-    public: Keys, truth: Codes, register: Register, rng: Generator, workers: int | None
+    public: Keys, truth: Codes, register: Register, rng: Generator, pool: Pool
 ) -> Links:
     """On a household's size and keys, and its first members' keys. All its members are linked."""
     homes, (codes, listed_homes) = public.homes, register.keys
@@ -81,7 +82,7 @@ def link_rosters(
         _wide(codes, listed_homes, shared),
     )
     rows, listed, scale = _linked(
-        _frame(ours), _alone(ours), _frame(theirs), MOST_FIELDS, rng, workers
+        _frame(ours), _alone(ours), _frame(theirs), MOST_FIELDS, rng, pool
     )
     if register.own is not None:
         own = register.own[first[rows]]
@@ -144,7 +145,7 @@ def _linked(
     theirs: pd.DataFrame,
     keys: int,
     rng: Generator,
-    workers: int | None,
+    pool: Pool,
 ) -> tuple[Ints, Ints, float]:
     rows = np.sort(rng.permutation(alone)[:MOST_ROWS])
     if rows.size < LEAST_ROWS:
@@ -154,7 +155,9 @@ def _linked(
     useful = [name for name in kinds if ours[name].notna().any() and theirs[name].notna().any()]
     fields, seed = {name: kinds[name] for name in useful[-MOST_FIELDS:]}, int(rng.integers(2**63))
     with quietly():
-        links = link_records(ours, theirs, fields=fields, seed=seed, workers=workers).links
+        links = link_records(
+            ours, theirs, fields=fields, seed=seed, workers=pool.workers, executor=pool.executor
+        ).links
     return (
         links["id_a"].to_numpy(np.int64),
         links["id_b"].to_numpy(np.int64),

@@ -173,14 +173,14 @@ def _links(
             return np.ones(rows.size)
         return 1 / (1 + linking.rivals(public, among, weights, rows))
 
-    people = linking.link_people(public, truth, listed, rng, pool.workers)
+    people = linking.link_people(public, truth, listed, rng, pool)
     stands = unrivalled(listed, people.rows) if public.amounts else outside.whole[people.rows]
     yield people, stands, False
     if public.amounts and register is None:  # some of a real register's amounts would be exact
         exact = linking.left_exact(public, truth)
         yield exact, unrivalled(respondents, exact.rows), True
     if listed.keys.homes is not None:
-        rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool.workers)
+        rosters = linking.link_rosters(public.keys, truth.keys.codes, listed, rng, pool)
         yield rosters, outside.whole[rosters.rows], False
 
 
