@@ -1,105 +1,160 @@
-"""Time offstat beside each installed peer, and print the ratios.
+"""Time every function and command, beside the other tools, and write docs/performance.md.
 
-Each case runs in fresh processes with an empty kernel cache, so "first" includes compiling.
+Each case runs in a process of its own, and its result is stored as soon as it ends. Linux only.
 """
 
 import argparse
-import functools
 import json
-import multiprocessing
 import os
-import resource
-import shutil
+import platform
+import re
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+import tomllib
+import warnings
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
-import pandas as pd
-from cases import CASES
+import awkward
+import functions
+import microdata
+import modelling
+import platformdirs
+import spatial
+import tables
+from measuring import Place
+
+CASES = [
+    *functions.CASES,
+    *microdata.CASES,
+    *modelling.CASES,
+    *spatial.CASES,
+    *awkward.CASES,
+    *awkward.CENSUS,
+]
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def arguments():
+    def path(text):
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("shared", type=path, help="the folder that holds data/ and peers/")
+    add("--peers", type=path, help="a TOML file that names each peer's interpreter")
+    add("--only", default="", metavar="TEXT", help="run the cases whose label holds this text")
+    add("--census", action="store_true", help="add publish at 1 and 10 million records")
+    add("--resume", action="store_true", help="skip the cases that have a stored result")
+    add("--minutes", type=float, default=float("inf"), help="start no case after this long")
+    add("--trial", action="store_true", help="try the small inputs, and store the results apart")
+    add("--write", action="store_true", help="rewrite the tables from all the stored results")
+    add("--list", action="store_true", help="print the labels, and run nothing")
+    store = platformdirs.user_state_path("offstat") / "benchmarks"
+    add("--results", type=path, default=store, help="where results are kept: %(default)s")
+    add("--case", help=argparse.SUPPRESS)
+    return parser.parse_args()
 
 
-def timed(call):
-    start = time.perf_counter()
-    answer = call()
-    return time.perf_counter() - start, answer
-
-
-def measure_call(place, shared, scratch):
-    """A call's seconds, peak memory and any loss that it returns; or a command's arguments."""
-    work = CASES[place].prepare(shared, scratch)
-    if not callable(work):
-        return work
-    first, loss = timed(work)
-    loss = loss if isinstance(loss, float) else None
-    warm = min(timed(work)[0] for _ in range(1 if CASES[place].is_large else 3))
-    return first, warm, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, loss
-
-
-def measure_command(arguments, scratch, repeats):
-    command = [sys.executable, "-m", "offstat", *arguments]
-    run = functools.partial(
-        subprocess.run, command, cwd=scratch, check=True, stdout=subprocess.DEVNULL
+def machine():
+    chip = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    libraries = ", ".join(f"{x} {version(x)}" for x in ("numpy", "scipy", "pandas", "numba"))
+    return (
+        f"Measured on {len(os.sched_getaffinity(0))} cores ({chip[1] if chip else 'unnamed'}) with "
+        f"{memory:.0f} GB: offstat {version('offstat')}, Python {platform.python_version()}, "
+        f"{libraries}."
     )
-    first, *warm = (timed(run)[0] for _ in range(1 + repeats))
-    return first, min(warm), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, None
 
 
-def run_peer(peer, shared, scratch):
-    """The seconds of the peer's own call, without starting R or reading, and any loss."""
-    if not peer or not shutil.which("Rscript"):
-        return None, None
-    command = ["Rscript", *(word.format(shared=shared) for word in peer)]
-    run = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-    if run.returncode:
-        print(f"The peer did not run: {run.stderr.strip()}", file=sys.stderr)
-        return None, None
-    answer = json.loads(run.stdout)
-    answer = answer.get("runs", [answer])[0]
-    return answer.get("seconds") or answer["cpu_seconds"], answer.get("loss")
+def stored(case, options):
+    folder = options.results / "trial" if options.trial else options.results
+    return folder / f"{re.sub(r'[^a-z0-9_]+', '-', case.label.lower())}.json"
 
 
-def measure(place, shared):
-    case = CASES[place]
+def measure_here(case, options):
+    """The child's part: a line of JSON for each figure."""
+    warnings.simplefilter("ignore")
+    interpreters = tomllib.loads(options.peers.read_text()) if options.peers else {}
+    with Path("figures.jsonl").open("w", buffering=1) as lines:
+        for figures in case.measure(Place(options.shared, interpreters, options.trial)):
+            print(json.dumps(figures), file=lines)
+
+
+def measure(case, options):
+    """A case's figures, with its standard error output, and any failure."""
+    words = [sys.executable, Path(__file__).resolve(), options.shared, "--case", case.label]
+    words += ["--trial"] * options.trial + [f"--peers={options.peers}"] * bool(options.peers)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(options.results / "kernels")}
+    environment |= ONE_THREAD if case.table == "peers" else {}
+    found, start = {"machine": machine()}, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["NUMBA_CACHE_DIR"] = str(Path(folder, "cache"))
-        found = in_new_process(measure_call, place, shared, Path(folder))
-        if isinstance(found, list):
-            found = in_new_process(measure_command, found, folder, 1 if case.is_large else 3)
-        peer, peer_loss = run_peer(case.peer, shared, folder)
-    first, warm, memory, loss = found
-    return {
-        "case": case.name,
-        "first s": first,
-        "warm s": warm,
-        "peak MB": round(memory / (2**20 if sys.platform == "darwin" else 2**10)),
-        "peer s": peer,
-        "ratio": peer and peer / warm,
-        "loss": loss,
-        "peer loss": peer_loss,
-    }
+        errors, figures = Path(folder, "errors.txt"), Path(folder, "figures.jsonl")
+        figures.touch()
+        with errors.open("w") as log:
+            child = subprocess.Popen(
+                words, cwd=folder, env=environment, stderr=log, process_group=0
+            )
+        try:
+            if child.wait(case.seconds):
+                found["failure"] = "failed"
+        except subprocess.TimeoutExpired:
+            found["failure"] = f"stopped after {case.seconds} s"
+        finally:
+            with suppress(ProcessLookupError):  # the child's own children go with it
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        for line in figures.read_text().splitlines():
+            found |= json.loads(line)
+        return found | {"errors": errors.read_text(), "took": time.perf_counter() - start}
+
+
+def run(cases, options):
+    """Measure and store each case, and say whether all went well."""
+    end, is_well = time.perf_counter() + 60 * options.minutes, True
+    for case in cases:
+        path = stored(case, options)
+        if time.perf_counter() > end:
+            print("Time is up. Go on with --resume.", file=sys.stderr)
+            break
+        if options.resume and path.exists():
+            continue
+        found = measure(case, options)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(found, indent=1))
+        print(f"{found['took']:4.0f} s  {case.label}", found.get("failure", ""), file=sys.stderr)
+        if "failure" in found:
+            is_well = False
+            print(found["errors"][-1000:], file=sys.stderr)
+    return is_well
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="the folder that holds data/ and peers/")
-    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
-    parser.add_argument("--large", action="store_true", help="add the cases that take minutes")
-    options = parser.parse_args()
-    rows = []
-    for place, case in enumerate(CASES):
-        if options.only in case.name and (options.large or not case.is_large):
-            print(case.name, file=sys.stderr)
-            rows.append(measure(place, options.shared.resolve()))
-    print(pd.DataFrame(rows).to_string(index=False, na_rep="", float_format="{:.4g}".format))
+    options = arguments()
+    if options.case:
+        return measure_here(next(x for x in CASES if x.label == options.case), options)
+    if options.trial and options.write:
+        return "A trial's figures are not for the page. Leave out --write."
+    wanted = [
+        x for x in CASES if options.only in x.label and (options.census or x.table != "census")
+    ]
+    if options.list:
+        return print(*(case.label for case in wanted), sep="\n")
+    is_well = False
+    with suppress(KeyboardInterrupt):
+        is_well = run(wanted, options)
+    paths = [(case, stored(case, options)) for case in (CASES if options.write else wanted)]
+    texts = tables.tables([(case, json.loads(x.read_text())) for case, x in paths if x.exists()])
+    print(*filter(None, texts.values()), sep="\n\n")
+    if options.write:
+        tables.write(PAGE, texts)
+    return int(not is_well)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
