@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numba
 import platformdirs
@@ -29,8 +29,7 @@ def dispatcher(function: Callable[..., Any], digest: str, *, for_python: bool) -
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(cache_folder() / f"{digest}{'' if for_python else '-inner'}")
     try:
-        with suppress(RuntimeError):  # Numba found nowhere to write
-            compiled._cache = _Cache(function, numba.config.CACHE_DIR)
+        compiled._cache = _Cache(function, numba.config.CACHE_DIR)
     finally:
         numba.config.CACHE_DIR = previous
     return compiled
@@ -41,10 +40,29 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("offstat"))
 
 
+class _Named(caching.CacheImpl._locator_classes[0]):  # type: ignore[misc]
+    """Numba's place for a kernel in the folder that we name, even if it cannot be written."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], path: str) -> Self:
+        return cls(function, path)
+
+
+class _Places(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = [*caching.CacheImpl._locator_classes, _Named]
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba passes over a folder that it cannot write. We still read it: it may be shared."""
+
+    _impl_class = _Places
+
     def __init__(self, function: Callable[..., Any], label: str) -> None:
         super().__init__(function)
         self.label = Path(label).name
+        named = _Named(function, function.__code__.co_filename).get_cache_path()
+        stamp = self._impl.locator.get_source_stamp()
+        self.named = caching.IndexDataCacheFile(named, self._impl.filename_base, stamp)
 
     def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
         """The label counts even where Numba falls back on a folder of its own choice."""
@@ -53,8 +71,12 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import its whole compiler, though a cached kernel needs none of it."""
         rtsys.initialize(context)
-        with suppress(OSError):
-            return self._load_overload(signature, context)
+        key = self._index_key(signature, context.codegen())
+        for file in (self.named, self._cache_file):
+            with suppress(OSError):
+                if (found := file.load(key)) is not None:
+                    return self._impl.rebuild(context, found)
+        return None
 
     def save_overload(self, *arguments: Any) -> None:
         """Numba lets a full disk fail the call that it has just compiled."""
