@@ -69,5 +69,6 @@ from offstat.workflow.demo import demo as demo
 from offstat.workflow.publishing import publish as publish
 from offstat.workflow.starter import init as init
 from offstat.workflow.survey import generate_survey as generate_survey
+from offstat.workflow.warming import warm_up as warm_up
 
 __version__: str

@@ -62,6 +62,7 @@ COMMANDS = {
     ),
     "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
     "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
+    "warm_up": ("workflow.warming", "Compile everything now, so that no first run waits."),
 }
 
 OTHERS = {

@@ -14,7 +14,9 @@ from offstat.workflow.examples.base import Example, Setting
 
 __all__ = ["EXTRAS", "NAMES", "Example", "example"]
 
-NAMES = (*COMMANDS, "read_table", "write_table", "read_shapes", "write_shapes")
+_FILES = ("read_table", "write_table", "read_shapes", "write_shapes")
+NAMES = tuple(name for name in (*COMMANDS, *_FILES) if name != "warm_up")
+"""Every public function but the warm-up, which runs these examples itself."""
 EXTRAS = {
     "noisy_counts": "dp",
     "change_support": "geo",
