@@ -41,10 +41,6 @@ def _with_blanks(made: Example) -> object:
     return replace(made, tables=(holed,)).run()
 
 
-def _wide(made: Example) -> object:
-    return made.run(columns=list(made.tables[0].drop(columns=["person", "household", "weight"])))
-
-
 VARIANTS: Mapping[str, Sequence[Variant]] = {
     "key_frequencies": [_with_blanks],
     "assess_risk": [_with(method="loglinear")],
@@ -61,9 +57,9 @@ VARIANTS: Mapping[str, Sequence[Variant]] = {
         lambda made: _binary(made, "smoking").run(),
         lambda made: _binary(made, "smoking", "weight").run(),
     ],
-    "learn_network": [_with(method="exact"), _with_blanks, _wide],
+    "learn_network": [_with(method="exact"), _with_blanks],
     "match_surveys": [
         lambda made: made.run().fuse("nearest"),
-        _with(y=["marital"]),
+        _with(y=["marital"], constraints=["marital != 'widowed' or health != 'very good'"]),
     ],
 }
