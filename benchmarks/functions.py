@@ -6,6 +6,7 @@ import pickle
 import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -62,10 +63,10 @@ def measure(name, place):
     large, call = _prepared(name, scale)
     used, answer = best(call, enough=0.5)
     yield {"large": used | _size(large, scale)}
-    if hasattr(answer, "save") and "out" not in large.options:
-        yield {"saving": timed(partial(answer.save, "saved"))[0]}
     if used["wall"] > 1 and "workers" in _parameters(name):
         yield {"one_worker": timed(partial(call, workers=1))[0]}
+    if hasattr(answer, "save") and "out" not in large.options:
+        yield {"saving": timed(partial(answer.save, "saved"))[0]}
 
 
 def warming(place):
@@ -94,8 +95,18 @@ def _folder(scale):
     return Path(f"scale_{scale}").resolve()
 
 
+def _saveable(made):
+    """In a form that a command takes, and whose answer may be published."""
+    options = dict(made.options)
+    if made.name in ("calibrate", "pseudo_design", "replicate_weights"):
+        del options["household"]  # the weights or clusters would show who lives together
+    if made.name == "check_output":
+        options["output"] = made.tables[0][[options["output"]]]
+    return replace(made, options=options)
+
+
 def _prepared(name, scale):
-    made = example(name, folder=_folder(scale), scale=scale, seed=SEED)
+    made = _saveable(example(name, folder=_folder(scale), scale=scale, seed=SEED))
 
     def call(**more):
         answer = made.run(**_fixed(name) | more)

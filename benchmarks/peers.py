@@ -1,8 +1,8 @@
 """Comparisons with other tools, and how each tool is driven.
 
 A driver runs its tool on one thread, in the interpreter that the peers' file names, and gives the
-CPU seconds of the tool's own call: without starting, loading or reading. The file has a line such as
-`jags = "/usr/bin/Rscript"` for any of these. Each R needs jsonlite, and each Python pandas.
+CPU seconds of the tool's own call: without starting, loading or reading. The file has a line such
+as `jags = "/usr/bin/Rscript"` for any of these. Each R needs jsonlite, and each Python pandas.
 
     sdcmicro        R with sdcMicro, survey, laeken, mgcv and nlme
     jags, bayesm    R with rjags, or bayesm, and coda

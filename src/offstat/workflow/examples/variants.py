@@ -52,7 +52,10 @@ VARIANTS: Mapping[str, Sequence[Variant]] = {
     "pram": [_after_pram],
     "aggregate_areas": [_rates],
     "change_support": [_with(method="paper", source_covariates=[])],
-    "geoadditive": [lambda made: _binary(made, "height").run(family="binomial")],
+    "geoadditive": [
+        lambda made: _binary(made, "height").run(family="binomial"),
+        lambda made: _binary(made, "height").run(family="poisson"),
+    ],
     "simultaneous": [
         lambda made: _binary(made, "smoking").run(),
         lambda made: _binary(made, "smoking", "weight").run(),
