@@ -27,6 +27,9 @@ def spell(value: object) -> str:
 
 def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
     """`spell` for many values. JSON's encoder finds the same digits several times sooner."""
+    if isinstance(values, pd.CategoricalIndex) and len(values.categories) < 2 * len(values) + 20:
+        texts = spelt(values.categories)
+        return [texts[code] for code in values.codes.tolist()]
     if values.dtype.kind not in "iuf" or len(values) < 20:
         return list(map(spell, values.tolist()))
     numbers = np.asarray(values)
@@ -70,7 +73,7 @@ class Categories:
     def with_blanks(cls, codes: Ints, values: "pd.Index[Any]") -> Self:
         """Build from codes in which `BLANKS[r]` is -1 - r."""
         if codes.min(initial=0) >= 0:
-            return cls(codes.astype(np.int32), values)
+            return cls(codes.astype(np.int32, copy=False), values)
         present = np.bincount(-1 - codes[codes < 0], minlength=len(BLANKS)) > 0
         place = len(values) + np.cumsum(present) - 1
         renumber = np.concatenate([np.arange(len(values)), place[::-1]]).astype(np.int32)
@@ -163,12 +166,18 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
             offsets = numbers - least
             is_held = np.bincount(offsets) > 0
             return (np.cumsum(is_held) - 1)[offsets], pd.Index(np.flatnonzero(is_held) + least)
+    if isinstance(held := column.array, pd.Categorical):
+        used = np.flatnonzero(np.bincount(held.codes + 1)[1:])
+        place = np.full(len(held.categories) + 1, -1, np.int32)
+        place[used] = np.arange(used.size)
+        values = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
+        return np.take(place, held.codes), values
     return pd.factorize(column, sort=column.dtype != object)
 
 
 def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Merge values with the same text, and turn the codes of blanks into blanks."""
-    texts = [spell(value) for value in values.tolist()]
+    texts = spelt(values)
     distinct = [text for text in dict.fromkeys(texts) if text not in REASONS]
     if values.dtype == object and len(distinct) == len(texts):
         values = values.infer_objects()

@@ -157,10 +157,10 @@ class Table:
         """A column as category codes, where a category spelt in two ways would mislead."""
         categories = self._codes(name)
         if not categories.is_numeric and not self.variable(name).case_matters:
-            folded = pd.Index([level.casefold() for level in categories.levels])
-            if folded.has_duplicates:
+            folded = [level.casefold() for level in categories.levels]
+            if len(set(folded)) < len(folded):
                 by_size = np.argsort(-categories.counts, kind="stable")
-                rarer = by_size[folded[by_size].duplicated()]
+                rarer = by_size[pd.Index(folded)[by_size].duplicated()]
                 raise InputError(
                     f"Column {name!r} has categories that differ only in letter case, in "
                     f"{which_rows(np.isin(categories.codes, rarer))}. Read the file with "
@@ -185,15 +185,18 @@ class Table:
 
     def amounts(self, name: str) -> Floats:
         """A column of finite numbers, with NaN for a blank."""
+        column = self.frame[name]
+        if column.dtype in (np.float64, np.int64) and not np.isinf(column.to_numpy()).any():
+            return column.to_numpy(np.float64, copy=True)
         return self.quantities(name).as_numbers()
 
     def numbers(self, name: str) -> Floats:
         """A column of finite numbers with no blanks."""
-        categories = self.quantities(name)
-        if categories.blanks:
-            rows = which_rows(~categories.has_value)
+        numbers = self.amounts(name)
+        if (is_blank := np.isnan(numbers)).any():
+            rows = which_rows(is_blank)
             raise InputError(f"Column {name!r} is blank in {rows}. Fill them or drop the rows.")
-        return categories.as_numbers()
+        return numbers
 
     def positives(self, name: str) -> Floats:
         """A column of numbers above zero, such as weights."""

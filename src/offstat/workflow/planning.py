@@ -84,7 +84,7 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
     design = Design(
         weight=original.design.weight, strata=job.strata, cluster=job.cluster or job.household
     )
-    yardstick = Yardstick.of(original, fixed, design, are_named=bool(wanted))
+    yardstick = Yardstick.of(original, fixed, design, Pool(pool.workers), are_named=bool(wanted))
     announce("Estimating the risk")
     names = ["", *(scenario.name for scenario in scenarios)]
     amounts = [roles.amounts, *(scenario.amounts for scenario in scenarios)]
@@ -101,13 +101,15 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
         yardstick,
         secret,
         int(rng.integers(2**63)),
-        Pool(pool.workers),
+        pool,
         earlier,
     )
     if given:
         trials = pool.map(try_given, given.items(), shared=scene)
     else:
-        trials = try_ladder(scene, ladder(table, roles, policy, k, threats[0].survey.weights), pool)
+        rungs = ladder(table, roles, policy, k, threats[0].survey.weights)
+        with pool.keeping(scene) as keeping:
+            trials = try_ladder(scene, rungs, keeping)
     if trials and all("calibration" in trial.faults for trial in trials):
         raise InputError(trials[0].faults["calibration"])
     best, if_more_known, figures = best_of(trials), None, pd.DataFrame()
