@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 import offstat
+from offstat._catalogue import COMMANDS
 from offstat.cli.main import main
 from offstat.release.descriptor import Descriptor
 from offstat.release.steps import AnyStep, Step
@@ -37,6 +38,13 @@ def test_examples(page, tmp_path, monkeypatch):
         else:
             for line in re.findall(r"^\$ offstat (.*)", text.replace("\\\n", ""), re.MULTILINE):
                 assert main(shlex.split(line)) == 0, line
+
+
+def test_every_command_has_an_example_that_runs():
+    examples = [x for page in PAGES for x in EXAMPLE.findall(page.read_text("utf-8"))]
+    shown = "".join(text for language, text in examples if language == "console")
+    run = {name.replace("-", "_") for name in re.findall(r"^\$ offstat (\S+)", shown, re.MULTILINE)}
+    assert {*COMMANDS} - run == set()
 
 
 def text_of(page):
