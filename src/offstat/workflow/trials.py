@@ -31,7 +31,7 @@ NOT_ASKED_FOR = (
 )
 MOST_RECORDS_SHOWN = 50_000
 MOST_RECORDS_AT_ONCE = 20_000_000
-"""Of all the recodings that are being tried together, to bound the memory."""
+"""Of all the recodings that are being tried together on this machine, to bound the memory."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,7 +142,8 @@ def try_ladder(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
 def _try_rungs(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
     """Climb each recoding, and score the utility of its first safe rung."""
     trials, best = list[Trial](), math.inf
-    at_once = max(MOST_RECORDS_AT_ONCE // len(scene.original.table), 1)
+    fitting = max(MOST_RECORDS_AT_ONCE // len(scene.original.table), 1)
+    at_once = len(ladder) if pool.executor else fitting
     batches = (ladder[start : start + at_once] for start in range(0, len(ladder), at_once))
     climbs = (x for batch in batches for x in _drained(pool.map(climb, batch, shared=scene)))
     for rung, climbed in zip(ladder, climbs, strict=True):
