@@ -105,7 +105,8 @@ class Estimates(Result):
         drawn = drawn if len(drawn) else summary
         caption = "Estimates and 95% intervals"
         caption += f", for the first {charts.MOST_ROWS}." if len(drawn) > charts.MOST_ROWS else "."
-        chart = charts.intervals([_words(name) for name in drawn.index], drawn, self.axis, caption)
+        labels, rows = [_words(name) for name in drawn.index], _words(tuple(drawn.index.names))
+        chart = charts.intervals(labels, drawn, self.axis, caption, rows=rows)
         table = self.table.set_index(list(summary.index.names))
         return Page(
             title=self.title,

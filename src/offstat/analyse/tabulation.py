@@ -91,7 +91,11 @@ class Tabulation(Result):
         caption = "Estimates and 95% intervals"
         caption += f" for the {len(places)} largest cells." if len(places) < len(summary) else "."
         chart = charts.intervals(
-            self._names(places), 100 * summary.iloc[places], "Share (%)", caption
+            self._names(places),
+            100 * summary.iloc[places],
+            "Share (%)",
+            caption,
+            rows=" / ".join(self.by),
         )
         relevant = {*self.by, self.release.design.weight}
         notes = [step.describe() for step in self.release.mechanism if relevant & set(step.changes)]

@@ -56,7 +56,9 @@ class SpecialUniques(Result):
     def page(self) -> Page:
         shares = self.contributions.sort_values(ascending=False)
         caption = "A set of keys counts for each key in it, so the shares add up to over 100%."
-        chart = charts.bars(list(shares.index), {"": shares}, "Share of the score (%)", caption)
+        chart = charts.bars(
+            list(shares.index), {"": shares}, "Share of the score (%)", caption, rows="Key"
+        )
         meaning = (
             "A record scores for each smallest set of keys on which it is unique, and scores more "
             "the smaller the set. Recoding the keys at the top of the chart helps most."

@@ -59,4 +59,4 @@ def _largest(step: NoisyCounts, table: Table, reach: int) -> Chart:
     bounds = pd.DataFrame({"estimate": largest, "lower": largest - reach, "upper": largest + reach})
     labels = [", ".join(cell) for cell in zip(*parts, strict=True)]
     caption = "The published counts, with the reach of their noise. data.csv has them all."
-    return charts.intervals(labels, bounds, step.column, caption)
+    return charts.intervals(labels, bounds, "Published count", caption, rows=", ".join(step.by))

@@ -222,4 +222,6 @@ def _blank_chart(summary: pd.DataFrame, records: int) -> list[Part]:
     if shares.empty:
         return []
     caption = f"The more of a column is {kind}, the wider the intervals of its cross-tables."
-    return [charts.bars(list(shares.index), {"": shares}, f"Values {kind} (%)", caption)]
+    return [
+        charts.bars(list(shares.index), {"": shares}, f"Values {kind} (%)", caption, rows="Column")
+    ]

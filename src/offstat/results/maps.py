@@ -3,7 +3,7 @@
 A map shows every value and point that it is given: draw only what the page's readers may see.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,16 @@ from numpy.typing import ArrayLike
 from offstat.core.arrays import Floats, Ints
 from offstat.io.projections import on_one_plane
 from offstat.io.shapes import Geometries, Shapes, geos
-from offstat.results.charts import ORANGE, chart, shorten
+from offstat.results.charts import FAINT, GREY, INK, LETTERS, ORANGE, chart, folded, key
 from offstat.results.display import number
 from offstat.results.page import Chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SEQUENTIAL, DIVERGING, MISSING, INK = "YlGnBu", "PuOr_r", "#c4c8cc", "#1d2329"
+SEQUENTIAL, DIVERGING = "YlGnBu", "PuOr_r"
+STEPS = ("#542788", "#b2abd2", "#f7f7f7", "#fdb863", "#b35806")
+"""Five classes of the diverging scale, from low to high."""
 MOST_VERTICES = 8_000
 """A layer with more is drawn as pixels, which keeps the page small."""
 
@@ -52,10 +54,9 @@ def shaded(
 
         edge = _edge(geometry)
         if not known.all():
-            blank: dict[str, Any] = {"facecolor": MISSING, "hatch": "////", **edge}
+            blank: dict[str, Any] = {"facecolor": FAINT, "hatch": "////", **edge}
             _polygons(axes, geometry[~known], **blank)
-            key = Patch(label=shorten(missing), **blank)
-            axes.legend(handles=[key], loc="upper left", bbox_to_anchor=(0, 0))
+            key(axes, [Patch(label=missing, **blank)])
         colours = _colours(numbers[known], centre, log)
         return _polygons(axes, geometry[known], array=numbers[known], **colours, **edge)
 
@@ -64,17 +65,20 @@ def shaded(
     return _map(fill, (left, right, bottom, top), label, caption, *extra)
 
 
-def classed(shapes: Shapes, classes: Ints, colours: Mapping[str, str], caption: str) -> Chart:
-    """Polygons in a few classes, numbered from 0. `colours` has each class's name and colour."""
+def classed(shapes: Shapes, classes: Ints, names: Sequence[str], caption: str) -> Chart:
+    """Polygons in five named classes, numbered from 0, which diverge from the middle one."""
     geometry = on_one_plane(shapes)[0].geometry
 
     def fill(axes: "Axes") -> None:
         from matplotlib.patches import Patch
 
         edge = _edge(geometry)
-        _polygons(axes, geometry, facecolor=np.array(list(colours.values()))[classes], **edge)
-        keys = [Patch(label=name, facecolor=colour, **edge) for name, colour in colours.items()]
-        axes.legend(handles=keys[::-1], loc="center left", bbox_to_anchor=(1, 0.5))
+        _polygons(axes, geometry, facecolor=np.array(STEPS)[classes], **edge)
+        keys = [
+            Patch(label=name, facecolor=colour, **edge)
+            for name, colour in zip(names, STEPS, strict=True)
+        ]
+        axes.figure.legend(handles=keys[::-1], loc="outside right center")
 
     left, bottom, right, top = geos().total_bounds(geometry)
     return _map(fill, (left, right, bottom, top), None, caption, None, None)
@@ -113,12 +117,13 @@ def _map(
     points: Shapes | Floats | None,
 ) -> Chart:
     left, right, bottom, top = extent
+    height = float(np.clip(4.2 * (top - bottom) / (right - left), 2.2, 4.6))
 
     def draw(axes: "Axes") -> None:
         filled = fill(axes)
         if label is not None:
             bar = axes.figure.colorbar(filled, ax=axes, shrink=0.8, aspect=24, pad=0.02)
-            bar.set_label(shorten(label))
+            bar.set_label(folded(label, LETTERS * 0.9 * height))
             bar.ax.yaxis.set_major_formatter(lambda value, _: _tick(value))
             bar.minorticks_off()
         if outlines is not None:
@@ -133,11 +138,11 @@ def _map(
         axes.set_aspect("equal")
         axes.set_axis_off()
 
-    return chart(draw, caption, height=float(np.clip(6 * (top - bottom) / (right - left), 2.6, 6)))
+    return chart(draw, caption, height=height)
 
 
 def _edge(geometry: Geometries) -> dict[str, Any]:
-    return {"edgecolor": "#707a84", "linewidth": min(0.4, 6 / np.sqrt(len(geometry)))}
+    return {"edgecolor": GREY, "linewidth": min(0.4, 6 / np.sqrt(len(geometry)))}
 
 
 def _tick(value: float) -> str:

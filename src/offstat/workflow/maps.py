@@ -81,7 +81,7 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
     kinds = (
         ("not safe", ~points["safe"], "x", charts.ORANGE, 36),
         ("safe", points["safe"] & ~points["chosen"], "o", charts.BLUE, 30),
-        ("chosen", points["chosen"], "*", charts.GREEN, 170),
+        ("chosen", points["chosen"], "*", charts.INK, 170),
     )
     for label, rows, marker, colour, size in kinds:
         if rows.any():
@@ -91,7 +91,7 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
             )
     for place, names in points.groupby([x.column, y.column]).groups.items():
         text = ", ".join(map(str, names))
-        axes.annotate(text, place, (5, 6), textcoords="offset points", size=8)  # type: ignore[arg-type]
+        axes.annotate(text, place, (5, 6), textcoords="offset points", size=9)  # type: ignore[arg-type]
     for side, axis, line, scale in (
         (x, axes.xaxis, axes.axvline, axes.set_xscale),
         (y, axes.yaxis, axes.axhline, axes.set_yscale),
@@ -109,5 +109,3 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
         corners = ((0.02, 0.03), (0.97, 0.03), (0.02, 0.93), (0.97, 0.93))
         for letter, corner in zip(regions, corners, strict=False):
             axes.text(*corner, letter, transform=axes.transAxes, color=charts.GREY, weight="bold")
-    if len(points):
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4)

@@ -111,7 +111,11 @@ class AreaEstimates(Result):
         if (layer := self.layers().get("areas")) is None:
             shown = self.areas.nlargest(charts.MOST_ROWS, "records").sort_values("estimate")
             caption = "Estimates and 95% intervals, in the merged areas with the most records."
-            return [charts.intervals(list(map(str, shown.index)), shown, self.title, caption)]
+            return [
+                charts.intervals(
+                    list(map(str, shown.index)), shown, self.title, caption, rows="Merged area"
+                )
+            ]
         values, errors = (layer.table.amounts(name) for name in ("estimate", "sd"))
         return [
             shaded(layer, values, self.title, "The estimate in each merged area."),

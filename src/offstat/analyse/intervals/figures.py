@@ -35,22 +35,20 @@ def beside(
         axes.hlines(rows[is_open], some.lower[is_open], amounts[is_open], charts.GREY, "dotted")
         axes.plot(some.point, rows, "o", color=charts.BLUE, markersize=3, label="Answer")
         if (placed := ~some.has_point).any():
-            axes.plot(amounts[placed], rows[placed], "|", color=charts.GREEN, mew=2, label="Placed")
-        colours = [charts.ORANGE] + ["black"] * (len(table) - 1)
+            axes.plot(amounts[placed], rows[placed], "|", color=charts.INK, mew=2, label="Placed")
+        colours = [charts.ORANGE] + [charts.INK] * (len(table) - 1)
         axes.hlines(places, table["lower"], table["upper"], colors=colours)
         axes.scatter(table["estimate"], places, 12, colours)
         axes.axvline(ours["estimate"], color=charts.ORANGE, linewidth=0.8, zorder=0)
         axes.axhline(-ROW / 2, color=charts.GREY, linewidth=0.5)
         axes.set_yticks([MOST_RESPONDENTS / 2, *places], ["Respondents", *table.index])
-        axes.set_xlabel(charts.shorten(name))
-        axes.locator_params(axis="x", nbins=6)
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+        axes.set(xlabel=name, ylabel="Estimators, and respondents by rank")
 
     caption = f"{name}: {count} of {len(values):,} respondents, at evenly spaced ranks."
     closer = charts.intervals(
-        list(table.index), table, charts.shorten(name), "The estimators, closer."
+        list(table.index), table, name, "The estimators, closer.", rows="Estimator"
     )
-    return [charts.chart(draw, caption, height=5.2), closer]
+    return [charts.chart(draw, caption, height=4.8), closer]
 
 
 def positions(answers: Answers, mean: float) -> Chart:
@@ -63,7 +61,6 @@ def positions(answers: Answers, mean: float) -> Chart:
         axes.hist(place, edges, weights=100 * shares, color=charts.BLUE, rwidth=0.9)
         axes.axvline(mean, color=charts.ORANGE, label=f"Mean, weighted by width: {mean:.0%}")
         axes.set_xticks([0, 0.5, 1], ["Lower bound", "Mid-point", "Upper bound"])
-        axes.set_ylabel("Per cent of answers")
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1))
+        axes.set(xlabel="Place of the answer", ylabel="Answers (%)")
 
     return charts.chart(draw, "Where answers lie within their bounds.", height=2.8)

@@ -125,9 +125,8 @@ class IntervalMean(Result):
         summary, labels = self.summary(), self._labels
         found: list[Part] = [summary.assign(records=[x.records.size for x in self.groups])]
         if self._is_grouped:
-            found.insert(
-                0, charts.intervals(labels, summary, self.name, "Means and 95% intervals.")
-            )
+            caption = "Means and 95% intervals."
+            found.insert(0, charts.intervals(labels, summary, self.name, caption, rows="Group"))
         if self.method != "design":
             found += [
                 "tau is the standard deviation of the true amounts. kappa is above 1 if "

@@ -56,7 +56,9 @@ class LinkedRegression(Result):
 
     def page(self) -> Page:
         table = self.summary()
-        chart = charts.intervals(list(table.index), table, "Coefficient", "With 95% intervals.")
+        chart = charts.intervals(
+            list(table.index), table, "Coefficient", "With 95% intervals.", rows="Term"
+        )
         sections = [Section("Coefficients", [table, chart])]
         return Page(title="Regression on linked files", finding=self.finding(), sections=sections)
 

@@ -57,8 +57,9 @@ def _spread(result: Paired) -> Chart:
         )  # fmt: skip
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.yaxis.set_minor_formatter("")
-        axes.set(xlabel="Probability of being one person", ylabel="Pairs", ylim=(0.7, None))
-        axes.legend(loc="upper center", ncols=2)
+        axes.set(
+            xlabel="Probability of being one person", ylabel="Pairs (log scale)", ylim=(0.7, None)
+        )
 
     return charts.chart(draw, "Pairs by probability, on a logarithmic scale.", height=3)
 
@@ -68,7 +69,9 @@ def _weights(weights: pd.DataFrame) -> Chart:
     bits = bits.loc[weights["field"].unique()]
     series = {name: bits[name] for name in ("exact", "different")}
     caption = "What agreeing and differing on each field weigh."
-    return charts.bars(list(bits.index), series, "Bits", caption)
+    return charts.bars(
+        list(bits.index), series, "Evidence for a link (bits)", caption, rows="Field"
+    )
 
 
 def _examples(result: Paired) -> list[Part]:

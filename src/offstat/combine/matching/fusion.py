@@ -181,7 +181,10 @@ class Fusion(Result):
             )
         level = self.files.z.of_record
         fused = self.bounds["fused"].to_numpy().reshape(self.files.shape).sum(axis=0)
-        margins = {"fused": fused, "b": np.bincount(level, self.files.b.weights) / level.size}
+        margins = {
+            "fused file": fused,
+            "donors": np.bincount(level, self.files.b.weights) / level.size,
+        }
         about.append(report.margin_chart(self.files, margins))
         across: list[Part] = []
         if self.range is not None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MARKS = {
     "independent": ("o", charts.BLUE, "if independent"),
-    "third": ("s", charts.GREEN, "with the third file"),
+    "third": ("s", charts.INK, "with the third file"),
     "fused": ("|", charts.ORANGE, "fused"),
 }
 
@@ -63,7 +63,7 @@ def bounds_section(files: Files, bounds: pd.DataFrame) -> Section:
 def margin_chart(files: Files, shares: Mapping[str, Floats]) -> Chart:
     """The donated variable's distribution."""
     caption = f"The shares of {listing(files.z.names)} in the fused file and among the donors."
-    return charts.bars(files.z.words(), shares, "Share", caption)
+    return charts.bars(files.z.words(), shares, "Share of the population", caption, rows="Level")
 
 
 def _ranges(files: Files, bounds: pd.DataFrame) -> Chart:
@@ -73,16 +73,23 @@ def _ranges(files: Files, bounds: pd.DataFrame) -> Chart:
     shown, places = bounds.iloc[kept], np.arange(kept.size)
 
     def draw(axes: "Axes") -> None:
-        axes.barh(places, widths[kept], 0.62, left=shown["lower"], color="#bcd9ea", label="bounds")
+        axes.barh(
+            places,
+            widths[kept],
+            0.62,
+            left=shown["lower"],
+            color=charts.SKY,
+            alpha=0.45,
+            label="bounds",
+        )
         if "least" in shown:
             axes.hlines(places, shown["least"], shown["most"], charts.ORANGE, label="across tilts")
         for name, (marker, colour, label) in _MARKS.items():
             if name in shown:
                 size = 9 if marker == "|" else 4
                 axes.plot(shown[name], places, marker, color=colour, ms=size, mew=1.5, label=label)
-        axes.figure.legend(loc="outside upper center", ncols=5)
-        charts.label_rows(axes, [labels[i] for i in kept], "Share of the population")
+        charts.label_rows(axes, [labels[i] for i in kept], "Share of the population", "Cell")
 
     which = "Each cell" if kept.size == widths.size else f"The {kept.size} least certain cells"
     caption = f"{which} of {listing(files.y.names)} by {listing(files.z.names)}."
-    return charts.chart(draw, caption, height=1.1 + 0.21 * kept.size)
+    return charts.chart(draw, caption)

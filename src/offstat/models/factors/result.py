@@ -203,9 +203,8 @@ class FactorAnalysis(Result):
 
     def _draw_scree(self, axes: "Axes") -> None:
         table = self.choice.head(charts.MOST_ROWS)
-        axes.plot(table["eigenvalue"], "o-", color=charts.BLUE, label="Eigenvalue")
+        axes.plot(table["eigenvalue"], "o-", color=charts.BLUE, label="In the data")
         if "by_chance" in table:
             axes.plot(table["by_chance"], "--", color=charts.GREY, label="By chance")
-        axes.set(xlabel=f"Number of {self._noun}s", ylim=(0, None))
+        axes.set(xlabel=f"Number of {self._noun}s", ylabel="Eigenvalue", ylim=(0, None))
         axes.locator_params(axis="x", integer=True)
-        axes.legend()

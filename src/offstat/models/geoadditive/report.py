@@ -16,13 +16,7 @@ if TYPE_CHECKING:
 
     from offstat.models.geoadditive.result import Geoadditive
 
-_CLASSES = {
-    "Negative at 95%": "#542788",
-    "Negative at 80%": "#b2abd2",
-    "Neither": "#f7f7f7",
-    "Positive at 80%": "#fdb863",
-    "Positive at 95%": "#b35806",
-}
+_CLASSES = ("Negative at 95%", "Negative at 80%", "Neither", "Positive at 80%", "Positive at 95%")
 _PARTS = {
     "total": "The total effect is what the data determine best.",
     "structured": "The structured effect is the part that an area shares with its neighbours.",
@@ -61,15 +55,14 @@ def _curve(result: "Geoadditive", name: str, axis: str) -> Chart:
     def draw(axes: "Axes") -> None:
         axes.axhline(0, color=charts.GREY, linewidth=0.8)
         for band in wide, narrow:
-            edges = band["lower"], band["upper"]
-            axes.fill_between(band["x"], *edges, color=charts.BLUE, alpha=0.16, linewidth=0)
+            charts.band(axes, band["x"], band["lower"], band["upper"])
         axes.plot(wide["x"], wide["estimate"], color=charts.BLUE)
-        axes.set(xlabel=charts.shorten(name), ylabel=charts.shorten(axis))
+        axes.set(xlabel=name, ylabel=axis)
         axes.margins(x=0)
         axes.grid(axis="y")
 
     caption = f"The effect of {name}, centred on the rows, with pointwise 80% and 95% bands."
-    return charts.chart(draw, caption, height=3.2)
+    return charts.chart(draw, caption, height=2.8)
 
 
 def _areas(result: "Geoadditive", axis: str) -> list[Section]:
@@ -99,7 +92,7 @@ def _extremes(table: pd.DataFrame, axis: str) -> Chart:
     if len(shown) > 2 * half:
         shown = pd.concat([shown.head(half), shown.tail(half)])
         caption = f"The {half} lowest and highest areas. {caption}"
-    return charts.intervals(list(map(str, shown.index)), shown, charts.shorten(axis), caption)
+    return charts.intervals(list(map(str, shown.index)), shown, axis, caption, rows="Area")
 
 
 def _tally(table: pd.DataFrame) -> pd.DataFrame:

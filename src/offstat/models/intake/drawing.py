@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from offstat.models.intake.groups import Analysis, Group
-from offstat.results.charts import BLUE, GREY, ORANGE, shorten
+from offstat.results.charts import BLUE, GREY, ORANGE, band
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,15 +34,14 @@ def distribution(group: Group, intake: str, limits: Sequence[float], axes: "Axes
     lower, middle, upper = np.quantile(curves, [0.025, 0.5, 0.975], axis=0)
     centres = (edges[1:] + edges[:-1]) / 2
     axes.stairs(bars, edges, fill=True, color=GREY, alpha=0.35, label="One day")
-    axes.fill_between(centres, lower, upper, color=BLUE, alpha=0.2, linewidth=0)
+    band(axes, centres, lower, upper)
     axes.plot(centres, middle, color=BLUE, label="Usual intake")
     for place, limit in enumerate(x for x in limits if edges[0] < x < edges[-1]):
         axes.axvline(limit, color=ORANGE, linestyle="--", label=None if place else "Limit")
     if bars[0] > (top := 1.5 * max(upper.max(), bars[1:].max())):
         axes.annotate(f" {bars[0]:.0f}% of days", (edges[1], 0.95 * top), color=GREY)
         axes.set_ylim(0, top)
-    axes.set(xlabel=shorten(intake), ylabel="% of people, by bar", xlim=edges[[0, -1]])
-    axes.legend()
+    axes.set(xlabel=intake, ylabel="People in each bar (%)", xlim=edges[[0, -1]])
 
 
 def dose_response(group: Group, intake: str, outcome: str, axes: "Axes") -> None:
@@ -51,11 +50,10 @@ def dose_response(group: Group, intake: str, outcome: str, axes: "Axes") -> None
     intakes, risks = group.risks()
     naive = np.median(group.analysis.disease.plugged["mean_recall"], axis=0, keepdims=True)
     lower, middle, upper = 100 * np.quantile(risks, [0.025, 0.5, 0.975], axis=0)
-    axes.fill_between(intakes, lower, upper, color=BLUE, alpha=0.2, linewidth=0)
+    band(axes, intakes, lower, upper)
     axes.plot(intakes, middle, color=BLUE, label="Usual intake, with its 95% band")
     axes.plot(intakes, 100 * group.risks(naive)[1][0], "--", color=ORANGE, label="Mean recall")
-    axes.set(xlabel=shorten(intake), ylabel=shorten(f"% with {outcome}"), ylim=(0, None))
-    axes.legend()
+    axes.set(xlabel=intake, ylabel=f"People with {outcome} (%)", ylim=(0, None))
 
 
 def prior_and_posterior(analysis: Analysis, name: str, axes: "Axes") -> None:
@@ -73,5 +71,4 @@ def prior_and_posterior(analysis: Analysis, name: str, axes: "Axes") -> None:
         draws, 30, density=True, histtype="stepfilled", color=BLUE, alpha=0.4, label="Posterior"
     )
     axes.plot(values[shown], prior[shown], color=ORANGE, label="Prior")
-    axes.set(xlabel=MEANINGS[name], yticks=[])
-    axes.legend()
+    axes.set(xlabel=MEANINGS[name], ylabel="Density", yticks=[])

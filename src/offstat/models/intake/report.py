@@ -85,9 +85,10 @@ class Report:
         result = self.result
         if len(result.groups) > 1:
             medians = labelled(result.summary(), result.codebook).xs("p50", level=-1)
-            axis = f"Median usual {charts.shorten(result.survey.columns.intake)}"
+            axis = f"Median usual {result.survey.columns.intake}"
             names = [self._name(group) for group in result.groups]
-            yield charts.intervals(names, medians, axis, "The groups' medians, with 95% intervals.")  # type: ignore[arg-type]
+            caption = "The groups' medians, with 95% intervals."
+            yield charts.intervals(names, medians, axis, caption, rows="Group")  # type: ignore[arg-type]
 
     def _distributions(self) -> Iterator[Part]:
         result, intake = self.result, self.result.survey.columns.intake
@@ -131,7 +132,7 @@ class Report:
         for group, lead in self._drawn():
             for name in () if group.place else group.analysis.model.borrowed:
                 draw = partial(drawing.prior_and_posterior, group.analysis, name)
-                caption = f"{lead * (not result.pooled)}The prior and the posterior of {name}."
+                caption = f"{lead * (not result.pooled)}The prior and the posterior."
                 yield charts.chart(draw, caption, height=2.4)
 
     def _assumptions(self) -> Iterator[str]:

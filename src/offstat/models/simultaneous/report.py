@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from offstat.models.simultaneous.result import Simultaneous
 
 MOST_CHARTS, MOST_GROUPS_DRAWN = 6, 5
+_DASHES = ("-", "--", ":", "-.", (0, (8, 2)))
 ESTIMATORS = {
     "probit": "With the probit",
     "linear": "Linear fit",
@@ -97,10 +98,14 @@ def _effects(result: "Simultaneous") -> Iterator[Part]:
             if kind in row:
                 rows[label] = row[kind] + np.array([0, -1.96, 1.96]) * row[f"{kind}_sd"]
         frame = pd.DataFrame(list(rows.values()), columns=["estimate", "lower", "upper"])
-        yield charts.intervals(list(rows), frame, str(table.index[0]), caption)
+        yield charts.intervals(
+            list(rows), frame, f"Effect: {table.index[0]}", caption, rows="Method"
+        )
     elif len(table) > 1:
         labels = [", ".join(x) if result.by else x for x in table.index]
-        yield charts.intervals(labels, table, "Effect, in the units of each output", caption)
+        yield charts.intervals(
+            labels, table, "Effect, in the units of each output", caption, rows="Effect"
+        )
 
 
 def _instruments(result: "Simultaneous") -> Iterator[Part]:
@@ -146,13 +151,11 @@ def _settings(fit: Fit, k: int) -> dict[str, dict[int, Floats]]:
 
 
 def _draw(curves: Mapping[str, Floats], name: str, axes: "Axes") -> None:
-    colours = (charts.BLUE, charts.ORANGE, charts.GREEN, "#cc79a7", "#000000")
-    for (label, curve), colour in zip(curves.items(), colours, strict=False):
-        axes.plot(curve[:, 0], curve[:, 1], color=colour, label=charts.shorten(label))
+    for (label, curve), colour, dashes in zip(curves.items(), charts.SERIES, _DASHES, strict=False):
+        axes.plot(curve[:, 0], curve[:, 1], color=colour, linestyle=dashes, label=label)
     curve = next(iter(curves.values()))
-    axes.plot(curve[:, 0], curve[:, 2], "--", color=charts.GREY, label="Prior")
-    axes.set(xlabel=name, yticks=[], ylim=(0, None))
-    axes.legend()
+    axes.plot(curve[:, 0], curve[:, 2], color=charts.GREY, linewidth=0.7, label="Prior")
+    axes.set(xlabel=name, ylabel="Density", yticks=[], ylim=(0, None))
 
 
 def _first(result: "Simultaneous") -> Fit:

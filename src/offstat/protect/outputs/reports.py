@@ -115,10 +115,11 @@ def for_checker(
         colours = {"pass": charts.BLUE, "review": charts.GREY, "refuse": charts.ORANGE}
         places = np.arange(len(shown))
         axes.barh(places, shown["r2"].fillna(0), 0.7, color=[colours[x] for x in shown["verdict"]])
-        axes.set_yticks(places, [charts.shorten(name) for name in shown.index])
-        axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6), xlabel="R² of the best rebuild")
+        labels = [f"{name} ({verdict})" for name, verdict in shown["verdict"].items()]
+        charts.label_rows(axes, labels, "R² of the best rebuild", "Column", pitch=0.25)
+        axes.set_xlim(0, 1)
         for limit in (limits.review_r2, limits.refuse_r2):
-            axes.axvline(limit, color="black", linestyle=":", linewidth=1)
+            axes.axvline(limit, color=charts.INK, linestyle=":", linewidth=1)
 
     caption = "The dotted lines are the limits for review and for refusal."
     key = (
@@ -135,7 +136,7 @@ def for_checker(
             Section("Reasons", [Points(texts)] * bool(texts)),
             Section(
                 "Confidential columns",
-                [charts.chart(draw, caption, height=0.9 + 0.24 * len(shown)), variables, key],
+                [charts.chart(draw, caption), variables, key],
             ),
             Section("Exposed records", [records.head(20)] * bool(len(records))),
             Section("What was checked", [Points(checked)]),

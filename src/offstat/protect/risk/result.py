@@ -166,7 +166,7 @@ def risk_chart(risks: Mapping[str, Floats]) -> Chart:
     ends = [*RISK_CLASSES.values(), np.inf]
     counts = {name: np.histogram(risk, ends)[0] for name, risk in risks.items()}
     caption = "Records by the chance that an intruder's match on the keys is right."
-    return charts.bars(list(RISK_CLASSES), counts, "Records", caption)
+    return charts.bars(list(RISK_CLASSES), counts, "Records", caption, rows="Chance")
 
 
 def driver_chart(survey: Survey) -> Chart:
@@ -179,7 +179,7 @@ def driver_chart(survey: Survey) -> Chart:
     names = sorted(lost, key=lambda name: -lost[name])
     caption = "Recoding the keys with the longest bars removes the most risk."
     axis = "Sample uniques that need this key to be unique"
-    return charts.bars(names, {"": [lost[name] for name in names]}, axis, caption)
+    return charts.bars(names, {"": [lost[name] for name in names]}, axis, caption, rows="Key")
 
 
 def riskiest_levels(survey: Survey, risk: Floats, most: int = 10) -> pd.DataFrame:

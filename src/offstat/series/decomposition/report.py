@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Floats
 from offstat.core.errors import listing
-from offstat.results.charts import BLUE, GREEN, GREY, ORANGE, chart
+from offstat.results.charts import BLUE, GREY, INK, ORANGE, band, chart
 from offstat.results.display import number, percent
 from offstat.results.page import Chart, Part, Section
 from offstat.series.decomposition.checks import RECENT_YEARS, SIGNIFICANT
@@ -42,7 +42,7 @@ def finding(name: str, one: Tables) -> str:
     return text + f" Likely: {listing(events, 4)}." * bool(events)
 
 
-def sections(one: Tables) -> list[Section]:
+def sections(name: str, one: Tables) -> list[Section]:
     """All about one series."""
     model, year, frame = one.fit.model, one.fit.model.series.per_year, one.components
     kind = "factors, which multiply the trend" if model.log else "amounts, which add to the trend"
@@ -54,23 +54,21 @@ def sections(one: Tables) -> list[Section]:
     ]
     seasonal: list[Part] = [
         f"The components are {kind}.",
-        chart(partial(_draw_years, one), "The seasonal pattern, one line a year.", height=3.2),
-        chart(
-            partial(_draw_part, frame, "seasonal"), "The seasonal, with its 95% band.", height=2.4
-        ),
+        chart(partial(_draw_years, one), "The seasonal pattern, one line a year."),
+        chart(partial(_draw_part, one, "seasonal"), "The seasonal, with its 95% band.", height=2.4),
     ]
     if chances := one.fit.effect_chances():
         listed = (f"{x.replace('_', ' ')} {percent(round(p, 2))}" for x, p in chances.items())
         seasonal.append(f"The probability that each calendar effect is present: {listing(listed)}.")
     if "calendar" in frame and (model.settings.calendar.holidays or max(chances.values()) >= 0.5):
         caption = "The calendar's effect, with its 95% band."
-        seasonal.append(chart(partial(_draw_part, frame, "calendar"), caption, height=2.4))
+        seasonal.append(chart(partial(_draw_part, one, "calendar"), caption, height=2.4))
     turns = one.turning_points.tail(year)
     return [
         Section(
             "Adjusted series and trend",
             [
-                _series_chart(one),
+                _series_chart(name, one),
                 "Growth is in percent.",
                 frame[columns].tail(year).dropna(axis=1, how="all"),
             ],
@@ -87,7 +85,7 @@ def sections(one: Tables) -> list[Section]:
                 turns.round(2),
             ],
         ),
-        Section("Forecast", _forecast(one)),
+        Section("Forecast", _forecast(name, one)),
         Section(
             "Is seasonality left?",
             [
@@ -114,7 +112,7 @@ def panel_sections(tables: Mapping[str, Tables], events: pd.DataFrame) -> list[S
     """The likely events of many series, and a chart for each of the first few."""
     shown = list(tables.items())[:MOST_CHARTS]
     is_sought = shown[0][1].fit.model.settings.outliers
-    drawn: list[Part] = [_series_chart(one, f"{name}. ") for name, one in shown]
+    drawn: list[Part] = [_series_chart(name, one, 2.5) for name, one in shown]
     if len(tables) > len(shown):
         drawn.append(f"These are the first {len(shown)}. Adjust one alone for its whole report.")
     likely = events[events["probability"] >= 0.5]
@@ -134,32 +132,35 @@ def _events(events: pd.DataFrame, *, is_sought: bool) -> list[Part]:
     ]
 
 
-def _forecast(one: Tables) -> list[Part]:
+def _forecast(name: str, one: Tables) -> list[Part]:
     if one.forecast.empty:
         return ["A forecast needs later values of the regressors, or later days of the holidays."]
     caption = "The unadjusted series and its forecast, with 50%, 80% and 95% bands."
-    return [chart(partial(_draw_fan, one), caption, height=3.2), one.forecast]
+    return [chart(partial(_draw_fan, name, one), caption), one.forecast]
 
 
-def _series_chart(one: Tables, title: str = "") -> Chart:
+def _series_chart(name: str, one: Tables, height: float = 3.2) -> Chart:
     def draw(axes: "Axes") -> None:
         frame = one.components
         axes.plot(_years(frame), frame["observed"], color=GREY, lw=0.6, alpha=0.7, label="Observed")
-        _band(axes, frame, "adjusted", BLUE)
-        _band(axes, frame, "trend", ORANGE)
+        _line(axes, frame, "adjusted", color=BLUE, label="Adjusted")
+        _line(axes, frame, "trend", color=ORANGE, label="Trend", linestyle="--")
         likely = frame.loc[one.events["time"][one.events["probability"] >= 0.5]]
         if len(likely):
-            axes.plot(_years(likely), likely["adjusted"], "o", c=GREEN, mfc="none", label="Event")
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
-        _time_axis(axes)
+            axes.plot(_years(likely), likely["adjusted"], "o", c=INK, mfc="none", label="Event")
+        _time_axis(axes, name)
 
-    caption = f"{title}The adjusted series and the trend, with 95% bands."
-    return chart(draw, caption, height=2.6 if title else 3.8)
+    caption = f"The adjusted series and the trend of {name}, with 95% bands."
+    return chart(draw, caption, height=height)
 
 
-def _draw_part(frame: pd.DataFrame, name: str, axes: "Axes") -> None:
-    _band(axes, frame, name, BLUE)
-    _time_axis(axes)
+def _draw_part(one: Tables, name: str, axes: "Axes") -> None:
+    _line(axes, one.components, name, color=BLUE)
+    _time_axis(axes, _component(one, name))
+
+
+def _component(one: Tables, name: str) -> str:
+    return f"{name.capitalize()} {'factor' if one.fit.model.log else 'amount'}"
 
 
 def _draw_years(one: Tables, axes: "Axes") -> None:
@@ -178,28 +179,30 @@ def _draw_years(one: Tables, axes: "Axes") -> None:
         axes.plot(seasons[chosen], values[chosen], color=colours.to_rgba(np.array(each)), lw=1)
     axes.axhline(1 if one.fit.model.log else 0, color=GREY, lw=0.6)
     axes.set_xticks(range(year), _MONTHS if year == 12 else ["Q1", "Q2", "Q3", "Q4"])
-    axes.figure.colorbar(colours, ax=axes, ticks=MaxNLocator(6, integer=True), format="%d")
+    axes.set(xlabel="Month" if year == 12 else "Quarter", ylabel=_component(one, "seasonal"))
+    axes.tick_params(axis="x", labelsize=9)
+    ticks = MaxNLocator(6, integer=True)
+    axes.figure.colorbar(colours, ax=axes, ticks=ticks, format="%d", label="Year", pad=0.02)
 
 
-def _draw_fan(one: Tables, axes: "Axes") -> None:
+def _draw_fan(name: str, one: Tables, axes: "Axes") -> None:
     past, future = one.components.tail(4 * one.fit.model.series.per_year), one.forecast
     for level in (0.5, 0.8, 0.95):
-        band = forecast(one.fit, len(future), level)
-        axes.fill_between(_years(band), band["lower"], band["upper"], color=BLUE, alpha=0.18, lw=0)
-    axes.plot(_years(past), past["observed"], color=GREY)
-    axes.plot(_years(future), future["estimate"], color=BLUE)
-    _time_axis(axes)
+        ends = forecast(one.fit, len(future), level)
+        band(axes, _years(ends), ends["lower"], ends["upper"])
+    axes.plot(_years(past), past["observed"], color=GREY, label="Observed")
+    axes.plot(_years(future), future["estimate"], color=BLUE, label="Forecast")
+    _time_axis(axes, name)
 
 
-def _band(axes: "Axes", frame: pd.DataFrame, name: str, colour: str) -> None:
-    bounds = frame[f"{name}_lower"], frame[f"{name}_upper"]
-    axes.fill_between(_years(frame), *bounds, color=colour, alpha=0.25, lw=0)
-    axes.plot(_years(frame), frame[name], color=colour, lw=1, label=name.capitalize())
+def _line(axes: "Axes", frame: pd.DataFrame, name: str, **look: Any) -> None:
+    band(axes, _years(frame), frame[f"{name}_lower"], frame[f"{name}_upper"], look["color"])
+    axes.plot(_years(frame), frame[name], lw=1, **look)
 
 
-def _time_axis(axes: "Axes") -> None:
+def _time_axis(axes: "Axes", name: str) -> None:
     axes.locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
-    axes.ticklabel_format(useOffset=False, scilimits=(-5, 9))
+    axes.set(xlabel="Year", ylabel=name)
     axes.grid(axis="y")
 
 

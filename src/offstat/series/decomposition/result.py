@@ -164,7 +164,7 @@ class Decomposition(Result):
             sections = [Section("Latest figures", [self.overview()]), *failed]
             sections += report.panel_sections(self.tables, self.events)
         else:
-            sections = report.sections(next(iter(self.tables.values())))
+            sections = report.sections(*next(iter(self.tables.items())))
         return Page(title="Seasonal adjustment", finding=self.finding(), sections=sections)
 
     @property

@@ -110,7 +110,9 @@ class Audit(Result):
         caption = (
             "Right matches in the audit" + ", beside those predicted" * (len(series) > 1) + "."
         )
-        chart = charts.bars(list(shown.index), series, "Records", caption)
+        chart = charts.bars(
+            list(shown.index), series, "Right matches (records)", caption, rows="Intruder"
+        )
         return Page(
             title="Audit of a release",
             finding=self.finding(),
