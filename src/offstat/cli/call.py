@@ -114,7 +114,7 @@ class Call:
             path, options = self.values.get(table.name), self._given(self.interface.reading)
             if not table.positional:  # a side table has other sheets and columns
                 options = {name: x for name, x in options.items() if name not in OF_ONE_FILE}
-            if path is None or not options or holds_shapes(path):
+            if not isinstance(path, Path) or not options or holds_shapes(path):
                 continue
             if package_of(path):
                 raise InputError(

@@ -22,6 +22,8 @@ class Option(NamedTuple):
 def option_for(name: str, annotation: Any) -> Option:
     """Choose the spelling from the argument's type."""
     kinds = [kind for kind in alternatives(annotation) if kind is not NoneType]
+    if object in kinds:
+        return Option(str, _file_or_columns, "Write as a file, or as columns of the data: a,b,c.")
     if any(kind is Path or get_origin(kind) is os.PathLike for kind in kinds):
         return Option(Path)
     if Laplace in kinds:
@@ -56,6 +58,10 @@ def alternatives(annotation: Any) -> Iterator[Any]:
             yield from alternatives(member)
     else:
         yield annotation
+
+
+def _file_or_columns(text: str) -> object:
+    return Path(text) if Path(text).exists() else _split("The columns", text, str)
 
 
 def _split(name: str, text: str, kind: Callable[[str], object]) -> list[object]:

@@ -263,6 +263,10 @@ def test_the_command(firms, tmp_path, monkeypatch, capsys):
     assert main([*command, "scores.csv", "--id", "firm", "--json", "--encoding", "utf-8"]) == 3
     assert json.loads(capsys.readouterr().out)["verdict"] == "refuse"
     assert main([*command, "bare.csv"]) == 2
+    offstat.write_table(firms.assign(score=np.log(firms["sales"])), "both.csv")
+    own = ["check-output", "both.csv", *command[2:]]
+    assert main([*own, "score", "--encoding", "utf-8"]) == 3
+    assert main([*own, "absent"]) == 2
     assert main([*command, "scores.csv", "--safer", "answer"]) == 2
     assert main([*command, "scores.csv", "--cap", "0.3"]) == 2
     more = ["--safer", "answer", "--store", "store", "--cap", "0.3", "--exact", "firm"]

@@ -45,8 +45,8 @@ def check_output(
     data
         The confidential records.
     output
-        What is asked for: a table with a row for each record that it covers. From Python, also a
-        fitted statsmodels or scikit-learn model, names of the data's columns, or a list of these.
+        What is asked for: a table with a row for each record that it covers, or names of the
+        data's columns. From Python, also a fitted statsmodels or scikit-learn model, or a list.
     confidential
         The columns to protect.
     known
