@@ -204,6 +204,23 @@ def test_the_command_exits_with_3_and_keeps_its_report(survey, keys, safe, tmp_p
     assert "restored from weight" in (tmp_path / "a" / "report.html").read_text("utf-8")
 
 
+def test_a_refused_candidate_gives_way_to_the_next(sample, keys, secret, tmp_path):
+    sample.to_csv(tmp_path / "survey.csv", index=False)
+    job = tmp_path / "job.toml"
+    job.write_text(
+        f"data = 'survey.csv'\nregister = 'survey.csv'\nkeys = {keys}\npopulation = 9_000_000\n"
+        "copies = 0\n[limits]\ncorrect = 0.1\n"
+        "[[candidate]]\nname = 'fine'\nsteps = [{ step = 'suppress' }]\n"
+        "[[candidate]]\nname = 'coarse'\n"
+        "steps = [{ step = 'recode', column = 'age', width = 30 }, { step = 'suppress' }]"
+    )
+    choice = offstat.publish(job, out=tmp_path / "out", secret=secret)
+    assert choice.chosen == "coarse"
+    assert "audit refuses" in choice.candidates.at["fine", "reason"]
+    assert offstat.load_release(tmp_path / "out/public").data["age"].nunique() <= 4
+    assert "coarse" in (tmp_path / "out/confidential/chosen.toml").read_text("utf-8")
+
+
 def test_a_register_that_breaks_a_limit_stops_publish(sample, keys, tmp_path):
     """The job claims a population of millions, and the register shows that there is none."""
     sample.to_csv(tmp_path / "survey.csv", index=False)

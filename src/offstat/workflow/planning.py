@@ -35,11 +35,10 @@ from offstat.workflow.ladder import ladder
 from offstat.workflow.mending import tested
 from offstat.workflow.policy import RISK_LIMITS, Threat
 from offstat.workflow.roles import Roles, prepared
-from offstat.workflow.scene import Scene
-from offstat.workflow.trials import best_of, try_given, try_ladder
+from offstat.workflow.scene import Scene, Steps
+from offstat.workflow.trials import Trial, best_of, try_given, try_ladder, with_next_best
 from offstat.workflow.utility import Yardstick
 
-Steps: TypeAlias = Sequence[Mapping[str, Any]]
 Candidates: TypeAlias = Sequence[Mapping[str, Any]] | Mapping[str, Steps | Release]
 
 
@@ -112,23 +111,41 @@ def choose(data: DataLike, plan: Plan, secret: Secret, seed: int | None, pool: P
             trials = try_ladder(scene, rungs, keeping)
     if trials and all("calibration" in trial.faults for trial in trials):
         raise InputError(trials[0].faults["calibration"])
+    return _chosen(scene, trials, rng)
+
+
+def next_choice(refused: Choice) -> Choice | None:
+    """The choice among the other safe candidates, once the audit has refused the best."""
+    scene, fault = refused.scene, [("audit", str(refused.refusal))]
+    trials = [
+        replace(x, errors=fault, release=None) if x is refused.best else x for x in refused.trials
+    ]
+    trials = with_next_best(scene, trials)
+    if best_of(trials) is None:
+        return None
+    return replace(_chosen(scene, trials, generator(scene.seed)), origins=refused.origins)
+
+
+def _chosen(scene: Scene, trials: Sequence[Trial], rng: np.random.Generator) -> Choice:
+    """The best of the trials, with its figures. The others let go of their releases."""
+    roles, threat, table = scene.roles, scene.threats[0], scene.original.table
     best, if_more_known, figures = best_of(trials), None, pd.DataFrame()
     if best and best.release and best.exposure and best.utility:
         if roles.kept or (roles.has_noise and roles.amounts):
             announce("Estimating the risk if every column is known")
-            found = _if_more_known(threats[0], best.release, rng, pool)
+            found = _if_more_known(threat, best.release, rng, scene.pool)
             if_more_known = max(found, best.exposure.correct)  # knowing more can only help
-        figures = yardstick.side_by_side(best.release, best.utility)
+        figures = scene.yardstick.side_by_side(best.release, best.utility)
     final = best
-    if best and best.release and job.has_stand_in:
+    if best and best.release and roles.job.has_stand_in:
         final = replace(best, release=tested(scene, with_stand_in(scene, best.release)))
     return Choice(
         origins=table.origins,
-        codebook=table.entries([*roles.published, job.weight]),
+        codebook=table.entries([*roles.published, roles.job.weight]),
         scene=scene,
         trials=[final if x is best and final else replace(x, release=None) for x in trials],
         best=final,
-        before=threats[0].exposure(original),
+        before=threat.exposure(scene.original),
         if_kept_known=if_more_known,
         figures=figures,
     )

@@ -32,10 +32,12 @@ from offstat.workflow.choice import Choice
 from offstat.workflow.editions import RECORD, VALUES, Record, secret_of, write_values
 from offstat.workflow.estimands import Wanted
 from offstat.workflow.job import Estimand, Job, Scenario, parse, read_job
-from offstat.workflow.planning import Plan, choose
+from offstat.workflow.planning import Plan, choose, next_choice
 from offstat.workflow.sources import read_data, read_register
 
 LIBRARIES = ("numpy", "scipy", "pandas", "numba")
+MOST_AUDITS = 3
+"""If so many candidates fail, the job is at fault, and more tries would only wait for luck."""
 
 
 class NoSafeRelease(UnsafeError):
@@ -60,8 +62,8 @@ def publish(
     """Measure the risk, try protections, choose the most useful safe one, and write it.
 
     `out/public` may be published. `out/confidential` holds the full report, each record's risk,
-    the secret, and the chosen steps as a job. If no candidate is safe, or the written files fail
-    their audit, only that is kept, and an error says why.
+    the secret, and the chosen steps as a job. If the written files fail their audit, the next safe
+    candidate is tried. If none is left, only that folder is kept, and an error says why.
 
     Parameters
     ----------
@@ -124,6 +126,10 @@ def run_job(path: Path, run: Run) -> Choice:
     texts = {"job.toml": text, SECRET: run.secret.text + "\n", "versions.json": _versions()}
     with new_folder(out, force=run.force, inputs=inputs, private=False) as folder:
         choice = _written(choice, job, run, register, folder / PUBLIC)
+        for _ in range(MOST_AUDITS - 1):
+            if not (choice.audit and choice.refusal and (other := next_choice(choice))):
+                break
+            choice = _written(other, job, run, register, folder / PUBLIC)
         _require_not_lost(choice, out)
 
         def more(confidential: Path) -> dict[str, str]:

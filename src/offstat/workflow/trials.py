@@ -256,7 +256,19 @@ def _with_utility(scene: Scene, trial: Trial) -> Trial:
 
 def best_of(trials: Sequence[Trial]) -> Trial | None:
     """The safe candidate of least distance; among ties, the least changed, then the safest."""
-    safe = [trial for trial in trials if not trial.faults and trial.release is not None]
+    return _most_useful([x for x in trials if not x.faults and x.release is not None])
+
+
+def with_next_best(scene: Scene, trials: Sequence[Trial]) -> list[Trial]:
+    """Build the most useful safe candidate again, since releases are too large to keep in hand."""
+    trials = list(trials)
+    while not best_of(trials) and (old := _most_useful([x for x in trials if not x.faults])):
+        new = replace(_with_utility(scene, _judge(scene, old.name, old.steps)), rung=old.rung)
+        trials[trials.index(old)] = replace(new, release=None) if new.faults else new
+    return trials
+
+
+def _most_useful(safe: Sequence[Trial]) -> Trial | None:
     least = min((trial.distance for trial in safe), default=math.inf)
     tied = [trial for trial in safe if trial.distance <= least + TIE]
     return min(tied, key=_change_and_risk, default=None)
