@@ -57,9 +57,31 @@ def test_households_get_one_weight_and_keep_both_kinds_of_margin(survey, margins
         margins["region:sex"]["North"]["male"]
     )
     assert weight[heads.index].groupby(heads["tenure"]).sum().to_dict() == pytest.approx(homes)
-    release.save(tmp_path / "out", exact=["household"])
+    release.save(tmp_path / "out")
+    homes = offstat.load_release(tmp_path / "out").data["household"]
+    assert homes.is_monotonic_increasing
+    sizes = [x.value_counts().sort_index().tolist() for x in (homes, survey["household"])]
+    assert sizes[0] != sizes[1]
+    assert sorted(sizes[0]) == sorted(sizes[1])
     known = offstat.total(tmp_path / "out", by=["sex"]).summary()
     assert (known["sd"] < 1e-6 * known["estimate"]).all()
+
+
+def test_the_command_calibrates_by_household(survey, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    survey.to_csv("survey.csv", index=False)
+    line = "calibrate survey.csv --weight weight --household household --out out --margins"
+    assert main([*line.split(), "sex = { female = 150000, male = 140000 }"]) == 0
+    assert list(offstat.load_release("out").data) == ["household", "sex", "weight"]
+
+
+def test_calibration_does_not_quietly_publish_households_of_protected_records(survey):
+    blanked = offstat.suppress(survey, keys=["age", "marital"])
+    margins = {"sex": {"female": 150_000, "male": 140_000}}
+    release = offstat.calibrate(blanked, margins=margins, weight="weight", household="household")
+    with pytest.raises(UnsafeError, match="protected one by one"):
+        release.cleared_for_public()
+    assert "household" in release.cleared_for_public(exact=["household"]).named
 
 
 def test_variances_allow_for_the_margins(people):

@@ -30,7 +30,7 @@ from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.known import structure_of
-from offstat.release.release import Release, opened
+from offstat.release.release import Release, read_release
 from offstat.release.steps import (
     Bands,
     Groups,
@@ -108,7 +108,7 @@ def complete(
 def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
     """Add copies and their scripts to a release's folder, from its public files alone."""
     try:
-        source, completer = _prepared(opened(folder, compact=True))
+        source, completer = _prepared(read_release(folder, compact=True))
     except InputError as error:
         advise(f"The release has no completed copies. {error}")
         return

@@ -170,8 +170,8 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
         used = np.flatnonzero(np.bincount(held.codes + 1)[1:])
         place = np.full(len(held.categories) + 1, -1, np.int32)
         place[used] = np.arange(used.size)
-        values = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
-        return np.take(place, held.codes), values
+        levels = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
+        return np.take(place, held.codes), levels
     return pd.factorize(column, sort=column.dtype != object)
 
 

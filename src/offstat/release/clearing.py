@@ -1,8 +1,10 @@
 """The tests that a release's columns must pass together, and the design effects that it states."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
+import msgspec
 import pandas as pd
 
 from offstat.core.arrays import Codes, Floats
@@ -23,11 +25,33 @@ from offstat.release.steps import (
     RoundedWeights,
     StandIn,
     StratumTails,
+    Structure,
     TailCodes,
 )
 
 if TYPE_CHECKING:
     from offstat.release.release import Release
+
+
+AnyRelease = TypeVar("AnyRelease", bound="Release")
+
+
+def with_calibrated_households(release: AnyRelease, meant: Sequence[str]) -> AnyRelease:
+    """One weight for each household shows who lives together, so publish them under new numbers."""
+    structure, steps = structure_of(release.mechanism), release.mechanism
+    household = next((s.household for s in steps if isinstance(s, Calibration)), None)
+    if household is None or structure.household or household in release.cleared:
+        return release
+    is_protected = release.amounts or any(h.by != "recoding" for h in release.hidden)
+    if is_protected and household not in meant:
+        raise UnsafeError(
+            f"A weight calibrated by {household!r} shows who lives together, but the records were "
+            "protected one by one. Suppress with publish_households, or calibrate without "
+            f"household. If publishing the households is meant, list {household!r} under exact."
+        )
+    others = (step for step in steps if not isinstance(step, Structure))
+    structure = msgspec.structs.replace(structure, household=household)
+    return replace(release, mechanism=(structure, *others))
 
 
 def tested(
@@ -54,8 +78,7 @@ def tested(
             structure.household
             or weight in release.cleared
             or any(
-                isinstance(step, Calibration | StandIn) and step.household in names
-                for step in release.mechanism
+                isinstance(step, StandIn) and step.household in names for step in release.mechanism
             )
         )
         own = None if homes is None else homes[~averaged]

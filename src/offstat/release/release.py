@@ -14,7 +14,6 @@ from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, UnsafeError
 from offstat.core.secrecy import Secret, SecretLike
-from offstat.io.categories import Categories
 from offstat.io.files import PathLike
 from offstat.io.folders import new_folder
 from offstat.io.shapes import Shapes
@@ -27,7 +26,7 @@ from offstat.release.design import Design
 from offstat.release.draws import Draws, filled, synthesis_of
 from offstat.release.known import structure_of
 from offstat.release.leaks import Hidden
-from offstat.release.steps import AnyStep, Microaggregation, StandIn, Suppression, Synthesis
+from offstat.release.steps import AnyStep, StandIn, Suppression, Synthesis
 from offstat.release.verify import verify
 from offstat.results.result import write_page
 
@@ -67,7 +66,6 @@ class Release:
     """The input's rows that remain, if some were dropped."""
     earlier_blanks: Mapping[str, Flags] = field(default_factory=dict)
     """By the input's rows: what an earlier edition suppressed, and suppression must again."""
-
     deal: Ints | None = None
     """By the input's rows: the pseudo-stratum and the place in it that each was dealt, or -1."""
     telling: Mapping[str, set[str]] = field(default_factory=dict)
@@ -140,27 +138,8 @@ class Release:
 
     def with_scatters(self, names: Iterable[str]) -> Self:
         """Take each microaggregation's sums again, against these columns and the present weight."""
-        release, weight = self, self.design.weight
-        steps = [step for step in self.mechanism if isinstance(step, Microaggregation)]
-        names = [n for n in dict.fromkeys(names) if n not in {weight, *(s.flag for s in steps)}]
-        # Analysts impute the blanks first, and rebuild the steps in order, so the sums are against
-        # the values from before suppression, and the true values of earlier steps.
-        known = {h.column: h.truth for h in reversed(self.hidden) if h.by == "suppression"}
-        for step in steps:
-            table, new = release.table, scatter.without(step, {h.column for h in self.hidden})
-            if self.amounts.keys() >= set(step.columns):
-                true = np.stack([self.amounts[name] for name in step.columns], axis=1)
-                others = [name for name in names if name not in step.columns]
-                covariates = {name: known.get(name) or table.categories(name) for name in others}
-                new, table = scatter.with_scatters(step, table, true, covariates, weight)
-                known |= {
-                    n: Categories.of(pd.Series(self.amounts[n]))
-                    for n in step.columns
-                    if step is not steps[-1]
-                }
-            mechanism = tuple(new if other is step else other for other in release.mechanism)
-            release = replace(release, table=table, mechanism=mechanism)
-        return release
+        table, mechanism = scatter.retaken(self, names)
+        return replace(self, table=table, mechanism=mechanism)
 
     def cleared_for_public(
         self,
@@ -176,12 +155,13 @@ class Release:
         release, find = self.with_design(weight=weight, strata=strata), self.table.find
         meant = [find(name) for name in require_names("exact", exact, least=0)]
         kept = [find(name) for name in require_names("columns", columns, least=0)]
+        release = clearing.with_calibrated_households(release, meant)
         wanted = {*release.named, *kept, *meant}
         names = [name for name in self.data.columns if name in wanted]
         self.table.require_clear(names)
         if not names:
             raise InputError("No column would be published. Name some with columns.")
-        structure = structure_of(self.mechanism)
+        structure = structure_of(release.mechanism)
         household = household or structure.household
         for group in filter(None, (household, cluster)):
             if find(group) in wanted and find(group) != structure.household:
@@ -192,9 +172,9 @@ class Release:
         names = [name for name in names if name not in structure.numbers]
         excused = {*self.cleared, *meant, release.design.weight, *release.design.replicates}
         screening.refuse_identifying(
-            self.table, [n for n in names if n not in excused], homes, self.mechanism
+            self.table, [n for n in names if n not in excused], homes, release.mechanism
         )
-        weights.require_mixed(self.table, self.mechanism, [*names, *structure.numbers])
+        weights.require_mixed(self.table, release.mechanism, [*names, *structure.numbers])
         replicates = set(release.design.replicates)  # they say what the weight and clusters do
         names = [name for name in names if name not in replicates]
         if rounded := clearing.tested(release, names, homes):
@@ -310,10 +290,10 @@ def load_release(folder: PathLike) -> Release:
     folder
         The folder that holds `datapackage.json`.
     """
-    return opened(package.package_of(Path(folder)) or Path(folder))
+    return read_release(package.package_of(Path(folder)) or Path(folder))
 
 
-def opened(folder: Path, *, compact: bool = False) -> Release:
+def read_release(folder: Path, *, compact: bool = False) -> Release:
     """The release in a folder. If `compact`, its text is held as categoricals, to save memory."""
     table, mechanism, design, draws, shapes = package.read_package(folder, compact=compact)
     cleared = tuple(table.frame.columns)

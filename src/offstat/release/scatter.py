@@ -5,8 +5,9 @@ saved. No group may dominate a sum of squares, and `cross_products` guards the r
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import compress, count
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -17,8 +18,11 @@ from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products
-from offstat.release.steps import LEAST_HOLDERS, Microaggregation
+from offstat.release.steps import LEAST_HOLDERS, AnyStep, Microaggregation
 from offstat.release.steps.microaggregation import Cover, Rest, Scatter
+
+if TYPE_CHECKING:
+    from offstat.release.release import Release
 
 LEAST_RECORDS = 20
 """Records with a rarer pattern of blanks get only each column's own sums."""
@@ -26,7 +30,28 @@ COVERED = 0.9
 """The share of a column's unflagged values that a sum must reach, for estimates to rely on it."""
 
 
-def with_scatters(
+def retaken(release: "Release", names: Iterable[str]) -> tuple[Table, tuple[AnyStep, ...]]:
+    """The table and the mechanism, with every microaggregation's sums against these columns."""
+    table, mechanism, weight = release.table, release.mechanism, release.design.weight
+    steps = [step for step in mechanism if isinstance(step, Microaggregation)]
+    names = [n for n in dict.fromkeys(names) if n not in {weight, *(s.flag for s in steps)}]
+    # Analysts impute the blanks first, and rebuild the steps in order, so the sums are against
+    # the values from before suppression, and the true values of earlier steps.
+    known = {h.column: h.truth for h in reversed(release.hidden) if h.by == "suppression"}
+    for step in steps:
+        new = _without(step, {h.column for h in release.hidden})
+        if release.amounts.keys() >= set(step.columns):
+            true = np.stack([release.amounts[name] for name in step.columns], axis=1)
+            others = [name for name in names if name not in step.columns]
+            covariates = {name: known.get(name) or table.categories(name) for name in others}
+            new, table = _with_scatters(step, table, true, covariates, weight)
+            if step is not steps[-1]:
+                known |= {n: Categories.of(pd.Series(release.amounts[n])) for n in step.columns}
+        mechanism = tuple(new if other is step else other for other in mechanism)
+    return table, mechanism
+
+
+def _with_scatters(
     step: Microaggregation,
     table: Table,
     true: Floats,
@@ -98,7 +123,7 @@ def with_scatters(
     return step, table.with_column(flag, Categories.of(pd.Series(flagged))) if step.flag else table
 
 
-def without(step: Microaggregation, changed: Collection[str]) -> Microaggregation:
+def _without(step: Microaggregation, changed: Collection[str]) -> Microaggregation:
     """A loaded step, less its sums against columns that have been protected further since."""
 
     def trimmed(part: Scatter) -> Scatter:

@@ -9,7 +9,7 @@ from offstat.core.parallel import Pool
 from offstat.io.table import Table
 from offstat.protect.risk.guessing import unsynthesized
 from offstat.protect.risk.intruder import Exposure
-from offstat.release.release import Release, opened
+from offstat.release.release import Release, read_release
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.judging import run_audit
 from offstat.workflow.audit.matching import Knowledge, Risks
@@ -33,7 +33,7 @@ def audit_folder(
     assert release is not None
     source, original = release.input_rows[order], scene.original.table
     files = Files.of(
-        opened(folder, compact=True), original, roles.keys, roles.job.household, source, rng
+        read_release(folder, compact=True), original, roles.keys, roles.job.household, source, rng
     )
     intruders = [
         _knowledge(threat, exposure, release, source)
