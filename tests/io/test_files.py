@@ -95,10 +95,14 @@ def test_what_comes_late_in_a_file_counts_as_much_as_its_first_rows(read, monkey
         read(early + "1,x,2,3\n1,x\n")
 
 
-@given(st.lists(st.floats(-1e14, 1e14), min_size=1), st.sampled_from([",.2f", ".6f", ".3e", ""]))
-def test_numbers_are_read_to_the_last_bit(tmp_path_factory, numbers, form):
+@pytest.mark.parametrize("times", [1, 100])
+@given(
+    numbers=st.lists(st.floats(-1e14, 1e14), min_size=1),
+    form=st.sampled_from([",.2f", ".6f", ".3e", ""]),
+)
+def test_numbers_are_read_to_the_last_bit(tmp_path_factory, numbers, form, times):
     path = tmp_path_factory.mktemp("numbers") / "data.csv"
-    texts = [format(x, form) for x in [*numbers, 0.5]]
+    texts = [format(x, form) for x in [*numbers, 0.5]] * times
     cells = [text.replace("-", "\u2212", text[0] == "-" and len(text) % 2) for text in texts]
     path.write_text("x;y\n" + "".join(f"{cell};a\n" for cell in cells), encoding="utf-8")
     assert offstat.read_table(path).numbers("x").tolist() == [

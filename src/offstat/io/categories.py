@@ -27,6 +27,8 @@ def spell(value: object) -> str:
 
 def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
     """`spell` for many values. JSON's encoder finds the same digits several times sooner."""
+    if isinstance(values.dtype, pd.StringDtype) and "".join(texts := values.tolist()).isascii():
+        return list(map(str.strip, texts))
     if values.dtype.kind not in "iuf" or len(values) < 20:
         return list(map(spell, values.tolist()))
     numbers = np.asarray(values)
@@ -150,9 +152,9 @@ class Categories:
 
 def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Each record's place among the values, which are in order unless they are objects."""
-    if column.dtype == np.float64 and column.iloc[:: len(column) // 1000 + 1].nunique() > 800:
-        is_given = column.notna().to_numpy()  # with few repeats, sorting is quicker than hashing
-        values, places = np.unique(column.to_numpy()[is_given], return_inverse=True)
+    if column.dtype == np.float64 and _is_varied(numbers := column.to_numpy()):
+        is_given = ~np.isnan(numbers)
+        values, places = np.unique(numbers[is_given], return_inverse=True)
         codes = np.full(len(column), -1)
         codes[is_given] = places
         return codes, pd.Index(values)
@@ -169,12 +171,22 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
         place[used] = np.arange(used.size)
         values = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
         return np.take(place, held.codes), values
+    if getattr(column.dtype, "storage", None) == "python":  # pandas sorts such text slowly
+        codes, found = pd.factorize(column)
+        order = np.array(sorted(range(len(found)), key=found.tolist().__getitem__), np.int64)
+        return np.append(np.argsort(order), -1)[codes], found[order]
     return pd.factorize(column, sort=column.dtype != object)
+
+
+def _is_varied(numbers: Floats) -> bool:
+    """Whether there are so few repeats, or so few numbers, that sorting beats hashing."""
+    step = numbers.size // 1000 + 1
+    return step == 1 or np.unique(numbers[::step]).size > 0.8 * numbers.size / step
 
 
 def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Merge values with the same text, and turn the codes of blanks into blanks."""
-    texts = [spell(value) for value in values.tolist()]
+    texts = spelt(values)
     distinct = [text for text in dict.fromkeys(texts) if text not in REASONS]
     if values.dtype == object and len(distinct) == len(texts):
         values = values.infer_objects()

@@ -18,6 +18,7 @@ LARGEST = 1e15
 """From here on a whole number may lose digits as a float, so it is a code."""
 
 _POWERS = np.array([10**power for power in range(16)], np.float64)
+_MANY = 200
 _MINUS = "\u2212"  # as Nordic spreadsheets write it
 _SPACES = " '\u00a0\u202f\u2019"
 
@@ -69,7 +70,8 @@ def shapes_of(cells: NDArray[np.bytes_]) -> NDArray[np.bytes_]:
     """
     letters = cells.view(np.uint8)
     is_digit = letters - np.uint8(ord("0")) < 10
-    changes = np.roll(is_digit, 1)
+    changes = np.empty_like(is_digit)
+    changes[1:] = is_digit[:-1]
     changes[:: cells.itemsize] = False
     changes |= letters != ord("0")
     changes &= is_digit
@@ -86,6 +88,8 @@ def parse_numbers(cells: NDArray[np.bytes_], mark: Mark) -> Floats:
         plain = padded.translate(bytes.maketrans(b"\0" + mark.encode(), b" ."), dropped)
         return np.fromstring(plain, kind, sep=" ")
 
+    if len(cells) < _MANY:
+        return parsed(cells, np.float64, ignored)
     # Up to 15 digits are exact as an integer, and one division then rounds as strtod would.
     # That is several times quicker than reading a float.
     size, point = np.strings.str_len(cells), np.strings.find(cells, mark.encode())
@@ -108,12 +112,9 @@ def are_dotted_codes(cells: NDArray[np.bytes_], shapes: Sequence[str], mark: Mar
     if len(parts) == len(dict(parts)):  # no two have as many digits before the mark but not after
         return False
     point = mark.encode()
-    padded = cells[np.strings.endswith(cells, b"0")]
-    padded = np.array(list(set(padded[np.strings.find(padded, point) >= 0].tolist())), cells.dtype)
-    bare = np.strings.rstrip(padded, b"0")
-    bare = bare[np.strings.lstrip(bare, b"-+0") != point]
-    found = set(bare.tolist())
-    if len(found) < len(bare):
+    padded = {x for x in cells[np.strings.endswith(cells, b"0")].tolist() if point in x}
+    bare = [x for x in (cell.rstrip(b"0") for cell in padded) if x.lstrip(b"-+0") != point]
+    if len(found := set(bare)) < len(bare):
         return True
     found = {cell for cell in found if not cell.endswith(point)}
     return bool(found) and not found.isdisjoint(cells.tolist())

@@ -185,7 +185,7 @@ def number_column(values: Floats, reasons: NDArray[np.int8]) -> Column:
 
 
 def _are_whole(values: Floats) -> bool:
-    return bool(np.all((values == np.round(values)) & (np.abs(values) < numerals.LARGEST)))
+    return bool((values == np.rint(values)).all() and (np.abs(values) < numerals.LARGEST).all())
 
 
 def _given(texts: Iterable[str]) -> list[str]:
