@@ -29,6 +29,9 @@ def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
     """`spell` for many values. JSON's encoder finds the same digits several times sooner."""
     if isinstance(values.dtype, pd.StringDtype) and "".join(texts := values.tolist()).isascii():
         return list(map(str.strip, texts))
+    if isinstance(values, pd.CategoricalIndex) and len(values.categories) < 2 * len(values) + 20:
+        texts = spelt(values.categories)
+        return [texts[code] for code in values.codes.tolist()]
     if values.dtype.kind not in "iuf" or len(values) < 20:
         return list(map(spell, values.tolist()))
     numbers = np.asarray(values)
