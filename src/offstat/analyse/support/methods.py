@@ -82,15 +82,19 @@ def by_counts(problem: Problem, sampling: Sampling, rng: Generator, pool: Pool) 
             draws=draws,
         )
 
+    def placed_by(other: Floats) -> MovedCounts:
+        def paired(own: Floats) -> MovedCounts:
+            return finish(own, other[:, np.arange(own.shape[1]) % other.shape[1]])
+
+        return model.sample(paired, sampling, rng, pool)
+
     announce("Fitting the model of the counts")
     if problem.shared.keys() == problem.covariates.keys():
         return model.sample(lambda x: finish(x, x), sampling, rng, pool)
     # Pieces stray as far as the covariates that place them leave unexplained: a second model.
-    with ConvergenceError.presented(lambda _: None):
+    with ConvergenceError.presented(placed_by):
         other = placing.sample(lambda x: x, sampling, rng, pool)
-    return model.sample(
-        lambda x: finish(x, other[:, np.arange(x.shape[1]) % other.shape[1]]), sampling, rng, pool
-    )
+    return placed_by(other)
 
 
 def by_paper(
