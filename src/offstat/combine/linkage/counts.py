@@ -1,5 +1,6 @@
 """How many people the files share, the links out of sight included, and how many there are."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from offstat.combine.linkage.comparisons import BITS, BLANK, EXACT
 from offstat.combine.linkage.fields import Fields
 from offstat.combine.linkage.patterns import Vectors
 from offstat.combine.linkage.sampler import Start
+from offstat.core import diagnostics
 from offstat.core.arrays import Floats, Ints
 
 LOSS_ERROR = 0.4
@@ -139,3 +141,9 @@ def draw_population(links: Floats, sizes: tuple[int, ...], rng: Generator) -> Fl
     rows, cell = np.arange(len(h)), (mass < rng.random(h.shape) * mass[:, -1:]).sum(axis=1)
     within = np.floor(rng.random(len(h)) * width[rows, cell])
     return np.asarray(edges[rows, cell] + within + sum(sizes) - links)
+
+
+def disagreement(chains: Sequence[Floats]) -> float:
+    """The error between chains' draws of a count, beside their spread or one record."""
+    draws = np.stack(chains)
+    return float(diagnostics.between_chain_error(draws[:, :, None])[0] / max(draws.std(), 1))

@@ -12,7 +12,7 @@ from offstat.combine.linkage import report
 from offstat.combine.linkage.blocking import Blocking
 from offstat.combine.linkage.candidates import find_candidates, with_decided
 from offstat.combine.linkage.comparisons import Comparer
-from offstat.combine.linkage.counts import expected_unseen, lost_share, with_unseen
+from offstat.combine.linkage.counts import disagreement, expected_unseen, lost_share, with_unseen
 from offstat.combine.linkage.duplicates import Mixture
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
@@ -20,11 +20,13 @@ from offstat.combine.linkage.groups import CERTAIN, form_groups, implied_links, 
 from offstat.combine.linkage.partitions import (
     LEAST_ODDS,
     Neighbours,
+    Partitions,
     draw_partitions,
 )
 from offstat.combine.linkage.patterns import Vectors
 from offstat.combine.linkage.result import Paired
 from offstat.core.arrays import Ints
+from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.checks import require_number, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, counted
@@ -35,7 +37,7 @@ from offstat.release.inputs import DataLike
 from offstat.results.page import Page, Section
 from offstat.results.posterior import Posterior
 
-_CHAINS, _ROUNDS = 2, 40
+_ROUNDS = 20
 MODEL_ERROR = 1.0
 """The data cannot tell a twin from a renamed duplicate, so the count of people is given a further
 standard deviation, of this many times the expected wrong decisions."""
@@ -93,6 +95,7 @@ def deduplicate(
     threshold: float = 0.5,
     review_cost: float = 0.1,
     breadth: int = 8,
+    sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -116,6 +119,8 @@ def deduplicate(
         What a clerk's review costs, if a wrong decision costs 1.
     breadth
         Half the most records in one block. More finds a few more links, and takes longer.
+    sampling
+        The chains that give the probabilities. More are added until they agree.
     seed
         Makes the result repeatable.
     workers
@@ -147,32 +152,42 @@ def deduplicate(
     announce("Grouping the records")
     alone = odds[kept] / (1 + odds[kept])
     start = form_groups(records, left, right, alone, 0.5, len(forced), barred)
-    plan = Neighbours.of(records, left, right, odds[kept]), start, _ROUNDS
-    chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
-    probability = np.mean([chain.probability for chain in chains], axis=0)
-    probability[: len(forced)] = 1
-    group = form_groups(records, left, right, probability, threshold, len(forced), barred)
     unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, 2 * len(odds))
-    repeats = records - np.stack([chain.people for chain in chains])
-    # In a large group a lost pair seldom matters, as other pairs join its records.
-    hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
-    scored = score_groups(group, left, right, probability, review_cost)
-    doubt = (
-        np.abs(scored.linked - scored.probability).sum()
-        * repeats.mean()
-        / max(probability.sum(), 1)
-    )
-    repeats = with_unseen(repeats, hidden, records - 1, rng) + rng.normal(
-        0, MODEL_ERROR * doubt, repeats.shape
-    )
-    return Duplicates(
-        origins=files.origins,
-        files=files,
-        scales=Scales(comparer, mixture.duplicates, mixture.relatives),
-        scored=scored,
-        unseen=unseen,
-        group=group,
-        posterior=Posterior({"people": np.clip(np.rint(records - repeats), 1, records)}),
+
+    def finish(chains: Sequence[Partitions]) -> Duplicates:
+        probability = np.mean([chain.probability for chain in chains], axis=0)
+        probability[: len(forced)] = 1
+        group = form_groups(records, left, right, probability, threshold, len(forced), barred)
+        repeats = records - np.stack([chain.people for chain in chains])
+        # In a large group a lost pair seldom matters, as other pairs join its records.
+        hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
+        scored = score_groups(group, left, right, probability, review_cost)
+        doubt = (
+            np.abs(scored.linked - scored.probability).sum()
+            * repeats.mean()
+            / max(probability.sum(), 1)
+        )
+        repeats = with_unseen(repeats, hidden, records - 1, rng) + rng.normal(
+            0, MODEL_ERROR * doubt, repeats.shape
+        )
+        return Duplicates(
+            origins=files.origins,
+            files=files,
+            scales=Scales(comparer, mixture.duplicates, mixture.relatives),
+            scored=scored,
+            unseen=unseen,
+            group=group,
+            posterior=Posterior({"people": np.clip(np.rint(records - repeats), 1, records)}),
+        )
+
+    return run_ensemble(
+        draw_partitions,
+        (Neighbours.of(records, left, right, odds[kept]), start, sampling.draws or _ROUNDS),
+        error=lambda chains: disagreement([chain.people for chain in chains]),
+        finish=finish,
+        sampling=sampling,
+        rng=rng,
+        pool=pool,
     )
 
 

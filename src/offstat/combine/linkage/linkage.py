@@ -1,7 +1,6 @@
 """The result of linking two files."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +9,13 @@ import pandas as pd
 from numpy.random import Generator
 
 from offstat.combine.linkage import report
-from offstat.combine.linkage.counts import Unseen, draw_population
+from offstat.combine.linkage.counts import Unseen, disagreement, draw_population
 from offstat.combine.linkage.regression import LinkedRegression, regress_linked
 from offstat.combine.linkage.result import Paired, roughly
 from offstat.combine.linkage.sampler import Start, run_chain
-from offstat.core import diagnostics
 from offstat.core.arrays import Floats
 from offstat.core.chains import Sampling, run_ensemble
-from offstat.core.errors import counted
+from offstat.core.errors import ConvergenceError, counted
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.results.page import Page, Section
@@ -56,15 +54,16 @@ class Linkage(Paired):
         announce("Counting the true links")
         rng = copy.deepcopy(self.rng)  # so that an interrupted run changes nothing
         draws = FEWER_DRAWS if self.start.belief.size > MANY_EDGES else DRAWS
-        return run_ensemble(
-            _count_links,
-            (self.start, self.sampling.draws or draws, self.beyond),
-            error=_disagreement,
-            finish=lambda chains: self._with_population(np.stack(chains), rng),
-            sampling=self.sampling,
-            rng=rng,
-            pool=Pool(self.workers),
-        )
+        with ConvergenceError.presented(self._with_posterior):
+            return run_ensemble(
+                _count_links,
+                (self.start, self.sampling.draws or draws, self.beyond),
+                error=disagreement,
+                finish=lambda chains: self._with_population(np.stack(chains), rng),
+                sampling=self.sampling,
+                rng=rng,
+                pool=Pool(self.workers),
+            )
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """The links made, the false and missed ones expected, the true links and the population.
@@ -120,6 +119,11 @@ class Linkage(Paired):
         sections = [Section("Estimates", [self.summary(), notes]), *report.sections(self)]
         return Page(title="Record linkage", finding=self.finding(), sections=sections)
 
+    def _with_posterior(self, posterior: Posterior) -> "Linkage":
+        partial = copy.copy(self)
+        vars(partial)["posterior"] = posterior
+        return partial
+
     def _with_population(self, links: Floats, rng: Generator) -> Posterior:
         draws = {"true_links": links}
         if links.min() >= FEWEST_FOR_POPULATION and len(self.links) and not self.is_blind:
@@ -133,8 +137,3 @@ def _count_links(plan: tuple[Start, int, Unseen], rng: Generator) -> Floats:
     if unseen.bounds:
         return np.rint(rng.uniform(*unseen.bounds, size=rounds))
     return unseen.added_to(run_chain((start, rounds), rng).links, min(start.graph.sizes), rng)
-
-
-def _disagreement(chains: Sequence[Floats]) -> float:
-    draws = np.stack(chains)
-    return float(diagnostics.between_chain_error(draws[:, :, None])[0] / max(draws.std(), 1))
