@@ -12,7 +12,7 @@ import pandas as pd
 from offstat import __version__
 from offstat.io.codebook import Variable
 from offstat.io.files import PathLike
-from offstat.io.folders import FILES_PROPERTY, new_file, new_folder
+from offstat.io.folders import FILES_PROPERTY, holds_release, new_file, new_folder
 from offstat.io.layers import write_layer
 from offstat.io.shapes import Shapes
 from offstat.io.writing import write_table
@@ -128,11 +128,22 @@ def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def write_page(page: Page, path: Path, *, force: bool, inputs: tuple[Path, ...]) -> None:
     """Write one page, over an earlier one if need be."""
-    earlier = (
-        path.is_file() and path.suffix == ".html" and b"Made with offstat" in path.read_bytes()
-    )
-    with new_file(path, force=force or earlier, inputs=inputs, private=page.confidential) as draft:
+    force = force or _is_earlier(path, page)
+    with new_file(path, force=force, inputs=inputs, private=page.confidential) as draft:
         draft.write_text(page.html(), encoding="utf-8")
+
+
+def _is_earlier(path: Path, page: Page) -> bool:
+    """Whether a file is a report for the same readers, which could be made again.
+
+    A release's own guide is not, nor is a page that holds data, whose noise cannot be drawn twice.
+    """
+    if path.suffix != ".html" or not path.is_file() or holds_release(path.parent):
+        return False
+    text = path.read_bytes()
+    is_confidential = b"Confidential</span>" in text
+    is_report = b"Made with offstat" in text and b"<script" not in text
+    return is_report and is_confidential == page.confidential
 
 
 def with_index(frame: pd.DataFrame) -> pd.DataFrame:
