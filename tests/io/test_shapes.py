@@ -147,15 +147,12 @@ def test_polygons_and_pairs_give_one_map():
         assert np.column_stack(found.graph.pairs()).tolist() == [[0, 1], [1, 2]]
 
 
-def test_an_area_absent_from_the_map_is_named_unless_the_column_may_be_another():
+def test_an_area_absent_from_the_map_is_told_by_its_rows():
     pairs = pd.DataFrame({"a": ["01"], "b": ["02"]})
-    with pytest.raises(InputError, match=r"not on the map, in 1 row \(number 3\): 09\."):
+    with pytest.raises(InputError, match=r"not on the map, in 1 row \(number 3\)\."):
         as_neighbours(pairs, records("01", "02", "09"), "area")
     with pytest.raises(InputError, match="leading zeros"):
         as_neighbours(pairs, records(1, 2), "area")
-    with pytest.raises(InputError, match="not on the map") as caught:
-        as_neighbours(pairs, records("Ann", "Bob"), "area")
-    assert "Ann" not in str(caught.value)
     found, _ = as_neighbours(pairs, records("09"), "area", add_islands=True)
     assert found.graph.islands.tolist() == [False, False, True]
     with pytest.raises(InputError, match="leading zeros"):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from offstat.core.arrays import Flags, Ints
 from offstat.core.checks import which_rows
-from offstat.core.errors import InputError, listing
+from offstat.core.errors import InputError
 from offstat.io.categories import Categories
 from offstat.io.files import TableLike, read_table
 from offstat.io.layers import as_shapes, holds_shapes
@@ -154,8 +154,6 @@ def _absent(found: Neighbours, area: str, wanted: Categories, is_absent: Flags) 
         [wanted.levels[code] for code in np.flatnonzero(is_absent)],
         is_absent[wanted.codes],
     )
-    # Unless most rows are on the map, the column may hold something confidential and not areas.
-    named = f": {listing(codes, 5)}" if rows.mean() <= 0.5 else ""
     if {code.lstrip("0") for code in codes} <= {code.lstrip("0") for code in found.areas}:
         remedy = "One side has lost its leading zeros: read the codes as text."
     elif found.shapes is None:
@@ -163,5 +161,5 @@ def _absent(found: Neighbours, area: str, wanted: Categories, is_absent: Flags) 
     else:
         remedy = "Correct the codes, or add their polygons."
     return InputError(
-        f"Column {area!r} has areas that are not on the map, in {which_rows(rows)}{named}. {remedy}"
+        f"Column {area!r} has areas that are not on the map, in {which_rows(rows)}. {remedy}"
     )

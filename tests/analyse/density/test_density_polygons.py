@@ -86,7 +86,7 @@ def test_a_table_with_its_map(tiles):
     found = fit(records, count=None, area="code", shapes=zones)
     assert found.pdf(points) == pytest.approx(fit(zones).pdf(points))
     assert fit(table[1:], area="code", shapes=zones).totals(zones)["estimate"].isna().sum() == 1
-    with pytest.raises(InputError, match=r"not on the map.*Q1"):
+    with pytest.raises(InputError, match="not on the map"):
         fit(table.replace({"Z07": "Q1"}), area="code", shapes=zones)
 
 

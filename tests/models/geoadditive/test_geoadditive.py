@@ -204,7 +204,7 @@ def test_overdispersed_counts_are_pointed_out_and_row_effects_cure_them(children
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"area": lambda d: d["area"].replace(3, 77)}, {}, "not on the map.*77"),
+        ({"area": lambda d: d["area"].replace(3, 77)}, {}, "not on the map"),
         ({"age": lambda d: d["age"].mask(d.index == 4)}, {}, r"'age' is blank in 1 row \(number 5"),
         ({"y": np.nan}, {"drop_blanks": True}, "no complete row"),
         (
