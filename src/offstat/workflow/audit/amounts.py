@@ -15,6 +15,8 @@ from offstat.workflow.audit.findings import Restoration
 
 REBUILT = 0.99
 LEAST_ROWS, MOST_ROWS, MOST_OUTPUTS = 30, 1000, 40
+GIANTS = 50
+"""The largest one in so many errors are left out of a fit."""
 UNCHANGED, ROUNDING = 1e-9, 1e-3
 
 
@@ -82,7 +84,9 @@ def _by_new_total(
 def _predicted(error: Floats, shown: Mapping[str, Floats]) -> int:
     """How many values are restored, if the published numbers give what the mask changed."""
     rows = np.flatnonzero(np.nan_to_num(error))
-    some = rows[:: rows.size // MOST_ROWS + 1]
+    # A giant's error is nearly all the variance, and its own published amount would explain that.
+    by_size = rows[np.argsort(np.abs(error[rows]), kind="stable")]
+    some = by_size[: rows.size - rows.size // GIANTS : rows.size // MOST_ROWS + 1]
     outputs = pd.DataFrame(np.nan_to_num([x[some] for x in shown.values()]).T).add_prefix("x")
     outputs = outputs.loc[:, outputs.nunique() > 1].iloc[:, : min(MOST_OUTPUTS, some.size // 5)]
     if np.unique(error[some]).size < LEAST_ROWS or outputs.empty:
