@@ -54,7 +54,8 @@ def calibrate(
     weight
         The survey weight. A release supplies its own.
     household
-        Give each household one weight. That shows who lives together, so the column is published.
+        Give each household one weight. That shows who lives together, so saving needs the column
+        under `exact`, and publishes it under new numbers.
     """
     release = as_input(data, columns=[weight, household], allows=[MeanWeights, RoundedWeights])
     release = release.with_design(weight=weight)

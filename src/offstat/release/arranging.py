@@ -1,7 +1,9 @@
 """The order in which a release's rows are written, and the new numbers of households and people."""
 
 import hashlib
+from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -11,7 +13,21 @@ from offstat.core.errors import InputError
 from offstat.core.secrecy import Secret
 from offstat.io.categories import Categories
 from offstat.io.table import Table
-from offstat.release.steps import Structure
+from offstat.release.known import structure_of
+from offstat.release.steps import AnyStep, Calibration, StandIn, Structure
+
+
+def renumbering(mechanism: tuple[AnyStep, ...], meant: Sequence[str]) -> tuple[AnyStep, ...]:
+    """The mechanism, declaring as published the households of a design if they are `meant` to be.
+
+    Their own numbers would identify them, and give the input's order.
+    """
+    homes = [x.household for x in mechanism if isinstance(x, Calibration | StandIn)]
+    structure, household = structure_of(mechanism), next((x for x in homes if x in meant), None)
+    if household is None or structure.household is not None:
+        return mechanism
+    others = (step for step in mechanism if step is not structure)
+    return (msgspec.structs.replace(structure, household=household), *others)
 
 
 def arranged(table: Table, structure: Structure, secret: Secret) -> tuple[Table, Ints]:

@@ -22,7 +22,7 @@ from offstat.io.table import Table
 from offstat.io.writing import require_formats
 from offstat.release import clearing, guide, package, scatter, screening, weights
 from offstat.release.areas import merging_of
-from offstat.release.arranging import arranged
+from offstat.release.arranging import arranged, renumbering
 from offstat.release.design import Design
 from offstat.release.draws import Draws, filled, synthesis_of
 from offstat.release.known import structure_of
@@ -176,12 +176,13 @@ class Release:
         release, find = self.with_design(weight=weight, strata=strata), self.table.find
         meant = [find(name) for name in require_names("exact", exact, least=0)]
         kept = [find(name) for name in require_names("columns", columns, least=0)]
+        release = replace(release, mechanism=renumbering(release.mechanism, meant))
         wanted = {*release.named, *kept, *meant}
         names = [name for name in self.data.columns if name in wanted]
         self.table.require_clear(names)
         if not names:
             raise InputError("No column would be published. Name some with columns.")
-        structure = structure_of(self.mechanism)
+        structure = structure_of(release.mechanism)
         household = household or structure.household
         for group in filter(None, (household, cluster)):
             if find(group) in wanted and find(group) != structure.household:
@@ -192,13 +193,13 @@ class Release:
         names = [name for name in names if name not in structure.numbers]
         excused = {*self.cleared, *meant, release.design.weight, *release.design.replicates}
         screening.refuse_identifying(
-            self.table, [n for n in names if n not in excused], homes, self.mechanism
+            self.table, [n for n in names if n not in excused], homes, release.mechanism
         )
         weights.require_mixed(self.table, self.mechanism, [*names, *structure.numbers])
         replicates = set(release.design.replicates)  # they say what the weight and clusters do
         names = [name for name in names if name not in replicates]
         unscreened = [n for n in names if n not in {*self.cleared, *meant, release.design.weight}]
-        screening.refuse_identifying(self.table, unscreened, homes, self.mechanism)
+        screening.refuse_identifying(self.table, unscreened, homes, release.mechanism)
         if rounded := clearing.tested(release, names, homes):
             release = release.then(*rounded)
         has_clusters = release.design.cluster or replicates
