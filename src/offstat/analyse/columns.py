@@ -111,7 +111,9 @@ class Column:
             return lower, upper
         if not self.published.is_numeric or any(isinstance(s, Groups) for s in self.recodings):
             raise InputError(f"Column {self.name!r} is published as categories, not numbers.")
-        return coded_extents(np.array(values, np.float64), self.recodings)
+        if np.isinf(numbers := np.array(values, np.float64)).any():
+            raise InputError(f"Column {self.name!r} has infinite values. Correct or blank them.")
+        return coded_extents(numbers, self.recodings)
 
     @property
     def has_scale(self) -> bool:
