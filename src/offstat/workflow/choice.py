@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import pandas as pd
@@ -101,12 +102,13 @@ class Choice(Result):
         return f"No candidate is safe, so nothing is released. {' '.join(broken)}"
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Right matches and claims, before and after. An interval's top is the `bound`."""
-        tails(level)
+        """Right matches and claims, before and after. At 95%, an interval's top is the `bound`."""
+        reach = NormalDist().inv_cdf(tails(level)[1]) / NormalDist().inv_cdf(0.975)
         parts = []
         for when, risk in self.exposures.items():
             gap = risk.bound - risk.correct
-            row = ([risk.correct], [gap / 2], [max(risk.correct - gap, 0)], [risk.bound])
+            top = risk.bound + (reach - 1) * gap
+            row = ([risk.correct], [gap / 2], [max(risk.correct - reach * gap, 0)], [top])
             parts += [estimates([f"correct_{when}"], *row), exact({f"claims_{when}": risk.claims})]
         return pd.concat(parts)
 
