@@ -18,6 +18,9 @@ LARGEST = 10
 _WHOLE_SCALES = ("raw", "log", "log1p")
 """Whoever knows a column on one of these scales knows the column."""
 
+_SHIFTS = (1e-2, 1e-5)
+"""What is added before the logarithm of a column with zeros, as shares of its median amount."""
+
 
 class Rebuilt(NamedTuple):
     """The figures for one column. The manual describes each."""
@@ -165,6 +168,10 @@ def _better(first: _Score | None, second: _Score) -> _Score:
     return second if first is None or second.r2 > first.r2 + 1e-12 else first
 
 
+def _shifted_log(values: Floats, shift: float) -> _Target:
+    return _Target("log", np.log(values + shift), lambda x: np.exp(x) - shift)
+
+
 def _targets(
     column: Column, ranks: tuple[Floats, Floats] | None, limits: Limits
 ) -> Iterator[_Target]:
@@ -180,6 +187,9 @@ def _targets(
             yield _Target("clipped", clipped, lambda x: x)
         if lowest > 0:
             yield _Target("log", np.log(values), np.exp)
+        if lowest == 0:  # how far under the amounts log1p puts a zero depends on their units
+            typical = ordered[(ordered.searchsorted(0, "right") + ordered.size) // 2]
+            yield from (_shifted_log(values, typical * share) for share in _SHIFTS)
         if 0 <= lowest < 1000:  # above that, it is the plain logarithm
             yield _Target("log1p", np.log1p(values), np.expm1)
         if lowest < 0 and np.ptp(sizes := np.abs(values)):  # a square hides only the sign
