@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Codes, Flags, Floats
-from offstat.core.cells import find_cells, is_shared, side_by_side
+from offstat.core.cells import find_cells, is_shared
 from offstat.core.errors import UnsafeError
 from offstat.io.categories import Categories
 from offstat.io.table import Table
-from offstat.release.screening import FEW, LARGEST_HOUSEHOLD, count_holders
+from offstat.release.screening import FEW, MOST_HOUSEMATES, count_holders
 from offstat.release.steps import Calibration, MeanWeights, ReplicateWeights, StandIn, Step
 
 MOST_MARKED = 0.05
@@ -65,7 +65,7 @@ def rebuilt_with(clues: Sequence[Codes], others: Sequence[Codes], homes: Codes) 
     shared = [np.zeros_like(homes), *(codes for codes in others if is_shared(codes, homes))]
     alone = []
     for columns in (shared, [*shared, *clues]):
-        cells = find_cells(side_by_side([codes[first] for codes in columns]))
+        cells = find_cells([codes[first] for codes in columns])
         alone.append(sizes[(cells.size[cells.of_record] == 1) & (sizes > 1)].sum())
     return float(alone[1] - alone[0]) / homes.size
 
@@ -74,7 +74,7 @@ def marks_households(weights: Floats, households: Codes | None) -> bool:
     """Whether equal weights show who lives together, as calibrated household weights do."""
     weight = Categories.of(pd.Series(weights))
     if households is None:
-        marked = (weight.counts > 1) & (weight.counts <= LARGEST_HOUSEHOLD)
+        marked = (weight.counts > 1) & (weight.counts <= MOST_HOUSEMATES)
     else:
         holders = count_holders(weight, households)
         marked = (holders < FEW) & (weight.counts > holders)

@@ -12,24 +12,19 @@ from offstat.combine.linkage import report
 from offstat.combine.linkage.blocking import Blocking
 from offstat.combine.linkage.candidates import find_candidates, with_decided
 from offstat.combine.linkage.comparisons import Comparer
-from offstat.combine.linkage.counts import disagreement, expected_unseen, lost_share, with_unseen
+from offstat.combine.linkage.counts import expected_unseen, lost_share, with_unseen
 from offstat.combine.linkage.duplicates import Mixture
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
 from offstat.combine.linkage.groups import CERTAIN, form_groups, implied_links, score_groups
-from offstat.combine.linkage.partitions import (
-    LEAST_ODDS,
-    Neighbours,
-    Partitions,
-    draw_partitions,
-)
+from offstat.combine.linkage.partitions import LEAST_ODDS, Partitions, sample_partitions
 from offstat.combine.linkage.patterns import Vectors
 from offstat.combine.linkage.result import Paired
 from offstat.core.arrays import Ints
-from offstat.core.chains import Sampling, run_ensemble
+from offstat.core.chains import Sampling
 from offstat.core.checks import require_number, which_rows
 from offstat.core.draws import generator
-from offstat.core.errors import InputError, counted
+from offstat.core.errors import ConvergenceError, InputError, counted
 from offstat.core.parallel import Pool
 from offstat.core.progress import announce
 from offstat.io.files import TableLike
@@ -37,7 +32,6 @@ from offstat.release.inputs import DataLike
 from offstat.results.page import Page, Section
 from offstat.results.posterior import Posterior
 
-_ROUNDS = 20
 MODEL_ERROR = 1.0
 """The data cannot tell a twin from a renamed duplicate, so the count of people is given a further
 standard deviation, of this many times the expected wrong decisions."""
@@ -154,11 +148,11 @@ def deduplicate(
     start = form_groups(records, left, right, alone, 0.5, len(forced), barred)
     unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, 2 * len(odds))
 
-    def finish(chains: Sequence[Partitions]) -> Duplicates:
-        probability = np.mean([chain.probability for chain in chains], axis=0)
+    def grouped(drawn: Partitions) -> Duplicates:
+        probability, people = drawn
         probability[: len(forced)] = 1
         group = form_groups(records, left, right, probability, threshold, len(forced), barred)
-        repeats = records - np.stack([chain.people for chain in chains])
+        repeats = records - people
         # In a large group a lost pair seldom matters, as other pairs join its records.
         hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
         scored = score_groups(group, left, right, probability, review_cost)
@@ -180,15 +174,8 @@ def deduplicate(
             posterior=Posterior({"people": np.clip(np.rint(records - repeats), 1, records)}),
         )
 
-    return run_ensemble(
-        draw_partitions,
-        (Neighbours.of(records, left, right, odds[kept]), start, sampling.draws or _ROUNDS),
-        error=lambda chains: disagreement([chain.people for chain in chains]),
-        finish=finish,
-        sampling=sampling,
-        rng=rng,
-        pool=pool,
-    )
+    with ConvergenceError.presented(grouped):
+        return grouped(sample_partitions(left, right, odds[kept], start, sampling, rng, pool))
 
 
 def _require_distinct(blocking: Blocking) -> None:

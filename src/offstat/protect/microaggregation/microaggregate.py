@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from offstat.core.arrays import Flags, Floats, Ints
+from offstat.core.blas import one_blas_thread
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
@@ -19,6 +20,7 @@ from offstat.core.progress import announce
 from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.protect.holders import Holders
+from offstat.protect.microaggregation.blurring import blurred
 from offstat.protect.microaggregation.geometry import group_means
 from offstat.protect.microaggregation.measures import affinity, loss
 from offstat.protect.microaggregation.partition import Criterion, Method, partition
@@ -140,7 +142,7 @@ def microaggregate(
             _join_nearest(task.values, stratum[first], group, rare)
         masked = _centres(task, np.repeat(group[:, None], len(names), 1), centre)[respondent]
     for name, before, after in zip(names, true.T, masked.T, strict=True):
-        reasons = table.quantities(name).reasons()
+        reasons = table.quantities(name).reasons() if np.isnan(before).any() else None
         column = Categories.of(pd.Series(after), reasons)
         lost = np.isnan(after) & ~np.isnan(before)
         table = table.with_column(name, column.blanked(lost, Blank.SUPPRESSED), relabel=True)
@@ -237,7 +239,7 @@ def _join_nearest(values: Floats, stratum: Ints, group: Ints, rare: Ints) -> Non
 
 def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
     """Each value's replacement, given its group; NaN if under k values are there to hide it."""
-    centres = np.full(task.values.shape, np.nan)
+    centres, weights_differ = np.full(task.values.shape, np.nan), False
     for j, column in enumerate(task.values.T):
         rows = np.flatnonzero(~np.isnan(column))
         _, first, place = np.unique(groups[rows, j], return_index=True, return_inverse=True)
@@ -247,6 +249,9 @@ def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
         else:  # measured from one member, so that a group of equal values keeps them exactly
             middle = x[first] + group_means((x - x[first][place])[:, None], w, place)[:, 0]
         centres[rows, j] = np.where(np.bincount(place) >= task.k, middle, np.nan)[place]
+        weights_differ |= bool(np.any(w != w[first][place]))
+    if centre == "mean" and weights_differ:
+        return blurred(task.values, centres, groups, task.weights)
     return centres
 
 
@@ -258,6 +263,7 @@ def _weighted_medians(x: Floats, weights: Floats, group: Ints) -> Floats:
     return (x[order][low] + x[order][high]) / 2
 
 
+@one_blas_thread()
 def _measures(task: _Task, masked: Floats, group: Ints) -> dict[str, float]:
     whole = ~np.isnan(masked).any(axis=1)
     unchanged = np.all((masked == task.values) | np.isnan(masked), axis=1) & (

@@ -97,7 +97,9 @@ class Register(NamedTuple):
         """What the register says of the people behind the public rows, whose keys are `truth`."""
         if self.own is None:
             return truth
-        return np.where(self.own[:, None] < 0, -2, self.keys.codes[self.own]).astype(np.int32)
+        codes = self.keys.codes[self.own]
+        codes[self.own < 0] = -2
+        return codes
 
 
 @contextlib.contextmanager
