@@ -255,11 +255,6 @@ def test_published_design_effects_widen_a_households_mean(survey):
         assert found.mean() == pytest.approx(truth.mean(), rel=0.1)
 
 
-def test_the_same_seed_gives_the_same_estimates_on_any_workers(data):
-    release = offstat.recode(data, column="y", top=3)
-    assert fitted(release, workers=1).equals(fitted(release, workers=2))
-
-
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [

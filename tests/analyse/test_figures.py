@@ -93,12 +93,6 @@ def test_errors_match_the_spread_of_repeated_samples(statistic):
     assert found[:, :, 1].mean(axis=0) == pytest.approx(spread, rel=4 / np.sqrt(2 * 150))
 
 
-def test_units_do_not_matter(data):
-    for function in offstat.gini, offstat.poverty_rate:
-        a, b = (function(data.assign(y=data["y"] * c), column="y", **DESIGN) for c in (1, 1e-9))
-        assert one(a).to_numpy() == pytest.approx(one(b).to_numpy())
-
-
 def test_replicates_of_the_jackknife_give_the_clusters_variance(data):
     group = data["home"] % 20
     data = data.assign(

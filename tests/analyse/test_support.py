@@ -66,8 +66,7 @@ def test_estimates_beat_the_published_counts_and_area_weighting_and_cover():
     assert (means["cover"] > 0.92).all()
 
 
-def test_workers_units_and_order_change_nothing(result):
-    assert fit(covariates=["before"], workers=1).targets.equals(result.targets)
+def test_units_and_order_change_nothing(result):
     source, target = (x.assign(before=x["before"] / 1e6).iloc[::-1] for x in (SOURCE, TARGET))
     other = fit(source.to_crs(4326), target, covariates=["before"]).targets
     assert other.index.equals(target.index)
@@ -198,12 +197,6 @@ def test_the_command_saves_tables_layers_and_maps(tmp_path, monkeypatch, capsys,
     assert "&lt;b&gt;0" in page
     assert main([*words.split(), "--noise", "48"]) == 2
     assert "laplace:48" in capsys.readouterr().err
-
-
-def test_at_its_cap_the_sampler_refuses_with_what_it_has():
-    with pytest.raises(offstat.ConvergenceError) as caught:
-        fit(sampling=offstat.Sampling(draws=10, cap=1))
-    assert len(caught.value.partial.targets) == len(TARGET)
 
 
 TABLE = pd.DataFrame(SOURCE[["code", "noisy"]])

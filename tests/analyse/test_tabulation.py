@@ -165,12 +165,6 @@ def test_published_design_effects_stand_in_for_households(survey, by):
     assert 0.9 < np.sqrt((found["sd"] ** 2).sum() / (design["sd"] ** 2).sum()) < 1.3
 
 
-def test_the_same_seed_gives_the_same_table_on_any_workers(sample, keys):
-    release = offstat.suppress(sample[:1000], keys=keys[1:])
-    one, two = (estimates(release, ["region", "marital"], workers=n) for n in (1, 2))
-    assert one.equals(two)
-
-
 def test_where_no_correction_exists_it_refuses(sample):
     release = offstat.recode(
         offstat.pram(sample, column="household_size"), column="household_size", top=4

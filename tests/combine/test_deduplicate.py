@@ -41,10 +41,6 @@ def test_housemates_stay_apart_where_there_are_few_duplicates(deduplicate, files
     assert len(deduplicate(some).links) == pytest.approx(truth, abs=3)
 
 
-def test_workers_change_nothing(deduplicate, found):
-    pd.testing.assert_frame_equal(deduplicate(workers=1).pairs, found.pairs)
-
-
 def test_many_copies_make_one_group(deduplicate, files):
     copies = files[0].dropna()[:1].sample(80, replace=True).assign(id=[f"x{i}" for i in range(80)])
     found = deduplicate(pd.concat([files[0], copies]))

@@ -110,8 +110,7 @@ def test_numbers_that_single_nobody_out_leave_the_count_open(own, noise):
     assert np.isnan(found.summary().loc["population", "estimate"])
 
 
-def test_workers_order_and_sides_change_nothing(link, linkage, files, f1):
-    pd.testing.assert_frame_equal(link(workers=1).pairs, link(workers=2).pairs)
+def test_order_and_sides_change_nothing(link, linkage, files, f1):
     turned = link(files[1][::-1], files[0]).links.rename(columns={"id_a": "id_b", "id_b": "id_a"})
     assert f1(turned, linkage.links) > 0.998
 

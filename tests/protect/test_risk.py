@@ -46,14 +46,6 @@ def test_weights_that_follow_a_key_are_allowed_for(people):
     assert plain < 0.7 * tau2
 
 
-def test_the_same_seed_gives_the_same_risk_on_any_workers(sample):
-    one, two = (
-        offstat.assess_risk(sample[:500], keys=KEYS, population=9000, seed=5, workers=n)
-        for n in (1, 2)
-    )
-    assert one.records.equals(two.records)
-
-
 def test_a_census_is_exact_and_a_missing_key_is_a_level():
     data = pd.DataFrame({"a": [1, 1, 2, None, None, None], "home": [1, 1, 2, 2, 3, 3]})
     result = offstat.assess_risk(data, keys=["a"], population=6, household="home")

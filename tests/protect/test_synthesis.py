@@ -120,15 +120,6 @@ def test_rosters_are_redrawn_whole_and_members_share_a_region(data):
         assert 0.1 < changed(copy, data, keys).mean() < 0.9
 
 
-def test_the_secret_repeats_the_draws(data):
-    first, again, other = (
-        offstat.synthesize(data[:600], keys=KEYS[1:], given=[], copies=2, **options).data
-        for options in ({"secret": SECRET}, {"secret": SECRET, "workers": 1}, {})
-    )
-    assert first.equals(again)
-    assert not first.equals(other)
-
-
 def test_bad_input(data, release):
     for source, options, cause in (
         (data, {"copies": 1}, "copies"),

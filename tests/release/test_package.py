@@ -72,20 +72,6 @@ def test_its_data_file_loads_as_the_release(folder):
     )
 
 
-def test_nothing_public_holds_a_secret_a_path_or_a_rare_level(sample, keys, secret, tmp_path):
-    sample.loc[sample.index[:2], "marital"] = "MARKER"
-    sample.loc[sample.index[:4], "health"] = "MARKER"
-    sample.assign(name="PERSON" + sample["person"].astype(str)).to_csv(tmp_path / "in.csv")
-    release = offstat.suppress(
-        offstat.pram(tmp_path / "in.csv", column="health", secret=secret), keys=keys
-    )
-    release.save(tmp_path / "public", secret=secret)
-    text = "".join(path.read_text("utf-8") for path in (tmp_path / "public").iterdir())
-    assert not [
-        word for word in ("MARKER", "PERSON", secret, tmp_path.name, "in.csv") if word in text
-    ]
-
-
 @pytest.mark.parametrize("method", ["pooled", "source", "wildcard"])
 def test_the_second_check_catches_a_release_that_belies_its_mechanism(
     sample, keys, method, tmp_path

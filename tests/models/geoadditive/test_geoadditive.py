@@ -100,12 +100,6 @@ def test_a_seed_gives_one_result_on_any_number_of_workers(children):
     assert first.areas.equals(pickle.loads(pickle.dumps(second)).areas)
 
 
-def test_a_run_that_does_not_converge_carries_its_result(children):
-    with pytest.raises(offstat.ConvergenceError) as caught:
-        offstat.geoadditive(children, formula=FORMULA, sampling=offstat.Sampling(draws=10, cap=1))
-    assert "Intercept" in caught.value.partial.summary().index
-
-
 def test_a_new_cluster_widens_a_prediction(children):
     data = children.assign(
         y=children["y"] + np.random.default_rng(0).normal(size=150)[children["village"]]

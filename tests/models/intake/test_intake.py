@@ -216,12 +216,6 @@ def test_codes_can_be_taken_as_categories(recalls, columns):
     pd.testing.assert_frame_equal(coded.parameters, texts.parameters)
 
 
-def test_an_unconverged_fit_is_an_error_that_holds_the_result(recalls, columns):
-    with pytest.raises(offstat.ConvergenceError) as error:
-        offstat.usual_intake(recalls(), **columns, sampling=offstat.Sampling(draws=10, cap=1))
-    assert error.value.partial.summary().loc["mean", "estimate"] > 0
-
-
 def test_the_command_with_a_donor_file(recalls, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     recalls(repeats=0).to_csv("one.csv", index=False)

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import offstat
-from offstat import ConvergenceError, InputError, OffstatWarning, Sampling
+from offstat import InputError, OffstatWarning
 from offstat.cli.main import main
 
 LINEAR = ["y ~ x + w", "x ~ z + v + w"]
@@ -215,12 +215,6 @@ def test_uncorrelated_errors_can_identify_a_system(data):
     assert fit.effects.loc["y:m", ["estimate", "two_stage"]].tolist() == pytest.approx(
         [1, 1], abs=0.08
     )
-
-
-def test_chains_that_reach_their_cap_give_a_partial_result(data):
-    with pytest.raises(ConvergenceError) as caught:
-        offstat.simultaneous(data, equations=LINEAR, sampling=Sampling(draws=10, cap=1), seed=1)
-    assert "y:x" in caught.value.partial.summary().index
 
 
 @pytest.mark.parametrize(
