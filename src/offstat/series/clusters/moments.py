@@ -6,9 +6,9 @@ import numpy as np
 
 from offstat.core.arrays import Flags, Floats, for_kernel
 from offstat.core.kernel import kernel
-from offstat.core.parallel import checkpoint
+from offstat.core.parallel import Pool, checkpoint
 
-PRODUCTS_A_CALL = 200_000_000
+PRODUCTS_A_CALL, PRODUCTS_A_BATCH = 200_000_000, 20_000_000
 COLLINEAR = 1e-11
 """A column is taken to be a combination of others if they leave this share of its squares."""
 
@@ -18,7 +18,7 @@ _HALVES = {"whole": (0, 2), "first": (0, 1), "second": (1, 2)}
 class Moments(NamedTuple):
     """By series, of its rows without a gap: the lags, oldest first, and then the value.
 
-    The last three are in each series' own units, (value - `centre`) / `scale`.
+    `start`, `means` and `squares` are in each series' own units, (value - `centre`) / `scale`.
     """
 
     rows: Floats
@@ -29,6 +29,8 @@ class Moments(NamedTuple):
     means: Floats
     squares: Floats
     """Cross-products about the means."""
+    trust: Floats
+    """The power, up to 1, to which the series' likelihood is raised."""
 
     @classmethod
     def of(
@@ -37,7 +39,7 @@ class Moments(NamedTuple):
         """Reduce each row of `values`, or one half of it, in which NaN is a gap."""
         count, width = len(values), order + 1
         shapes = [(), (), (), (order,), (width,), (width, width)]
-        moments = cls(*(np.zeros((count, *shape)) for shape in shapes))
+        moments = [np.zeros((count, *shape)) for shape in shapes]
         block = max(PRODUCTS_A_CALL // (max(values.shape[1], 1) * width**2), 1)
         for first in range(0, count, block):
             checkpoint()
@@ -45,7 +47,14 @@ class Moments(NamedTuple):
             _reduce(
                 for_kernel(values[some], np.float64), *_HALVES[part], *(x[some] for x in moments)
             )
-        return moments
+        return cls._make([*moments, np.ones(count)])
+
+    @classmethod
+    def in_batches(cls, values: Floats, order: int, pool: Pool) -> Self:
+        """The same as `of`, with the series shared out."""
+        count = min(values.size * (order + 1) ** 2 // PRODUCTS_A_BATCH + 1, max(len(values), 1))
+        batches = pool.map(_of_batch, np.array_split(values, count), shared=order)
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
     @property
     def order(self) -> int:
@@ -60,6 +69,10 @@ class Moments(NamedTuple):
         """By row of `coefficients` and by series, about each series' own intercept."""
         v = filters(coefficients)
         return quadratic(v[:, :, None] * v[:, None], self.squares)
+
+
+def _of_batch(order: int, values: Floats) -> Moments:
+    return Moments.of(values, order)
 
 
 def filters(coefficients: Floats) -> Floats:
