@@ -57,6 +57,8 @@ def test_households_get_one_weight_and_keep_both_kinds_of_margin(survey, margins
         margins["region:sex"]["North"]["male"]
     )
     assert weight[heads.index].groupby(heads["tenure"]).sum().to_dict() == pytest.approx(homes)
+    with pytest.raises(offstat.UnsafeError, match="under exact"):
+        release.save(tmp_path / "out")
     release.save(tmp_path / "out", exact=["household"])
     known = offstat.total(tmp_path / "out", by=["sex"]).summary()
     assert (known["sd"] < 1e-6 * known["estimate"]).all()

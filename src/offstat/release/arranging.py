@@ -9,7 +9,7 @@ import pandas as pd
 
 from offstat.core.arrays import Ints
 from offstat.core.checks import which_rows
-from offstat.core.errors import InputError
+from offstat.core.errors import InputError, UnsafeError
 from offstat.core.secrecy import Secret
 from offstat.io.categories import Categories
 from offstat.io.table import Table
@@ -24,7 +24,15 @@ def renumbering(mechanism: tuple[AnyStep, ...], meant: Sequence[str]) -> tuple[A
     """
     homes = [x.household for x in mechanism if isinstance(x, Calibration | StandIn)]
     structure, household = structure_of(mechanism), next((x for x in homes if x in meant), None)
-    if household is None or structure.household is not None:
+    if structure.household is not None:
+        return mechanism
+    if household is None:
+        for step in mechanism:
+            if isinstance(step, Calibration) and step.household is not None:
+                raise UnsafeError(
+                    f"One weight a household shows who lives together. List {step.household!r} "
+                    "under exact to publish it under new numbers, or calibrate without household."
+                )
         return mechanism
     others = (step for step in mechanism if step is not structure)
     return (msgspec.structs.replace(structure, household=household), *others)

@@ -176,7 +176,9 @@ class Release:
         release, find = self.with_design(weight=weight, strata=strata), self.table.find
         meant = [find(name) for name in require_names("exact", exact, least=0)]
         kept = [find(name) for name in require_names("columns", columns, least=0)]
-        release = replace(release, mechanism=renumbering(release.mechanism, meant))
+        release = replace(
+            release, mechanism=renumbering(release.mechanism, [*meant, *self.cleared])
+        )
         wanted = {*release.named, *kept, *meant}
         names = [name for name in self.data.columns if name in wanted]
         self.table.require_clear(names)
