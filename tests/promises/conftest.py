@@ -13,7 +13,7 @@ import offstat
 from offstat.io.layers import holds_shapes
 from offstat.workflow.examples import example
 
-from .catalogue import contents, frames_of, run, with_frames
+from .catalogue import aimed, contents, frames_of, run, target_of, with_frames
 
 
 class Baseline:
@@ -44,7 +44,10 @@ class Baseline:
 
     @cached_property
     def again(self):
-        return run(self.on_files, workers=3)
+        call = self.on_files
+        if "out" in call.options:
+            call = aimed(call, target_of(call).with_stem("again"))
+        return run(call, workers=3)
 
 
 @pytest.fixture(scope="session")

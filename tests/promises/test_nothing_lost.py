@@ -39,11 +39,7 @@ def inputs_of(call):
         if isinstance(given, offstat.Release):
             found += given.table.origins
         elif isinstance(given, Path) and not (writes(call.name) and given == target_of(call)):
-            found += (
-                [given]
-                if given.is_file()
-                else [*given.glob("data.csv"), *given.glob("public/data.csv")]
-            )
+            found += filter(Path.is_file, [given, given / "data.csv", given / "public/data.csv"])
     return found
 
 

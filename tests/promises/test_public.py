@@ -176,6 +176,11 @@ def test_a_result_is_confidential_but_for_the_offers_tested_here(name, baseline)
     assert offers == OFFERS.get(name, set())
 
 
+def test_every_public_function_has_an_example():
+    functions = {x for x in offstat.__all__ if inspect.isfunction(getattr(offstat, x))}
+    assert functions - set(NAMES) == {"warm_up"}  # which only runs the examples
+
+
 def test_the_search_finds_a_leak_in_every_format(place, capsys, monkeypatch):
     table = planted(offstat.generate_survey(records=800, seed=0))
     monkeypatch.setattr("offstat.release.release.arranged", lambda x, *_: (x, np.arange(len(x))))

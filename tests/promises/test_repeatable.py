@@ -48,10 +48,9 @@ def assert_same(one, other):
 
 @every(lambda name: not is_private(name) and not gives(name, type(None)))
 def test_three_workers_on_files_give_what_one_gives_on_frames(name, baseline):
-    first, out = baseline.answer, baseline.call.options.get("out", baseline.folder)
-    published = contents(out / "public")
-    assert_same(first, baseline.again)
-    assert contents(out / "public") == published
+    assert_same(baseline.answer, baseline.again)
+    if (out := baseline.call.options.get("out")) and out.is_dir():
+        assert contents(out / "public") == contents(out.with_stem("again") / "public") != {}
 
 
 @every(lambda name: takes(name, "secret") and gives(name, offstat.Release), but=FROM_DATA)
