@@ -111,9 +111,10 @@ def test_partitions_match_enumeration():
     left, right = np.append(left, np.int32(5)), np.append(right, np.int32(6))
     start, rng = np.array([0, 0, 0, 1, 2, 3, 3]), np.random.default_rng(1)
     runs = [
-        sample_partitions(left, right, np.append(odds, 3), start, rng, Pool(1)) for _ in "12345"
+        sample_partitions(left, right, np.append(odds, 3), start, offstat.Sampling(), rng, Pool(1))
+        for _ in "12345"
     ]
-    probability, people = map(np.array, zip(*runs, strict=True))
+    probability, people = np.array([x[0] for x in runs]), np.concatenate([x[1] for x in runs])
     assert probability.mean(axis=0) == pytest.approx([*chance / whole, 0.75], abs=0.01)
     error = people.std() / np.sqrt(people.size)
     assert people.mean() == pytest.approx(groups / whole + 2.25, abs=4 * error)

@@ -6,20 +6,23 @@ is multiplied by (k - 2)!, or else the many ways to split a large group would ou
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from offstat.combine.linkage.counts import disagreement
 from offstat.core.arrays import Codes, Floats, Ints
+from offstat.core.chains import Sampling, run_ensemble
 from offstat.core.kernel import kernel
 from offstat.core.parallel import Pool, checkpoint
 from offstat.stats.graphs import Graph
 
 LEAST_ODDS = 1e-4
 """A pair with lower odds, or one that was not compared, counts as having these."""
-_CHAINS, _WARM_UP, _ROUNDS = 2, 10, 40
+_WARM_UP, _ROUNDS = 10, 20
 _EDGES_A_ROUND, _MOST_SWEEPS = 50_000, 100
 
 
@@ -49,9 +52,15 @@ class Partitions(NamedTuple):
 
 
 def sample_partitions(
-    left: Codes, right: Codes, odds: Floats, start: Ints, rng: Generator, pool: Pool
+    left: Codes,
+    right: Codes,
+    odds: Floats,
+    start: Ints,
+    sampling: Sampling,
+    rng: Generator,
+    pool: Pool,
 ) -> Partitions:
-    """Run chains from the groups `start`. The draws of the people are by chain.
+    """Run chains from the groups `start`, until they agree. The draws of the people are by chain.
 
     A pair with no others at either end needs no chain. The rest of the records are numbered along
     their pairs, so that sweeps stay in the cache.
@@ -65,17 +74,26 @@ def sample_partitions(
     place = np.zeros(start.size, np.int32)
     place[order] = np.arange(order.size)
     neighbours = Neighbours.of(order.size, place[left], place[right], odds[is_tied])
-    plan = neighbours, pd.factorize(start[order])[0], _ROUNDS
-    chains = pool.map(draw_partitions, rng.spawn(_CHAINS), shared=plan)
-    probability[is_tied] = np.mean([chain.probability for chain in chains], axis=0)
-    people = np.stack([chain.people for chain in chains]) + start.size - order.size
-    merged = [np.count_nonzero(rng.random(alone.size) < alone) for _ in people.flat]
-    return Partitions(probability, people - np.reshape(merged, people.shape))
+
+    def finish(chains: Sequence[Partitions]) -> Partitions:
+        probability[is_tied] = np.mean([chain.probability for chain in chains], axis=0)
+        people = np.stack([chain.people for chain in chains]) + start.size - order.size
+        return Partitions(probability, people)
+
+    return run_ensemble(
+        draw_partitions,
+        (neighbours, pd.factorize(start[order])[0], alone, sampling.draws or _ROUNDS),
+        error=lambda chains: disagreement([chain.people for chain in chains]),
+        finish=finish,
+        sampling=sampling,
+        rng=rng,
+        pool=pool,
+    )
 
 
-def draw_partitions(plan: tuple[Neighbours, Ints, int], rng: Generator) -> Partitions:
-    """Run one chain from the planned groups, for the planned number of rounds."""
-    neighbours, start, rounds = plan
+def draw_partitions(plan: tuple[Neighbours, Ints, Floats, int], rng: Generator) -> Partitions:
+    """Run one chain from the planned groups. Each lone pair that is drawn is one person less."""
+    neighbours, start, alone, rounds = plan
     starts, other, pair, strengths = neighbours
     records, pairs = starts.size - 1, pair.size // 2
     sweeps = int(np.clip(_EDGES_A_ROUND // (pairs + records // 4 + 1), 1, _MOST_SWEEPS))
@@ -90,6 +108,7 @@ def draw_partitions(plan: tuple[Neighbours, Ints, int], rng: Generator) -> Parti
             chance[:] = 0
         _regroup(starts, other, strengths, group, size, strength, sweeps, chance, rng)
         people[max(round_, 0)] = np.count_nonzero(size)
+    people -= [np.count_nonzero(rng.random(alone.size) < alone) for _ in people]
     return Partitions(
         np.minimum(np.bincount(pair, chance, pairs) / (2 * rounds * sweeps), 1), people
     )
