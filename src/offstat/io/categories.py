@@ -157,10 +157,10 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Each record's place among the values, which are in order unless they are objects."""
     if column.dtype == np.float64 and _is_varied(numbers := column.to_numpy()):
         is_given = ~np.isnan(numbers)
-        values, places = np.unique(numbers[is_given], return_inverse=True)
+        distinct, places = np.unique(numbers[is_given], return_inverse=True)
         codes = np.full(len(column), -1)
         codes[is_given] = places
-        return codes, pd.Index(values)
+        return codes, pd.Index(distinct)
     if column.dtype == np.int64 and len(column) > 1000:  # a narrow range needs no hashing
         numbers = column.to_numpy()
         least = int(numbers.min())

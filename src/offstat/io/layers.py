@@ -219,7 +219,7 @@ def _geometries(entries: list[dict[str, Any] | None]) -> Geometries:
 def _from_frame(frame: Any) -> Shapes:
     plain = pd.DataFrame(frame)  # far quicker to index
     geometry = plain.pop(frame.active_geometry_name).array
-    return Shapes(Table.of(plain), np.asarray(geometry), crs_of(geometry.crs))  # type: ignore[attr-defined]
+    return Shapes(Table.of(plain), np.asarray(geometry), crs_of(geometry.crs))
 
 
 def _gdal() -> Any:

@@ -99,7 +99,7 @@ class TextColumn:
 
     def holds(self, text: str) -> Flags:
         """Which records have exactly this text."""
-        return np.asarray(self.cells == text.encode())[self.codes]
+        return np.asarray((self.cells == text.encode())[self.codes])
 
     def with_blanks(self, blanks: Mapping[str, Blank]) -> "TextColumn":
         """With these texts respelt as the blanks that they stand for."""

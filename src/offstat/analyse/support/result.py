@@ -59,12 +59,10 @@ class MovedCounts(Result):
         single = {name: x for name, x in self.posterior.draws.items() if x.ndim == 2}
         table = Posterior(single).summary(level)
         if self.method == "counts":
-            own = table.loc["total"]
-            table.loc["total", ["sd", "lower", "upper"]] = [
-                max(own["sd"], sd),
-                min(own["lower"], max(math.floor(lower), 0)),
-                max(own["upper"], math.ceil(upper)),
-            ]
+            own = table.iloc[0].to_dict()
+            table.loc["total", "sd"] = max(own["sd"], sd)
+            table.loc["total", "lower"] = min(own["lower"], max(math.floor(lower), 0))
+            table.loc["total", "upper"] = max(own["upper"], math.ceil(upper))
         return table
 
     def finding(self) -> str:
