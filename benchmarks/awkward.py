@@ -118,7 +118,7 @@ def census(records, place):
 
 
 CASES = [
-    Case("shapes", function, title, partial(measure, function, shape), 45)
+    Case("shapes", function, title, partial(measure, function, shape), 30)
     for title, shape in SHAPES.items()
     for function in FUNCTIONS
 ]

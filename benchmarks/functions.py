@@ -20,13 +20,13 @@ from offstat.workflow.examples import example
 from offstat.workflow.examples.base import SECRET
 
 SCALES = {
-    "publish": 50, "assess_risk": 100, "suppress": 500, "microaggregate": 100, "tabulate": 100,
+    "publish": 20, "assess_risk": 50, "suppress": 500, "microaggregate": 100, "tabulate": 100,
     "regress": 20, "read_table": 500, "write_table": 200, "demo": 10, "init": 100, "approve": 10,
-    "choose_release": 20, "audit_release": 50, "load_release": 100, "key_frequencies": 500,
+    "choose_release": 10, "audit_release": 50, "load_release": 100, "key_frequencies": 500,
     "special_uniques": 200, "recode": 200, "pram": 200, "round_amounts": 200, "add_noise": 200,
     "synthesize": 100, "calibrate": 200, "pseudo_design": 200, "replicate_weights": 50,
-    "drop_households": 200, "swap_households": 100, "check_output": 200, "mean": 50, "total": 20,
-    "ratio": 20, "quantile": 20, "poverty_rate": 20, "gini": 20, "complete": 20,
+    "drop_households": 200, "swap_households": 100, "check_output": 200, "mean": 50, "total": 10,
+    "ratio": 20, "quantile": 20, "poverty_rate": 20, "gini": 20, "complete": 10,
     "interval_mean": 200, "link_records": 50, "deduplicate": 20, "match_surveys": 50,
     "decompose": 10, "cluster_series": 100, "round_coordinates": 100, "density": 20,
     "aggregate_areas": 100, "area_estimates": 100, "noisy_counts": 200, "change_support": 10,
@@ -101,7 +101,7 @@ def _saveable(made):
     if made.name in ("calibrate", "pseudo_design", "replicate_weights"):
         del options["household"]  # the weights or clusters would show who lives together
     if made.name == "check_output":
-        options["output"] = made.tables[0][[options["output"]]]
+        options |= {"output": made.tables[0][["person", options["output"]]], "id": "person"}
     return replace(made, options=options)
 
 

@@ -23,14 +23,15 @@ from typing import NamedTuple
 from measuring import Case, best
 
 ACRO = """
-import json, logging, sys, time, acro, pandas
+import importlib.metadata, json, logging, sys, time, acro, pandas
 logging.disable(logging.CRITICAL)
 data, checker, times = pandas.read_csv(sys.argv[1]), acro.ACRO(), []
 for _ in range(5):
     start = time.process_time()
     checker.ols(data["y"], data.drop(columns="y"))
     times.append(time.process_time() - start)
-print(json.dumps([acro.__version__, min(times), checker.results.get_index(0).status]))
+status = checker.results.get_index(0).status
+print(json.dumps([importlib.metadata.version("acro"), min(times), status]))
 """
 TOBLER = """
 import json, sys, time, geopandas, tobler

@@ -51,7 +51,7 @@ def arguments():
     add("--only", default="", metavar="TEXT", help="run the cases whose label holds this text")
     add("--census", action="store_true", help="add publish at 1 and 10 million records")
     add("--resume", action="store_true", help="skip the cases that have a stored result")
-    add("--minutes", type=float, default=float("inf"), help="start no case after this long")
+    add("--minutes", type=float, help="start no case after this long; 29 unless --census")
     add("--trial", action="store_true", help="try the small inputs, and store the results apart")
     add("--write", action="store_true", help="rewrite the tables from all the stored results")
     add("--list", action="store_true", help="print the labels, and run nothing")
@@ -116,7 +116,8 @@ def measure(case, options):
 
 def run(cases, options):
     """Measure and store each case, and say whether all went well."""
-    end, is_well = time.perf_counter() + 60 * options.minutes, True
+    minutes = options.minutes or (float("inf") if options.census else 29)
+    end, is_well = time.perf_counter() + 60 * minutes, True
     for case in cases:
         path = stored(case, options)
         if time.perf_counter() > end:
