@@ -99,7 +99,7 @@ class TextColumn:
 
     def holds(self, text: str) -> Flags:
         """Which records have exactly this text."""
-        return np.asarray(self.cells == text.encode())[self.codes]
+        return np.asarray((self.cells == text.encode())[self.codes])
 
     def with_blanks(self, blanks: Mapping[str, Blank]) -> "TextColumn":
         """With these texts respelt as the blanks that they stand for."""
@@ -185,7 +185,7 @@ def number_column(values: Floats, reasons: NDArray[np.int8]) -> Column:
 
 
 def _are_whole(values: Floats) -> bool:
-    return bool(np.all((values == np.round(values)) & (np.abs(values) < numerals.LARGEST)))
+    return bool((values == np.rint(values)).all() and (np.abs(values) < numerals.LARGEST).all())
 
 
 def _given(texts: Iterable[str]) -> list[str]:

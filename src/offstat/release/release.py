@@ -21,7 +21,7 @@ from offstat.io.table import Table
 from offstat.io.writing import require_formats
 from offstat.release import clearing, guide, package, scatter, screening, weights
 from offstat.release.areas import merging_of
-from offstat.release.arranging import arranged
+from offstat.release.arranging import arranged, renumbering
 from offstat.release.design import Design
 from offstat.release.draws import Draws, filled, synthesis_of
 from offstat.release.known import structure_of
@@ -155,7 +155,8 @@ class Release:
         release, find = self.with_design(weight=weight, strata=strata), self.table.find
         meant = [find(name) for name in require_names("exact", exact, least=0)]
         kept = [find(name) for name in require_names("columns", columns, least=0)]
-        release = clearing.with_calibrated_households(release, meant)
+        mechanism = renumbering(release.mechanism, [*meant, *self.cleared])
+        release = replace(release, mechanism=mechanism)
         wanted = {*release.named, *kept, *meant}
         names = [name for name in self.data.columns if name in wanted]
         self.table.require_clear(names)

@@ -16,13 +16,14 @@ from offstat.combine.linkage.duplicates import Mixture
 from offstat.combine.linkage.evidence import Scales
 from offstat.combine.linkage.files import Files
 from offstat.combine.linkage.groups import CERTAIN, form_groups, implied_links, score_groups
-from offstat.combine.linkage.partitions import LEAST_ODDS, sample_partitions
+from offstat.combine.linkage.partitions import LEAST_ODDS, Partitions, sample_partitions
 from offstat.combine.linkage.patterns import Vectors
 from offstat.combine.linkage.result import Paired
 from offstat.core.arrays import Ints
+from offstat.core.chains import Sampling
 from offstat.core.checks import require_number, which_rows
 from offstat.core.draws import generator
-from offstat.core.errors import InputError, counted
+from offstat.core.errors import ConvergenceError, InputError, counted
 from offstat.core.parallel import ExecutorLike, Pool
 from offstat.core.progress import announce
 from offstat.io.files import TableLike
@@ -87,6 +88,7 @@ def deduplicate(
     threshold: float = 0.5,
     review_cost: float = 0.1,
     breadth: int = 8,
+    sampling: Sampling = Sampling(),
     seed: int | None = None,
     workers: int | None = None,
     executor: ExecutorLike | None = None,
@@ -110,6 +112,8 @@ def deduplicate(
         What a clerk's review costs, if a wrong decision costs 1.
     breadth
         Half the most records in one block. More finds a few more links, and takes longer.
+    sampling
+        The chains that give the probabilities. More are added until they agree.
     seed
         Makes the result repeatable.
     workers
@@ -141,31 +145,36 @@ def deduplicate(
     announce("Grouping the records")
     alone = odds[kept] / (1 + odds[kept])
     start = form_groups(records, left, right, alone, 0.5, len(forced), barred)
-    probability, people = sample_partitions(left, right, odds[kept], start, rng, pool)
-    probability[: len(forced)] = 1
-    group = form_groups(records, left, right, probability, threshold, len(forced), barred)
     unseen = float(odds[~kept].sum()) + expected_unseen(counts.sum(), lost, 2 * len(odds))
-    repeats = records - people
-    # In a large group a lost pair seldom matters, as other pairs join its records.
-    hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
-    scored = score_groups(group, left, right, probability, review_cost)
-    doubt = (
-        np.abs(scored.linked - scored.probability).sum()
-        * repeats.mean()
-        / max(probability.sum(), 1)
-    )
-    repeats = with_unseen(repeats, hidden, records - 1, rng) + rng.normal(
-        0, MODEL_ERROR * doubt, repeats.shape
-    )
-    return Duplicates(
-        origins=files.origins,
-        files=files,
-        scales=Scales(comparer, mixture.duplicates, mixture.relatives),
-        scored=scored,
-        unseen=unseen,
-        group=group,
-        posterior=Posterior({"people": np.clip(np.rint(records - repeats), 1, records)}),
-    )
+
+    def grouped(drawn: Partitions) -> Duplicates:
+        probability, people = drawn
+        probability[: len(forced)] = 1
+        group = form_groups(records, left, right, probability, threshold, len(forced), barred)
+        repeats = records - people
+        # In a large group a lost pair seldom matters, as other pairs join its records.
+        hidden = unseen * (repeats.mean() / max(probability.sum(), 1)) ** 2
+        scored = score_groups(group, left, right, probability, review_cost)
+        doubt = (
+            np.abs(scored.linked - scored.probability).sum()
+            * repeats.mean()
+            / max(probability.sum(), 1)
+        )
+        repeats = with_unseen(repeats, hidden, records - 1, rng) + rng.normal(
+            0, MODEL_ERROR * doubt, repeats.shape
+        )
+        return Duplicates(
+            origins=files.origins,
+            files=files,
+            scales=Scales(comparer, mixture.duplicates, mixture.relatives),
+            scored=scored,
+            unseen=unseen,
+            group=group,
+            posterior=Posterior({"people": np.clip(np.rint(records - repeats), 1, records)}),
+        )
+
+    with ConvergenceError.presented(grouped):
+        return grouped(sample_partitions(left, right, odds[kept], start, sampling, rng, pool))
 
 
 def _require_distinct(blocking: Blocking) -> None:
