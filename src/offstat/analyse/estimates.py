@@ -19,11 +19,12 @@ from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
 from offstat.release.variances import with_replicates
 from offstat.results import charts
-from offstat.results.display import number
+from offstat.results.display import estimate_in, extremes
 from offstat.results.labels import labelled
 from offstat.results.page import Page, Points, Section
 from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result, with_index
+from offstat.results.words import words
 from offstat.stats.design import share_interval
 
 WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration)
@@ -79,22 +80,15 @@ class Estimates(Result):
 
     def finding(self) -> str:
         summary = labelled(self.summary(), self.codebook)
-        # Lead with the estimate that stands out most from its uncertainty.
         rest = summary[[name != "Intercept" for name in summary.index.get_level_values(-1)]]
         rest = rest if len(rest) else summary
-        is_model = summary.index.names[-1] == "term"
-        place = (
-            (rest["estimate"].abs() / rest["sd"] if is_model else rest["estimate"])
-            .fillna(0)
-            .argmax()
-        )
-        value, _, lower, upper = rest.iloc[place]
-        which = _words(rest.index[int(place)])
-        lead = f"the clearest term is {which}, at" if is_model else f"it is highest for {which}, at"
-        return (
-            f"{self.title}: {lead if len(summary) > 1 else 'the estimate is'} {number(value)} "
-            f"(95% interval {number(lower)} to {number(upper)})."
-        )
+        if len(summary) == 1:
+            return f"{self.title}: the estimate is {estimate_in(summary, 0)}."
+        labels = [_words(name) for name in rest.index]
+        if summary.index.names[-1] != "term":
+            return f"{self.title}: the estimates run {extremes(rest, labels)}."
+        place = int((rest["estimate"].abs() / rest["sd"]).fillna(0).argmax())
+        return f"{self.title}: the clearest term is {labels[place]}, at {estimate_in(rest, place)}."
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         return {"table": self.table}
@@ -216,4 +210,4 @@ def _notes(release: Release, request: Request, setting: Setting) -> list[str]:
 
 
 def _words(label: object) -> str:
-    return " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    return " / ".join(map(words, label)) if isinstance(label, tuple) else words(label)

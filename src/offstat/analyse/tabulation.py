@@ -110,7 +110,7 @@ class Tabulation(Result):
             sections=[
                 Section("Shares", [chart]),
                 Section("What the estimates allow for", [Points(notes)] if notes else []),
-                Section("Table", [self.table.set_index(self.by)]),
+                Section("The shares as fractions", [self.table.set_index(self.by)]),
             ],
         )
 

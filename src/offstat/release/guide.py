@@ -16,6 +16,7 @@ from offstat.release.package import Contents, published_codebook
 from offstat.release.steps import (
     AddedError,
     Derived,
+    DroppedHouseholds,
     Microaggregation,
     NetworkSynthesis,
     Noise,
@@ -26,6 +27,7 @@ from offstat.release.steps import (
     Step,
     StratumTails,
     Suppression,
+    Swap,
     Synthesis,
 )
 from offstat.results import charts
@@ -66,8 +68,10 @@ def headline(contents: Contents) -> str:
     size += counted(contents.table.frame.shape[1], "column")
     if any(isinstance(step, NetworkSynthesis) for step in steps):
         return f"This release has {size}. Every record is synthetic: it was drawn from a model."
+    if dropped := sum(step.households for step in steps if isinstance(step, DroppedHouseholds)):
+        size += f", and leaves out {counted(dropped, 'household')}"
     if not changed:
-        return f"This release has {size}. No value was changed."
+        return f"This release has {size}. No {'answer' if dropped else 'value'} was changed."
     return f"This release has {size}. To protect respondents, {listing(changed)} " + (
         "was changed." if len(changed) == 1 else "were changed."
     )
@@ -97,9 +101,9 @@ def guide(contents: Contents, *, files: Sequence[str] = (), confidential: bool =
         and not isinstance(step, Synthesis)
         for step in mechanism
     )
-    warning = (
-        " Plain estimates from the data are biased: use the corrections below." if biased else ""
-    )
+    warning = " Plain estimates from the data can be biased: use the corrections below." * biased
+    if swapped := [step.column for step in mechanism if isinstance(step, Swap)]:
+        warning += f" The data understate differences by {listing(swapped)}."
     warning += " Some of the values are synthetic." * bool(contents.draws)
     codebook = published_codebook(contents.table)
     shuffled = [] if structure_of(mechanism).household else [_SHUFFLED]
@@ -185,7 +189,8 @@ def _advice(contents: Contents) -> list[Part]:
     masked = [n for s in contents.mechanism if isinstance(s, masks) for n in s.changes]
     changed = [name for step in contents.mechanism for name in step.changes]
     names = dict.fromkeys([*changed, *contents.table.frame.columns])
-    by = [name for name in names if name not in (*design.names, *masked)][:2]
+    unsuited = (*design.names, *masked, *structure_of(contents.mechanism).numbers)
+    by = [name for name in names if name not in unsuited][:2]
     if any(isinstance(step, RoundedCoordinates) for step in contents.mechanism):
         command, call = "density FOLDER --out map", "density('FOLDER')"
     elif masked:
@@ -193,6 +198,8 @@ def _advice(contents: Contents) -> list[Part]:
             f"mean FOLDER --column {shlex.quote(masked[0])}",
             f"mean('FOLDER', column={masked[0]!r})",
         )
+    elif not by:
+        return [Points(points)]
     else:
         command, call = (
             f"tabulate FOLDER --by {shlex.quote(','.join(by))}",

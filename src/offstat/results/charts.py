@@ -25,6 +25,8 @@ BLUE, ORANGE, INK, SKY, YELLOW = "#0072b2", "#d55e00", "#1d2329", "#56b4e9", "#f
 GREY, FAINT = "#808080", "#e4e8ec"
 SERIES = (BLUE, ORANGE, INK, SKY, YELLOW)
 """With grey, any two are 20 apart in CAM02-UCS under deuteranopia, protanopia or tritanopia."""
+ORDERED = "viridis_r"
+"""The scale for many lines that have an order."""
 MOST_ROWS = 40
 LONGEST_LABEL = 48
 WIDTH = 5.4
@@ -47,7 +49,7 @@ _STYLE = {
     "legend.frameon": False,
     "legend.columnspacing": 1.2,
     "legend.handletextpad": 0.5,
-    "savefig.dpi": 200,  # for the parts of a map that are drawn as pixels
+    "figure.dpi": 200,  # for the parts of a map that are drawn as pixels
     "svg.fonttype": "none",
     "text.parse_math": False,  # a label with dollar signs is text, not a formula
 }
@@ -56,6 +58,7 @@ _STYLE = {
 def chart(draw: Callable[["Axes"], None], caption: str, *, height: float = 3.2) -> Chart:
     """Let `draw` fill one pair of axes and name them. What it gives a label goes in the key."""
     import matplotlib.style
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
 
     text = io.StringIO()
@@ -65,11 +68,11 @@ def chart(draw: Callable[["Axes"], None], caption: str, *, height: float = 3.2) 
         figure = Figure(figsize=(WIDTH, height), layout="constrained")
         draw(axes := figure.add_subplot())
         words = html.escape(_in_words(axes))
-        _tidy(axes.xaxis, WIDTH * (0.55 if axes.yaxis_inverted() else 0.8))
-        _tidy(axes.yaxis, figure.get_figheight() - 0.5)
+        _tidy(axes.xaxis, WIDTH * (0.65 if axes.yaxis_inverted() else 0.8))
+        _tidy(axes.yaxis, figure.get_figheight() - 0.6)
         key(axes, axes.get_legend_handles_labels()[0])
         metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        figure.savefig(text, format="svg", metadata=metadata)
+        FigureCanvasSVG(figure).print_svg(text, metadata=metadata)  # savefig would draw it twice
     svg = text.getvalue().partition("<svg")[2].replace("'DejaVu Sans', ", "")
     return Chart(f'<svg class="chart" role="img" aria-label="{words}"{svg}', caption)
 
@@ -89,7 +92,7 @@ def bars(
             drawn = axes.barh(
                 places, lengths, thickness, label=name * is_pair, facecolor=SERIES[i], **look
             )
-            axes.bar_label(drawn, [number(x) for x in lengths], padding=3, size=9)
+            axes.bar_label(drawn, [number(x) for x in lengths], padding=3)
         axes.margins(x=0.18)
         label_rows(axes, labels, axis, rows, pitch=0.08 + 0.17 * len(series))
 
@@ -138,6 +141,8 @@ def shorten(label: str) -> str:
 def folded(label: str, letters: float, lines: int = 2) -> str:
     """A label on a few lines of so many letters. One that is too long loses its middle."""
     label, width = printable(label), max(int(letters), 12)
+    if max(map(len, label.split()), default=0) > width:
+        label = label.replace("_", " ")
     parts = textwrap.wrap(label, width)
     if len(parts) > lines:
         parts[lines - 1 :] = ["…" + label[1 - width :]]
@@ -163,10 +168,12 @@ def _tidy(axis: "Axis", inches: float) -> None:
     """Fit an axis's name and numbers to its length, with commas in numbers that are not years."""
     from matplotlib import ticker
 
-    axis.label.set_text(folded(axis.label.get_text(), LETTERS * inches, 3))
-    largest = np.abs(axis.get_view_interval()).max()
+    name, largest = axis.label.get_text(), np.abs(axis.get_view_interval()).max()
     if type(axis.get_major_formatter()) is ticker.ScalarFormatter and largest >= 2500:
-        axis.set_major_formatter(lambda value, _: f"{value + 0.0:,.15g}".replace("-", "\u2212"))
+        unit, words = (1e6, " (millions)") if largest >= 2e6 else (1, "")
+        axis.set_major_formatter(lambda x, _: f"{x / unit + 0.0:,.12g}".replace("-", "\u2212"))
+        name, largest = name + words, largest / unit
+    axis.label.set_text(folded(name, LETTERS * inches, 3))
     if axis.axis_name == "x" and isinstance(ticks := axis.get_major_locator(), ticker.AutoLocator):
         letters = len(f"{largest:,.0f}" if largest >= 10 else f"{largest:.2g}")
         ticks.set_params(nbins=int(np.clip(LETTERS * inches / (letters + 3), 2, 7)))

@@ -12,6 +12,7 @@ import pandas as pd
 
 from offstat import __version__
 from offstat.results.display import shown
+from offstat.results.words import headings, worded
 
 if TYPE_CHECKING:
     import jinja2
@@ -96,5 +97,7 @@ def _template() -> "jinja2.Template":
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(shown=shown, kind=lambda part: type(part).__name__)
+    environment.filters.update(
+        shown=shown, worded=worded, headings=headings, kind=lambda part: type(part).__name__
+    )
     return environment.get_template("page.html")

@@ -134,7 +134,7 @@ class Choice(Result):
         if self.if_kept_known is not None:
             text += (
                 f" That takes {listing(more)} to be unknown; an intruder who knew "
-                f"them too would get {number(self.if_kept_known)} "
+                f"that too would get {number(self.if_kept_known)} "
                 f"({percent(self.if_kept_known / records)})."
             )
         return text

@@ -16,6 +16,7 @@ from offstat.workflow import maps
 
 if TYPE_CHECKING:
     from offstat.workflow.choice import Choice
+    from offstat.workflow.trials import Trial
 
 _RISK_TERMS = (
     "The limit on right matches applies to the bound, which allows for an intruder who uses every "
@@ -39,7 +40,7 @@ def page(choice: "Choice") -> Page:
         ]
     return Page(
         title="Choice of release",
-        finding=choice.finding(),
+        finding=choice.finding() + _nearest_miss(choice),
         sections=[
             Section(
                 "Risk before and after", [_limits_table(choice), _RISK_TERMS, risk_chart(risks)]
@@ -96,15 +97,25 @@ def _limits_table(choice: "Choice") -> pd.DataFrame:
     return table
 
 
-def _policy_parts(choice: "Choice") -> list[Part]:
-    """Of the chosen candidate, or else of the one that breaks the fewest."""
+def _nearest(choice: "Choice") -> "Trial | None":
+    """The chosen candidate, or else the one that breaks the fewest limits."""
     tried = [trial for trial in choice.trials if trial.checks]
-    trial = choice.best or min(tried, key=lambda trial: len(trial.faults), default=None)
-    if trial is None:
+    return choice.best or min(tried, key=lambda trial: len(trial.faults), default=None)
+
+
+def _nearest_miss(choice: "Choice") -> str:
+    if choice.best is not None or (trial := _nearest(choice)) is None:
+        return ""
+    return f" No candidate breaks fewer limits than “{trial.name}”. {trial.broken}"
+
+
+def _policy_parts(choice: "Choice") -> list[Part]:
+    if (trial := _nearest(choice)) is None:
         return []
     table = choice.limits.loc[[trial.name]].set_index("limit")
     table["verdict"] = np.where(table.pop("met"), "met", "broken")
     table["scenario"] = table["scenario"].replace("", "the job's own")
+    table = table.loc[:, table.ne("").any()].rename(columns={"bound": "allowed"})
     return [f"For “{trial.name}”. Shares are fractions of the records, or of the subgroup.", table]
 
 
@@ -116,7 +127,7 @@ def _figure_parts(choice: "Choice") -> list[Part]:
         "any program gives from the release, and the corrected one what offstat gives. The gap is "
         "the corrected less the official, in standard errors."
     )
-    return [meaning, choice.figures]
+    return [meaning, choice.figures.round({"gap": 2})]
 
 
 def _chosen_parts(choice: "Choice") -> list[Part]:

@@ -28,10 +28,10 @@ def numbered(candidates: pd.DataFrame) -> pd.DataFrame:
 
 def risk_map(candidates: pd.DataFrame, disclosure: Side, discredit: Side) -> Chart:
     """The true risk against the believed one, in the regions of the paper's figure 1."""
-    caption = (
-        "Risk. Region D meets both limits. In A an intruder would make claims that are mostly "
+    caption = "The risk of each candidate, by its number in the table. " + (
+        "Region D meets both limits. In A an intruder would make claims that are mostly "
         "wrong, in C would be right without knowing it, and in B would be right and know it."
-    )
+    ) * (disclosure.limit is not None and discredit.limit is not None)
     return charts.chart(
         lambda axes: _draw(axes, candidates, disclosure, discredit, "DCAB"), caption
     )
@@ -70,7 +70,7 @@ def trade_off_map(candidates: pd.DataFrame, risk: Side) -> Chart:
             "",
         )
 
-    caption = "Risk against loss. The choice is the lowest safe point, left of the dashed limit."
+    caption = "Risk against loss. The choice is the lowest point that meets every limit."
     return charts.chart(draw, caption)
 
 
@@ -97,7 +97,8 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
         (y, axes.yaxis, axes.axhline, axes.set_yscale),
     ):
         if side.limit is not None:
-            line(side.limit, color=charts.GREY, linestyle="--", linewidth=1)
+            is_first = side is x or x.limit is None
+            line(side.limit, color=charts.GREY, linestyle="--", lw=1, label="limit" * is_first)
         values = np.abs(points[side.column].to_numpy(np.float64))
         if side.scale != "linear" and values.size and values.max() > 10 * max(values.min(), 1):
             scale(side.scale)
@@ -105,6 +106,8 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
         axis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
         axis.set_label_text(side.title)
     axes.margins(0.12)
+    if y.limit is None and not points[y.column].any():
+        axes.set(ylim=(-0.1, 1), yticks=[0, 1])
     if x.limit is not None and y.limit is not None:
         corners = ((0.02, 0.03), (0.97, 0.03), (0.02, 0.93), (0.97, 0.93))
         for letter, corner in zip(regions, corners, strict=False):

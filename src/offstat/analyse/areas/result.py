@@ -13,7 +13,7 @@ from offstat.core.errors import InputError, counted
 from offstat.io.shapes import Shapes, geos
 from offstat.release.areas import joined, shaded
 from offstat.results import charts
-from offstat.results.display import number
+from offstat.results.display import estimate_in
 from offstat.results.page import Page, Part, Points, Section
 from offstat.results.posterior import Posterior, estimates, tails
 from offstat.results.result import Result
@@ -80,10 +80,9 @@ class AreaEstimates(Result):
         return table.sort_index() if step else table
 
     def finding(self) -> str:
-        value, _, lower, upper = self.summary().iloc[0]
         return (
             f"{self.title}, from {counted(len(self.totals.counts), 'merged area')}: the estimate "
-            f"is {number(value)} (95% interval {number(lower)} to {number(upper)})."
+            f"is {estimate_in(self.summary(), 0)}."
         )
 
     def frames(self) -> Mapping[str, pd.DataFrame]:

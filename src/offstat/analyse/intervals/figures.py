@@ -9,6 +9,7 @@ from offstat.analyse.intervals.answers import Answers
 from offstat.core.arrays import Floats
 from offstat.results import charts
 from offstat.results.page import Chart
+from offstat.results.words import words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ def beside(
     chosen = np.argsort(values)[((np.arange(count) + 0.5) * len(values) / count).astype(int)]
     some, amounts = answers.take(chosen), values[chosen]
     others = others.set_axis(others.index.get_level_values(-1))[list(ours.index)]
-    table = pd.concat([ours.to_frame().T, others.dropna(how="all")])
+    table = pd.concat([ours.to_frame().T, others.dropna(how="all")]).rename(index=words)
 
     def draw(axes: "Axes") -> None:
         rows = (np.arange(count) + 0.5) * MOST_RESPONDENTS / count
@@ -46,7 +47,7 @@ def beside(
 
     caption = f"{name}: {count} of {len(values):,} respondents, at evenly spaced ranks."
     closer = charts.intervals(
-        list(table.index), table, name, "The estimators, closer.", rows="Estimator"
+        list(table.index), table, name, "The same estimators, on a finer scale.", rows="Estimator"
     )
     return [charts.chart(draw, caption, height=4.8), closer]
 

@@ -15,7 +15,7 @@ from offstat.analyse.intervals.normal import Mixed
 from offstat.core.arrays import Floats, Ints
 from offstat.core.errors import InputError
 from offstat.results import charts
-from offstat.results.display import number
+from offstat.results.display import estimate_in, extremes
 from offstat.results.labels import labelled
 from offstat.results.page import Page, Part, Points, Section
 from offstat.results.posterior import estimates, tails
@@ -109,13 +109,9 @@ class IntervalMean(Result):
 
     def finding(self) -> str:
         summary = self.summary()
-        place = int(summary["estimate"].argmax())
-        value, _, lower, upper = summary.iloc[place]
-        which = f" highest for {self._labels[place]}, at" if self._is_grouped else ""
-        return (
-            f"The mean of {self.name} is{which} {number(value)} (95% interval {number(lower)} to "
-            f"{number(upper)})."
-        )
+        if len(summary) > 1:
+            return f"The mean of {self.name} runs {extremes(summary, self._labels)}."
+        return f"The mean of {self.name} is {estimate_in(summary, 0)}."
 
     def frames(self) -> Mapping[str, pd.DataFrame]:
         frames = {"estimators": self.estimators, "records": self.records}
@@ -147,7 +143,8 @@ class IntervalMean(Result):
                 labels[k] if self._is_grouped else self.name,
             )
         ]
-        beside += [self._about_estimators(), self.estimators]
+        ends = {"sd": "std. error", "lower": "from", "upper": "to"}  # not all are 95% intervals
+        beside += [self._about_estimators(), self.estimators.rename(columns=ends)]
         counts = np.bincount(self.answers.kind, minlength=len(KINDS))
         given: list[Part] = [pd.DataFrame({"records": counts}, pd.Index(KINDS, name="gave"))]
         if self.position is not None:

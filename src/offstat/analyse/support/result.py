@@ -121,9 +121,11 @@ class MovedCounts(Result):
         )
 
     def _maps(self, shapes: Shapes, table: pd.DataFrame) -> list[Part]:
-        shown = [("Estimate", table["estimate"], "The estimated count in each area.")]
+        shown = [("Estimated count", table["estimate"], "The estimated count in each area.")]
         if (table["sd"] > 0).any():
-            shown += [("Standard deviation", table["sd"], "How uncertain each estimate is.")]
+            shown += [
+                ("Standard error of the count", table["sd"], "How uncertain each estimate is.")
+            ]
         missing = "Outside every source"
         return [
             maps.shaded(shapes, x, label, caption, log=not (x < 0).any(), missing=missing)

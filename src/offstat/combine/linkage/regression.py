@@ -23,6 +23,7 @@ from offstat.results import charts
 from offstat.results.page import Page, Section
 from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result
+from offstat.results.words import words
 from offstat.stats.fits import fit
 
 MOST_TERMS = 200
@@ -57,7 +58,7 @@ class LinkedRegression(Result):
     def page(self) -> Page:
         table = self.summary()
         chart = charts.intervals(
-            list(table.index), table, "Coefficient", "With 95% intervals.", rows="Term"
+            list(map(words, table.index)), table, "Coefficient", "With 95% intervals.", rows="Term"
         )
         sections = [Section("Coefficients", [table, chart])]
         return Page(title="Regression on linked files", finding=self.finding(), sections=sections)

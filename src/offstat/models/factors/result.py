@@ -138,9 +138,9 @@ class FactorAnalysis(Result):
     def page(self) -> Page:
         kind = "Principal components" if self.method == "components" else "Maximum likelihood"
         loadings: list[Part] = [
-            f"{kind}, with rotation: {self.rotation}. r2_from_scores is the share of a variable's "
+            f"{kind}, with rotation: {self.rotation}. R² from scores is the share of a variable's "
             "variance that anyone who holds all the scores can rebuild.",
-            self.overview(),
+            self.overview().round(2),
         ]
         held = self._variables[self.solution.uniquenesses < likelihood.LEAST_UNIQUENESS * 1.001]
         if len(held) and self.method != "components":
@@ -149,7 +149,7 @@ class FactorAnalysis(Result):
                 "factors, and it puts the variable itself into the scores."
             )
         if self.rotation == "oblimin":
-            loadings += ["The factors' correlations:", self.factor_correlations.round(6)]
+            loadings += ["The factors' correlations:", self.factor_correlations.round(2)]
         caption = "Parallel analysis keeps the leading eigenvalues that exceed chance."
         choice: list[Part] = [
             charts.chart(self._draw_scree, caption, height=3),

@@ -10,7 +10,7 @@ import numpy as np
 from offstat.models.intake import drawing, notes, parameters
 from offstat.models.intake.groups import Group
 from offstat.results import charts
-from offstat.results.display import number, percent
+from offstat.results.display import estimate_in, number, percent
 from offstat.results.labels import labelled
 from offstat.results.page import Page, Part, Points, Section
 
@@ -43,10 +43,9 @@ class Report:
             return f"Mean usual {columns.intake} runs from {low} to {high}, in {len(means)} groups."
         summary, group = result.summary(), result.groups[0]
         rows = summary.set_axis(summary.index.get_level_values(-1)).to_dict("index")
-        mean = rows["mean"]
         text = (
-            f"Usual {columns.intake} averages {number(mean['estimate'])} a day (95% interval "
-            f"{number(mean['lower'])} to {number(mean['upper'])}). Nine people in ten lie between "
+            f"Usual {columns.intake} averages {estimate_in(summary, list(rows).index('mean'))} a "
+            "day. Nine people in ten lie between "
             f"{number(rows['p5']['estimate'])} and {number(rows['p95']['estimate'])}."
         )
         for name, row in rows.items():

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from offstat.core.arrays import Flags
-from offstat.results.charts import BLUE, GREY, shorten
+from offstat.results.charts import BLUE, FAINT, GREY, shorten
 from offstat.results.page import Chart
 from offstat.stats.networks.graphs import topological
 
@@ -55,13 +55,15 @@ def draw_graph(names: Sequence[str], graph: Flags, directed: Flags) -> Chart:
     for node, label in enumerate(labels):
         parts.append(
             f'<rect x="{x[node] - widths[node] / 2:.1f}" y="{y[node] - HEIGHT / 2:.1f}" rx="5" '
-            f'width="{widths[node]:.1f}" height="{HEIGHT}" fill="#f1f6fa" stroke="{BLUE}"/>'
+            f'width="{widths[node]:.1f}" height="{HEIGHT}" fill="{FAINT}" stroke="{BLUE}"/>'
             f'<text x="{x[node]:.1f}" y="{y[node] + 4.5:.1f}">{html.escape(label)}</text>'
         )
     width = max(place + size / 2 for place, size in zip(x, widths, strict=True)) + 2
     height = max(y) + HEIGHT / 2 + 2
+    arcs = "; ".join(f"{labels[path[0]]} and {labels[path[-1]]}" for path in paths) or "nothing"
     svg = (
-        f'<svg role="img" aria-label="The graph" width="{width:.0f}" height="{height:.0f}" '
+        f'<svg role="img" aria-label="A graph that joins {html.escape(arcs)}." '
+        f'width="{width:.0f}" height="{height:.0f}" style="min-width: {0.7 * width:.0f}px" '
         f'viewBox="0 0 {width:.0f} {height:.0f}" font-size="13" text-anchor="middle" '
         f'stroke-linejoin="round">{"".join(parts)}</svg>'
     )

@@ -196,8 +196,13 @@ class LearntNetwork(Network):
     def finding(self) -> str:
         rank = "the highest possible" if self.is_optimal else "the highest found"
         rank = "for the graph given" if self.learner.method == "given" else rank
+        strongest = [
+            f" The evidence is strongest for the one between {parent} and {child}."
+            for parent, child in self.overview().reset_index()[["parent", "child"]].to_numpy()[:1]
+        ]
         return (
-            f"{super().finding()} From {counted(len(self.survey.codes), 'record')} at alpha "
+            f"{super().finding()}{''.join(strongest)} From "
+            f"{counted(len(self.survey.codes), 'record')} at alpha "
             f"{self.alpha:g}, its log BDeu score is {self.score:,.2f}, {rank}."
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Floats
-from offstat.core.errors import InputError
+from offstat.core.errors import InputError, counted
 from offstat.core.secrecy import SecretLike
 from offstat.io.files import PathLike
 from offstat.io.folders import new_file
@@ -61,7 +61,10 @@ class PublishedNetwork(Network):
             )
         page = Page(
             title=str(title),
-            finding="Choose answers to see how the other shares change among those people.",
+            finding=(
+                f"This page estimates the answers to {counted(len(self.nodes), 'question')}. "
+                "Choose some to see how the other shares change among those people."
+            ),
             sections=[
                 Section("Shares", [self._explorer(plan.order)]),
                 Section("How to read them", [Points(_READING)]),

@@ -52,13 +52,15 @@ def sections(result: "Simultaneous") -> list[Section]:
         pd.DataFrame({"Bayes factor": figures}, factors.index),
     ]
     modes: list[Part] = [
-        "The modes of the fit with probits. log_mass is set against the greatest, and "
+        "The modes of the fit with probits. The log mass is set against the greatest, and "
         "its chains visit every mode that has any mass.",
         result.modes,
     ]
     coefficients: list[Part] = [
         *(result.placed(k, f"The outcomes are {described(x.structure)}.") for k, x in fits.items()),
-        "A probit's coefficients are on the scale of an error with sd 1. The greatest R-hat is "
+        "A probit's coefficients are on the scale of an error with sd 1. "
+        * any(x.is_probit for fit in fits.values() for x in fit.structure.equations)
+        + "The greatest R-hat is "
         f"{checks['rhat'].max():.3f}, and the least effective sample size is "
         f"{checks['ess_bulk'].min():,.0f}.",
         result.summary(),
@@ -90,7 +92,7 @@ def _effects(result: "Simultaneous") -> Iterator[Part]:
         "so for a binary output they are changes in its probability."
     )
     yield table.drop(columns=["first_stage_f", "conditional_f", "sargan_p"])
-    caption = "95% intervals."
+    caption = "Estimates and 95% intervals."
     if len(table) == 1 and not any(x.is_probit for x in _first(result).structure.equations[-1:]):
         row = table.iloc[0]
         rows = {"Posterior": row[["estimate", "lower", "upper"]].tolist()}
@@ -114,7 +116,8 @@ def _instruments(result: "Simultaneous") -> Iterator[Part]:
         yield (
             f"Every equation is identified. Instruments are weak where F is under {WEAK_F}. The "
             "conditional F asks whether they move an input apart from the equation's other inputs. "
-            "Where there are instruments to spare, a small sargan_p says that they disagree."
+            "Where there are instruments to spare, a small Sargan p-value says that they "
+            "disagree."
         )
         yield table.dropna(axis=1, how="all")
 

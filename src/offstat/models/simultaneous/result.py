@@ -14,7 +14,7 @@ from offstat.models.simultaneous import report, scenarios
 from offstat.models.simultaneous.evidence import Evidence, exogeneity
 from offstat.models.simultaneous.fitting import Fit
 from offstat.release.inputs import DataLike, as_input
-from offstat.results.display import number
+from offstat.results.display import estimate_in
 from offstat.results.page import Page
 from offstat.results.posterior import Posterior, tails
 from offstat.results.result import Result
@@ -151,6 +151,12 @@ class Simultaneous(Result):
             lambda fit: scenarios.density_table(fit, {} if given is None else given)
         )
 
+    def _effect_of(self, name: str) -> str:
+        """An effect's name, which is its output's and then its input's, in words."""
+        names = next(iter(self.fits.values())).structure.names
+        output = max((x for x in names if name.startswith(f"{x}:")), key=len, default=None)
+        return name if output is None else f"{name[len(output) + 1 :]} on {output}"
+
     def placed(self, label: str, sentence: str) -> str:
         """A sentence, after the group that it is about."""
         return f"Where {self.by} is {label}: {sentence}" if self.by else sentence
@@ -166,9 +172,8 @@ class Simultaneous(Result):
         effects = self.effects
         if not self.by and 0 < len(effects) <= 3:
             parts = [
-                f"{name} is {number(x.estimate)} "
-                f"(95% interval {number(x.lower)} to {number(x.upper)})"
-                for name, x in effects.iterrows()
+                f"of {self._effect_of(name)} is {estimate_in(effects, row)}"
+                for row, name in enumerate(effects.index)
             ]
             words.append(f"The effect {listing(parts)}.")
         if not self.by:

@@ -94,7 +94,7 @@ def notes(request: Request, evidence: Evidence, key: str | None, has_store: bool
     if lucky := [name for name, found in evidence.rebuilt.items() if found.is_coincidence]:
         texts.append(
             f"A close fit to {listing(lucky)} rests on one record, as it often does by chance in "
-            "a file this small. r2 leaves that record out, and r2_raw does not."
+            "a file this small. R² leaves that record out, and the plain R² does not."
         )
     return [*texts, _NO_PROOF]
 
@@ -123,11 +123,11 @@ def for_checker(
 
     caption = "The dotted lines are the limits for review and for refusal."
     key = (
-        "r2 is the share that the outputs explain of what the known columns leave, on the worst "
-        "scale and adjusted for degrees of freedom; r2_raw is plain. within is the share of "
-        f"amounts rebuilt to {limits.within:.0%}: with the outputs, without them, and among the "
-        "ten largest. exposed counts records given away one by one."
+        "R² is the share that the outputs explain of what the known columns leave, on the worst "
+        "scale and adjusted for degrees of freedom. Close is the share of amounts rebuilt to "
+        f"within {limits.within:.0%}. Exposed counts records given away one by one."
     )
+    table = variables.rename(columns={"r2": "R²", "within": "close"})
     policy = pd.DataFrame({"value": limits._asdict()}).rename_axis("limit")
     return Page(
         title="Output check",
@@ -136,7 +136,7 @@ def for_checker(
             Section("Reasons", [Points(texts)] * bool(texts)),
             Section(
                 "Confidential columns",
-                [charts.chart(draw, caption), variables, key],
+                [charts.chart(draw, caption), table, key],
             ),
             Section("Exposed records", [records.head(20)] * bool(len(records))),
             Section("What was checked", [Points(checked)]),

@@ -153,8 +153,10 @@ class RiskAssessment(Result):
             )
         if "household_risk" in self.records:
             notes.append("Household risk takes members as independent, which makes it a floor.")
-        fitted = self.parameters.items()
-        notes += [f"{name}: {x if isinstance(x, str) else number(x)}" for name, x in fitted]
+        fitted = [
+            f"{k} {x if isinstance(x, str) else number(x)}" for k, x in self.parameters.items()
+        ]
+        notes += [f"The fit: {'; '.join(fitted)}."] * bool(fitted)
         return [Points(notes)]
 
 

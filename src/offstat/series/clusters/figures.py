@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_BRANCHES = 60
+MOST_GAINS = 8
 MOST_MEMBERS = 5
 MOST_TIMES = 600
 _CLEAR = {"color": "white", "pad": 0}
@@ -36,22 +37,25 @@ def dendrogram(tree: Tree, names: "pd.Index[str]", codes: Ints) -> Chart:
 
     def draw(axes: "Axes") -> None:
         places = [(0, float(row)) for row in np.argsort(order)[of_leaf]]
+        forks: list[tuple[float, float]] = []
         for step, (left, right) in enumerate(tree.children.tolist()):
             (x0, y0), (x1, y1), x = places[left], places[right], max(step - hidden + 1, 0)
             places.append((x, (y0 + y1) / 2))
             if x:
-                axes.plot([x0, x, x, x1], [y0, y0, y1, y1], color=GREY, linewidth=1)
+                forks += [(x0, y0), (x, y0), (x, y1), (x1, y1), (np.nan, np.nan)]
+            if x > max(shown - 1 - MOST_GAINS, 0):
                 gain = f"{tree.gains[step]:+,.{int(abs(tree.gains[step]) < 10)}f}"
                 axes.text(
-                    x - 0.1, (y0 + y1) / 2, gain, size=8, ha="right", va="center", bbox=_CLEAR
+                    x - 0.1, (y0 + y1) / 2, gain, size=9, ha="right", va="center", bbox=_CLEAR
                 )
+        axes.plot(*np.reshape(forks, (-1, 2)).T, color=GREY, linewidth=1)
         charts.label_rows(axes, labels, "Later merges →", "Series (cluster)", pitch=0.17)
         axes.set(xlim=(0, 1.06 * shown), xticks=[])
         axes.spines[["left", "bottom"]].set_visible(False)
 
     caption = (
-        "Each merge is marked with its gain in log marginal likelihood. In brackets is the cluster "
-        "in which most of a branch's series end up."
+        "The last merges are marked with their gains in log marginal likelihood. In brackets is "
+        "the cluster in which most of a branch's series end up."
     )
     return charts.chart(draw, caption)
 

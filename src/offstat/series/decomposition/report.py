@@ -9,8 +9,8 @@ import pandas as pd
 
 from offstat.core.arrays import Floats
 from offstat.core.errors import listing
-from offstat.results.charts import BLUE, GREY, INK, ORANGE, band, chart
-from offstat.results.display import number, percent
+from offstat.results.charts import BLUE, GREY, INK, ORANGE, ORDERED, band, chart
+from offstat.results.display import estimate_in, number, percent
 from offstat.results.page import Chart, Part, Section
 from offstat.series.decomposition.checks import RECENT_YEARS, SIGNIFICANT
 from offstat.series.decomposition.tables import Tables, forecast
@@ -26,10 +26,9 @@ def finding(name: str, one: Tables) -> str:
     """The latest figure and its change, and the events that are more likely than not."""
     summary, year = one.summary, one.fit.model.series.per_year
     row, unit = ("growth", "%") if "growth" in summary.index else ("change", "")
-    level, change = summary.T["adjusted"], summary.T[row]
+    level, change = estimate_in(summary.loc[["adjusted"]], 0), summary.T[row]
     text = (
-        f"Adjusted {name} in {one.components.index[-1]}: {number(level['estimate'])} (95% interval "
-        f"{number(level['lower'])} to {number(level['upper'])}), a change of "
+        f"Adjusted {name} in {one.components.index[-1]}: {level}, a change of "
         f"{number(change['estimate'])}{unit} ({number(change['lower'])}{unit} to "
         f"{number(change['upper'])}{unit}) on the {'month' if year == 12 else 'quarter'} before."
     )
@@ -69,7 +68,7 @@ def sections(name: str, one: Tables) -> list[Section]:
             "Adjusted series and trend",
             [
                 _series_chart(name, one),
-                "Growth is in percent.",
+                "Growth is in percent of the period before.",
                 frame[columns].tail(year).dropna(axis=1, how="all"),
             ],
         ),
@@ -128,7 +127,9 @@ def _events(events: pd.DataFrame, *, is_sought: bool) -> list[Part]:
     return [
         "Both kinds stay in the adjusted series, and a level shift is part of the trend. The "
         "effect is a factor where the components multiply.",
-        events.drop(columns="effect_sd").round({"probability": 2}),
+        events.drop(columns="effect_sd")
+        .round({"probability": 2})
+        .replace("level_shift", "level shift"),
     ]
 
 
@@ -173,7 +174,7 @@ def _draw_years(one: Tables, axes: "Axes") -> None:
         np.asarray(times.month - 1) * year // 12,
         one.components["seasonal"].to_numpy(),
     )
-    colours = ScalarMappable(Normalize(times[0].year, times[-1].year), "viridis_r")
+    colours = ScalarMappable(Normalize(times[0].year, times[-1].year), ORDERED)
     for each in times.year.unique():
         chosen = times.year == each
         axes.plot(seasons[chosen], values[chosen], color=colours.to_rgba(np.array(each)), lw=1)

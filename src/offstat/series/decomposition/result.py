@@ -139,7 +139,12 @@ class Decomposition(Result):
         if not self.is_many:
             warning = " Seasonality is left in the adjusted series." * bool(left)
             return report.finding(*next(iter(self.tables.items()))) + warning
-        text = f"Adjusted {len(self.tables):,} series."
+        changes = pd.DataFrame([one.summary.loc["change"] for one in self.tables.values()])
+        rose, fell = (changes["lower"] > 0).sum(), (changes["upper"] < 0).sum()
+        text = (
+            f"Adjusted {len(self.tables):,} series. In their latest period, {rose:,} clearly rose "
+            f"and {fell:,} clearly fell, by the 95% intervals of their changes."
+        )
         if self.failures:
             text += f" Could not adjust {listing(self.failures, 5)}."
         return text + f" Seasonality is left in {listing(left, 5)}." * bool(left)
