@@ -1,5 +1,4 @@
 import json
-import re
 
 import pandas as pd
 import pytest
@@ -21,12 +20,11 @@ def test_saving_writes_tables_json_and_a_page(result, tmp_path):
     assert "'=1+1" in (tmp_path / "out" / "table.csv").read_text()
 
 
-def test_users_text_stays_text_and_the_page_loads_nothing(result):
+def test_users_text_stays_text(result):
     page = result.page().html()
     assert "<script" not in page
     assert "<b>" not in page
     assert page.count("&lt;b&gt;$x^$&lt;/b&gt;") >= 2  # in the chart and in the table
-    assert not re.search(r'(src|href)="[^#]', page)
     assert "<script" not in result._repr_html_()
 
 

@@ -33,6 +33,7 @@ _WORDS = {
     "p_positive": "chance positive",
     "p_value": "p-value",
     "people_with_two": "people with two recalls",
+    "qs": "QS",
     "r2_from_scores": "R² from scores",
     "r2_known": "R² from known columns",
     "r2_raw": "plain R²",

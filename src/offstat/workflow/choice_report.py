@@ -150,7 +150,7 @@ def _chosen_parts(choice: "Choice") -> list[Part]:
 
 
 def _candidate_parts(choice: "Choice") -> list[Part]:
-    shown = ["blanks", "redrawn", "bound", "claims", "distance", "worst_estimand", "reason"]
+    shown = ["reason", "blanks", "redrawn", "bound", "claims", "distance", "worst_estimand"]
     table = maps.numbered(choice.candidates[shown]).rename(
         columns={"worst_estimand": "worst estimand"}
     )

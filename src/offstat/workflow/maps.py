@@ -11,6 +11,9 @@ from offstat.results.page import Chart
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_ROOM = np.array([26, 18])
+"""How many numbers fit across a map, and up it."""
+
 
 class Side(NamedTuple):
     """One axis: the candidates' column, its title, the limit on it, and its scale."""
@@ -74,6 +77,21 @@ def trade_off_map(candidates: pd.DataFrame, risk: Side) -> Chart:
     return charts.chart(draw, caption)
 
 
+def _number(axes: "Axes", points: pd.DataFrame) -> None:
+    """Write each point's number above it, and higher where another number is in the way."""
+    axes.autoscale_view()
+    places = points.to_numpy(np.float64)
+    taken = np.empty((0, 2))
+    spots = (axes.transScale + axes.transLimits).transform(places) * _ROOM
+    for name, place, spot in zip(points.index, places, spots, strict=True):
+        lines = 0
+        while (np.abs(taken - spot - [0, lines]) < 1).all(axis=1).any():
+            lines += 1
+        taken = np.vstack([taken, spot + np.array([0, lines])])
+        offset = (0, 8 + 9 * lines)
+        axes.annotate(str(name), place, offset, textcoords="offset points", size=9, ha="center")
+
+
 def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str) -> None:
     from matplotlib import ticker
 
@@ -89,9 +107,6 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
             axes.scatter(
                 part[x.column], part[y.column], size, colour, marker=marker, label=label, zorder=3
             )
-    for place, names in points.groupby([x.column, y.column]).groups.items():
-        text = ", ".join(map(str, names))
-        axes.annotate(text, place, (5, 6), textcoords="offset points", size=9)  # type: ignore[arg-type]
     for side, axis, line, scale in (
         (x, axes.xaxis, axes.axvline, axes.set_xscale),
         (y, axes.yaxis, axes.axhline, axes.set_yscale),
@@ -108,6 +123,7 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
     axes.margins(0.12)
     if y.limit is None and not points[y.column].any():
         axes.set(ylim=(-0.1, 1), yticks=[0, 1])
+    _number(axes, points[[x.column, y.column]].sort_values(x.column))
     if x.limit is not None and y.limit is not None:
         corners = ((0.02, 0.03), (0.97, 0.03), (0.02, 0.93), (0.97, 0.93))
         for letter, corner in zip(regions, corners, strict=False):

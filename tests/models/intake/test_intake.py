@@ -151,7 +151,7 @@ def test_one_recall_borrows_its_variances(recalls, fit, columns):
     options = {**columns, "covariates": ["age"], "seed": 1}
     result = offstat.usual_intake(data, **options, donor=fit)
     assert_near_truth(result.summary(), data)
-    assert "The prior and the posterior of within_share" in result.page().html()
+    assert "Across: Share of the variance that is within people" in result.page().html()
     stated = offstat.usual_intake(data.assign(recall=1), **options, within_share=0.61, drift=0.05)
     assert_near_truth(stated.summary(), data)
     assert stated.summary().loc["p5", "sd"] < 0.6 * result.summary().loc["p5", "sd"]

@@ -56,7 +56,7 @@ def _spread(result: Paired) -> Chart:
             color=[charts.GREY, charts.BLUE], label=["not linked", "linked"],
         )  # fmt: skip
         axes.yaxis.set_major_formatter("{x:,.0f}")
-        axes.yaxis.set_minor_formatter("")
+        axes.minorticks_off()
         axes.set(
             xlabel="Probability of being one person", ylabel="Pairs (log scale)", ylim=(0.7, None)
         )

@@ -101,7 +101,7 @@ def sections(name: str, one: Tables) -> list[Section]:
                 "factor by which they grow over the series; the coefficients; the number of events."
                 + " The deviations and coefficients are on the log scale."
                 * model.log,
-                one.summary.round(6),
+                one.summary,
             ],
         ),
     ]
