@@ -64,6 +64,27 @@ def test_households_get_one_weight_and_keep_both_kinds_of_margin(survey, margins
     assert (known["sd"] < 1e-6 * known["estimate"]).all()
 
 
+def test_the_command_calibrates_by_household(survey, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    survey.to_csv("survey.csv", index=False)
+    line = [
+        "calibrate",
+        "survey.csv",
+        "--weight",
+        "weight",
+        "--household",
+        "household",
+        "--out",
+        "out",
+        "--margins",
+    ]
+    line.append("sex = { female = 150000, male = 140000 }")
+    assert main(line) == 3
+    assert "under exact" in capsys.readouterr().err
+    assert main([*line, "--exact", "household"]) == 0
+    assert offstat.load_release("out").data["household"].is_monotonic_increasing
+
+
 def test_variances_allow_for_the_margins(people):
     people = people.assign(weight=50.0)
     margins = {name: people[name].value_counts().to_dict() for name in ("activity", "sex")}

@@ -27,6 +27,8 @@ def spell(value: object) -> str:
 
 def spelt(values: "pd.Index[Any] | NDArray[Any]") -> list[str]:
     """`spell` for many values. JSON's encoder finds the same digits several times sooner."""
+    if isinstance(values.dtype, pd.StringDtype) and "".join(texts := values.tolist()).isascii():
+        return list(map(str.strip, texts))
     if isinstance(values, pd.CategoricalIndex) and len(values.categories) < 2 * len(values) + 20:
         texts = spelt(values.categories)
         return [texts[code] for code in values.codes.tolist()]
@@ -153,12 +155,12 @@ class Categories:
 
 def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
     """Each record's place among the values, which are in order unless they are objects."""
-    if column.dtype == np.float64 and column.iloc[:: len(column) // 1000 + 1].nunique() > 800:
-        is_given = column.notna().to_numpy()  # with few repeats, sorting is quicker than hashing
-        values, places = np.unique(column.to_numpy()[is_given], return_inverse=True)
+    if column.dtype == np.float64 and _is_varied(numbers := column.to_numpy()):
+        is_given = ~np.isnan(numbers)
+        distinct, places = np.unique(numbers[is_given], return_inverse=True)
         codes = np.full(len(column), -1)
         codes[is_given] = places
-        return codes, pd.Index(values)
+        return codes, pd.Index(distinct)
     if column.dtype == np.int64 and len(column) > 1000:  # a narrow range needs no hashing
         numbers = column.to_numpy()
         least = int(numbers.min())
@@ -170,9 +172,19 @@ def _factorized(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
         used = np.flatnonzero(np.bincount(held.codes + 1)[1:])
         place = np.full(len(held.categories) + 1, -1, np.int32)
         place[used] = np.arange(used.size)
-        values = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
-        return np.take(place, held.codes), values
+        levels = pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=held.dtype))
+        return np.take(place, held.codes), levels
+    if getattr(column.dtype, "storage", None) == "python":  # pandas sorts such text slowly
+        codes, found = pd.factorize(column)
+        order = np.array(sorted(range(len(found)), key=found.tolist().__getitem__), np.int64)
+        return np.append(np.argsort(order), -1)[codes], found[order]
     return pd.factorize(column, sort=column.dtype != object)
+
+
+def _is_varied(numbers: Floats) -> bool:
+    """Whether there are so few repeats, or so few numbers, that sorting beats hashing."""
+    step = numbers.size // 1000 + 1
+    return step == 1 or np.unique(numbers[::step]).size > 0.8 * numbers.size / step
 
 
 def _merge_spellings(codes: Ints, values: "pd.Index[Any]") -> tuple[Ints, "pd.Index[Any]"]:
