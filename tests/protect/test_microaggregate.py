@@ -76,6 +76,38 @@ def test_a_weighted_mean_cannot_be_solved_for_whole_amounts():
     assert cents.tolist() == pytest.approx((100 * euros).tolist())
 
 
+def test_weighted_means_are_not_in_the_plane_of_their_members():
+    rng, parts = np.random.default_rng(1), list("abcde")
+    data = pd.DataFrame(rng.lognormal(7, 0.5, (90, 5)).round(), columns=parts)
+    data = data.assign(total=data.sum(axis=1), w=rng.uniform(20, 90, 90))
+    names = [*parts, "total"]
+    public = masked(data, columns=names, weight="w", method="mdav")
+    for mean, group in public.groupby(parts):
+        gaps = data.loc[group.index, parts].to_numpy() - mean
+        assert np.linalg.svd(gaps, compute_uv=False)[-1] > 1e-3
+    assert public[parts].sum(axis=1).tolist() == pytest.approx(public["total"].tolist(), 1e-12)
+    assert (data["w"] @ public[names]).tolist() == pytest.approx(
+        (data["w"] @ data[names]).tolist(), 1e-12
+    )
+
+
+def test_a_rare_income_is_not_given_away_by_its_exact_total(firms):
+    data = firms.assign(y=0.0, w=firms["w"] + firms.index / 300)
+    data.loc[:2, "y"] = 5200, 830, 12_900
+    data = data.assign(z=data["x"] ** 2, total=data["x"] ** 2 + data["y"])
+    names = [*XS, "z", "total"]
+    release = offstat.microaggregate(data, columns=names, weight="w", method="mdav")
+    public = release.data
+    ratios = (data["w"] @ public[names]) / (data["w"] @ data[names])
+    assert ratios["x"] == pytest.approx(1, 1e-12)
+    assert 1e-7 < abs(ratios["y"] - 1) < 0.01
+    assert (public["y"] + public["z"]).tolist() == pytest.approx(public["total"].tolist(), 1e-12)
+    assert release.mechanism[-1].keeps_totals
+    data.loc[0, "x"] = 0  # so that the three have no pattern of zeros in common
+    apart = masked(data, columns=names, weight="w", method="mdav")
+    assert abs((data["w"] @ apart["y"]) / (data["w"] @ data["y"]) - 1) > 1e-7
+
+
 def test_blanks_stay_and_no_value_goes_out_alone(firms, tmp_path):
     firms.loc[:40, "x"] = np.nan
     firms.loc[[0, 100], "y"] = np.nan

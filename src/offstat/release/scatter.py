@@ -19,7 +19,7 @@ from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products
 from offstat.release.steps import LEAST_HOLDERS, AnyStep, Microaggregation
-from offstat.release.steps.microaggregation import Cover, Rest, Scatter
+from offstat.release.steps.microaggregation import JITTER, Cover, Rest, Scatter
 
 if TYPE_CHECKING:
     from offstat.release.release import Release
@@ -106,12 +106,13 @@ def _with_scatters(
         return Cover(levels=levels, numbers=numbers)
 
     gap, size = np.abs(weights @ residuals), weights @ np.abs(np.nan_to_num(masked))
+    slack = 1e-10 * size + 2 * JITTER * ((weights * flagged) @ np.abs(residuals))  # of a lone group
     flag = step.flag or _free_name(f"{step.columns[0]}_flagged", table)
     step = msgspec.structs.replace(
         step,
         flag=flag if flagged.any() else None,
         weight=weight,
-        keeps_totals=bool((gap <= 1e-10 * size).all()),
+        keeps_totals=bool((gap <= slack).all()),
         scatters=tuple(scatters),
         rest=_rest(step, residuals * outside, outside, weights, group),
         covers={

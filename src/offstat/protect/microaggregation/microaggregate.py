@@ -134,12 +134,13 @@ def microaggregate(
         amounts = task._replace(values=np.where(task.values == 0, np.nan, task.values))
         group, _ = _groups(amounts, stratum[first], np.nan_to_num(np.sign(task.values), nan=2), rng)
         hosts = hosts_by_sign(amounts.values, stratum[first], group, k)
-        masked = np.where(true == 0, 0, _centres(amounts, hosts, centre)[respondent])
+        masked = np.where(true == 0, 0, _centres(task, hosts, centre, amounts.values)[respondent])
     else:
         group, rare = _groups(task, stratum[first], np.isnan(task.values), rng)
         if rare.size:
             _join_nearest(task.values, stratum[first], group, rare)
-        masked = _centres(task, np.repeat(group[:, None], len(names), 1), centre)[respondent]
+        hosts = np.repeat(group[:, None], len(names), 1)
+        masked = _centres(task, hosts, centre, task.values)[respondent]
     for name, before, after in zip(names, true.T, masked.T, strict=True):
         reasons = table.quantities(name).reasons() if np.isnan(before).any() else None
         column = Categories.of(pd.Series(after), reasons)
@@ -236,10 +237,10 @@ def _join_nearest(values: Floats, stratum: Ints, group: Ints, rare: Ints) -> Non
         group[row] = group[near[np.argmin(gaps.sum(axis=1))]] if near.size else unplaced[row]
 
 
-def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
-    """Each value's replacement, given its group; NaN if under k values are there to hide it."""
+def _centres(task: _Task, groups: Ints, centre: Centre, amounts: Floats) -> Floats:
+    """Each amount's replacement, given its group; NaN if under k are there to hide it."""
     centres, weights_differ = np.full(task.values.shape, np.nan), False
-    for j, column in enumerate(task.values.T):
+    for j, column in enumerate(amounts.T):
         rows = np.flatnonzero(~np.isnan(column))
         _, first, place = np.unique(groups[rows, j], return_index=True, return_inverse=True)
         x, w = column[rows], task.weights[rows]

@@ -11,6 +11,9 @@ from offstat.release.steps.base import Step
 Centre: TypeAlias = Literal["mean", "median"]
 Guard: TypeAlias = Literal["guarded", "all", "none"]
 
+JITTER = 0.005
+"""The most that a weighted mean is jittered, as a share of its group's mean absolute deviation."""
+
 
 class Term(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A published column's number or, with `level`, the indicator of one of its levels."""
