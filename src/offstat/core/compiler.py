@@ -1,6 +1,8 @@
 """All that offstat asks of Numba: its options, and its cache on disk."""
 
 import os
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +54,30 @@ class _Places(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = [*caching.CacheImpl._locator_classes, _Named]
 
 
+class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """A kernel's index and machine code. Whatever is damaged or misfiled is compiled again.
+
+    Numba numbers the files of code, so an index names the wrong one if two processes took the same
+    number at once, or if a save was cut short. Each file therefore says what it is for.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        labelled = self._dump(((self._version, self._source_stamp, key), data))
+        super().save(key, zlib.compress(labelled, 0))  # for its checksum
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            label, data = pickle.loads(zlib.decompress(super().load(key)))
+            if label == (self._version, self._source_stamp, key):
+                return data
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """Numba passes over a folder that it cannot write. We still read it: it may be shared."""
 
@@ -62,7 +88,9 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         self.label = Path(label).name
         named = _Named(function, function.__code__.co_filename).get_cache_path()
         stamp = self._impl.locator.get_source_stamp()
-        self.named = caching.IndexDataCacheFile(named, self._impl.filename_base, stamp)
+        self.named, self._cache_file = (
+            _Files(folder, self._impl.filename_base, stamp) for folder in (named, self.cache_path)
+        )
 
     def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
         """The label counts even where Numba falls back on a folder of its own choice."""
@@ -73,9 +101,8 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         rtsys.initialize(context)
         key = self._index_key(signature, context.codegen())
         for file in (self.named, self._cache_file):
-            with suppress(OSError):
-                if (found := file.load(key)) is not None:
-                    return self._impl.rebuild(context, found)
+            if (found := file.load(key)) is not None:
+                return self._impl.rebuild(context, found)
         return None
 
     def save_overload(self, *arguments: Any) -> None:

@@ -74,8 +74,19 @@ def _ingredients(value: Any, seen: dict[int, object]) -> Iterator[bytes]:
             used = [value._fields, *value.__annotations__.values()]
         elif isinstance(value, FunctionType):
             yield _source(value.__code__.co_filename)
+            yield from _instructions(value.__code__)
             used = [value.__defaults__, *value.__annotations__.values(), *_globals_of(value)]
         yield from _ingredients(tuple(used), seen)
+
+
+def _instructions(code: CodeType) -> Iterator[bytes]:
+    """What was imported, which is not what the file says if it has been upgraded since."""
+    yield code.co_code + repr(code.co_names).encode()
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+        else:
+            yield repr(constant).encode()
 
 
 def _globals_of(function: FunctionType) -> Iterator[object]:
