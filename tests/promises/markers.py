@@ -94,7 +94,7 @@ def markers_in(text):
     numbers = np.array([float(x.replace(",", "")) for x in spellings])
     if any(np.isclose(numbers, x, rtol=1e-5).any() for x in (EXTREME, EXTREME**2)):
         found.add("extreme")
-    if ((numbers > FIRST_ID) & (numbers < FIRST_ID + 10_000) & (numbers % 1 == 0)).any():
+    if np.isin(numbers, FIRST_ID + np.arange(1, 10_000)).any():
         found.add("identifier")
     return found
 

@@ -14,7 +14,7 @@ import offstat
 from offstat.cli.main import main
 from offstat.core.parallel import Pool
 from offstat.release.steps import Swap
-from offstat.workflow.examples import NAMES
+from offstat.workflow.examples import NAMES, Example
 
 from .catalogue import SECRET, aimed, every, gives, has_input, kinds, ready, run, takes, target_of
 from .markers import EXTREME, PLACE, markers_in, order_in, planted, records_in, text_in
@@ -28,8 +28,9 @@ VARIANTS = {
     "recode": [
         {"column": "income", "width": 10_000, "top": None},
         {"column": "income", "width": None, "top": None, "top_quantile": 0.99, "tail": "mean"},
-        {"column": "income", "width": None, "top": None, "top_quantile": 0.9, "by": "sex"},
+        {"column": "income", "width": None, "top": None, "top_quantile": 0.9, "by": "region"},
     ],
+    "suppress": [{}, {"household": "household", "publish_households": True}],
     "pram": [{}, {"strata": "sex"}],
     "microaggregate": [{}, {"centre": "median"}],
     "replicate_weights": [{"replicates": 8}],
@@ -222,24 +223,56 @@ def bad_inputs(given, options, place):
             yield from faulty(frame, name)
 
 
-@every(has_input)
-def test_a_message_about_bad_input_quotes_no_value_and_no_path(name, baseline, place, monkeypatch):
-    def accept(*arguments, **options):
-        raise Accepted
+@pytest.fixture
+def messages(monkeypatch):
+    """The errors and the advice that some calls give before their long work."""
+    real = Pool.map
 
-    monkeypatch.setattr(Pool, "map", accept)
-    call, errors = replace(baseline.call, obstacle=None), []
-    call = aimed(call, place / target_of(call).name) if takes(name, "force") else call
-    with warnings.catch_warnings(record=True) as advice:
-        warnings.simplefilter("always", offstat.OffstatWarning)
-        for number, given in enumerate(call.tables[: 1 if takes(name, "force") else None]):
-            for bad in bad_inputs(given, call.options, place):
-                tables = (*call.tables[:number], bad, *call.tables[number + 1 :])
+    def reading_only(pool, function, *arguments, **options):
+        if not function.__module__.startswith("offstat.io"):
+            raise Accepted
+        return real(pool, function, *arguments, **options)
+
+    def of(calls):
+        errors = []
+        with monkeypatch.context() as patch, warnings.catch_warnings(record=True) as advice:
+            patch.setattr(Pool, "map", reading_only)
+            warnings.simplefilter("always", offstat.OffstatWarning)
+            for call in calls:
                 try:
-                    run(replace(call, tables=tables))
+                    run(call)
                 except offstat.OffstatError as error:
                     errors.append(str(error))
                 except Accepted:
                     continue
-    assert errors
-    assert [x for x in [*errors, *(str(x.message) for x in advice)] if markers_in(x)] == []
+        assert errors
+        return errors + [str(x.message) for x in advice]
+
+    return of
+
+
+@every(has_input)
+def test_a_message_about_bad_input_quotes_no_value_and_no_path(name, baseline, place, messages):
+    call, writes = replace(baseline.call, obstacle=None), takes(name, "force")
+    call = aimed(call, place / target_of(call).name) if writes else call
+    calls = (
+        replace(call, tables=(*call.tables[:number], bad, *call.tables[number + 1 :]))
+        for number, given in enumerate(call.tables[: 1 if writes else None])
+        for bad in bad_inputs(given, call.options, place)
+    )
+    assert list(filter(markers_in, messages(calls))) == []
+
+
+def test_a_message_about_a_jobs_data_quotes_no_value_and_no_path(place, messages):
+    survey, job = offstat.generate_survey(records=300, seed=0), place / "job.toml"
+    job.write_text(tomli_w.dumps(JOBS["households"] | {"data": "survey.csv"}))
+
+    def calls():
+        for name in ("age", "marital", "income", "weight", "household", "person", "spouse"):
+            for frame in faulty(survey, name):
+                frame.to_csv(place / "survey.csv", index=False)
+                yield Example((job,), {"out": place / "out"}, "publish")
+
+    said = messages(calls())
+    assert len(said) >= 10
+    assert list(filter(markers_in, said)) == []
