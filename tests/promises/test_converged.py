@@ -23,7 +23,7 @@ def sampled(call):
     """The call; but an area's estimate is sampled only if it is the paper's ratio."""
     if call.name != "area_estimates":
         return call
-    crops = call.tables[0].data.eval("wheat = acres * (0.3 + 0.1 * sin(merged_area))")
+    crops = call.tables[0].data[:20].eval("wheat = acres * (0.3 + 0.1 * sin(merged_area))")
     options = {"column": "wheat", "denominator": "acres", "records": "records", "method": "paper"}
     return replace(call, tables=(crops,), options=options | {"n": 3, "p": 0.6})
 
