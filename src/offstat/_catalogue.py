@@ -61,7 +61,7 @@ COMMANDS = {
         "Adjust series for the seasons, with intervals.",
     ),
     "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
-    "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
+    "generate_survey": ("workflow.generating", "Generate a household survey of any size."),
     "warm_up": ("workflow.warming", "Compile everything now, so that no first run waits."),
 }
 

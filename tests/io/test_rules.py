@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import offstat
 from offstat import InputError
-from offstat.io.joining import with_households
+from offstat.io.joining import with_household_columns
 from offstat.io.rules import Rule
 from offstat.release.known import Known
 
@@ -75,4 +75,6 @@ def test_nothing_else_is_understood(text):
 )
 def test_files_that_do_not_fit_together(homes, message):
     with pytest.raises(InputError, match=message):
-        with_households(offstat.read_table(PEOPLE), offstat.read_table(pd.DataFrame(homes)), "home")
+        with_household_columns(
+            offstat.read_table(PEOPLE), offstat.read_table(pd.DataFrame(homes)), "home"
+        )

@@ -10,16 +10,17 @@ from offstat.analyse.terms import Piece
 from offstat.core.arrays import Floats
 from offstat.core.errors import InputError
 from offstat.io.formula import Formula
+from offstat.release.known import changed_by
 from offstat.release.release import Release
 from offstat.release.steps import AddedError
-from offstat.stats.noisy import Noise
+from offstat.stats.noisy import Errors
 
 
 def noisy_steps(release: Release, formula: Formula, *, logistic: bool) -> Sequence[AddedError]:
     """The steps that put errors in the formula's columns. It must be linear in those."""
     used = {factor.column for factor in formula.factors}
     steps = [s for s in release.mechanism if isinstance(s, AddedError) and used & set(s.changes)]
-    noisy = used & {name for step in steps for name in step.changes}
+    noisy = used & changed_by(steps)
     for name in sorted(noisy):
         if sum(name in step.changes for step in release.mechanism) > 1:
             raise InputError(
@@ -39,7 +40,7 @@ def noisy_steps(release: Release, formula: Formula, *, logistic: bool) -> Sequen
     return steps
 
 
-def noise_in(steps: Sequence[AddedError], terms: Sequence[Sequence[Piece]], rows: Rows) -> Noise:
+def noise_in(steps: Sequence[AddedError], terms: Sequence[Sequence[Piece]], rows: Rows) -> Errors:
     """The errors in `terms`, of which the last is the outcome."""
     used = {piece.factor.column for term in terms for piece in term}
     one, covariances = np.ones(rows.record.size), dict[tuple[str, str], Floats]()
@@ -59,4 +60,4 @@ def noise_in(steps: Sequence[AddedError], terms: Sequence[Sequence[Piece]], rows
         )
         for place, name in sources.items()
     }
-    return Noise(sources, multipliers, covariances)
+    return Errors(sources, multipliers, covariances)

@@ -15,6 +15,7 @@ from offstat.io.categories import Categories
 from offstat.io.codebook import BLANKS, Blank
 from offstat.io.table import Table
 from offstat.release.draws import synthesis_of
+from offstat.release.known import history_of
 from offstat.release.release import Release
 from offstat.release.steps import (
     Bands,
@@ -75,7 +76,7 @@ class Column:
     def of(cls, release: Release, name: str) -> Self:
         """Read a column in the light of the mechanism."""
         published = release.table.key(name)
-        history = [step for step in release.mechanism if name in step.changes]
+        history = history_of(release.mechanism, name)
         prams = _correctable_prams(release, name, history)
         recodings = [step for step in history if isinstance(step, Recoding)]
         draws, is_hidden = release.draws.get(name), published.is_blank(Blank.SUPPRESSED)

@@ -29,7 +29,7 @@ from offstat.io.files import PathLike
 from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
-from offstat.release.known import structure_of
+from offstat.release.known import changed_by, history_of, structure_of
 from offstat.release.release import Release, read_release
 from offstat.release.steps import (
     Bands,
@@ -138,7 +138,7 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
     levels, numbers = [], []
     for name in names:
         column = release.table.categories(name)
-        history = [step for step in release.mechanism if name in step.changes]
+        history = history_of(release.mechanism, name)
         recodings = [step for step in history if isinstance(step, Bands | Groups)]
         is_number = isinstance(recodings[-1], Bands) if recodings else column.is_numeric
         if any(isinstance(step, Suppression | Pram) for step in history):
@@ -158,7 +158,7 @@ def _draw(release: Release, chain: tuple[Completer, Generator]) -> Table:
 def _as_table(release: Release, completer: Completer, copy: Copy, rng: Generator) -> Table:
     table = release.table  # the replicates would make each copy many times as large
     table = table.select(n for n in table.frame.columns if n not in release.design.replicates)
-    changed = {name for step in release.mechanism for name in step.changes}
+    changed = changed_by(release.mechanism)
     drawn = changed & {*copy.codes, *copy.numbers}
     for name in drawn:
         column = _completed(name, completer, copy, table)

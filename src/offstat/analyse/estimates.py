@@ -17,7 +17,7 @@ from offstat.core.progress import announce
 from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.variances import with_replicates
+from offstat.release.variances import require_one_design, with_replicates
 from offstat.results import charts
 from offstat.results.display import number
 from offstat.results.labels import labelled
@@ -26,8 +26,7 @@ from offstat.results.posterior import estimates, tails
 from offstat.results.result import Result, with_index
 from offstat.stats.design import share_interval
 
-WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration)
-LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, steps.Swap, *WEIGHT_STEPS)
+LEVEL_STEPS = (steps.Recoding, steps.Suppression, steps.Pram, steps.Swap, *steps.WEIGHT_STEPS)
 NUMBER_STEPS = (
     *LEVEL_STEPS,
     steps.Microaggregation,
@@ -117,7 +116,7 @@ class Estimates(Result):
         )
 
 
-def opened(
+def as_sample(
     data: DataLike,
     columns: Sequence[str | None],
     weight: str | None,
@@ -129,8 +128,7 @@ def opened(
     is_linear: bool = False,
 ) -> Release:
     """Resolve the data and their design. Only a linear analysis can allow for added errors."""
-    if len(replicates or ()) and (strata or cluster):
-        raise InputError("Replicates stand in for strata and clusters. Give one or the other.")
+    require_one_design(replicates, strata, cluster)
     release = as_input(
         data, columns=columns, allows=[*NUMBER_STEPS, *[steps.AddedError] * is_linear]
     )
@@ -139,7 +137,7 @@ def opened(
     )
     release = release.with_design(weight=weight, strata=strata)
     release = with_replicates(release, replicates, replicate_scale)
-    return as_input(release, columns=[release.design.weight], allows=WEIGHT_STEPS)
+    return as_input(release, columns=[release.design.weight], allows=steps.WEIGHT_STEPS)
 
 
 def run(

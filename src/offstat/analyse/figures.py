@@ -8,7 +8,7 @@ import numpy as np
 
 from offstat.analyse.areas.estimating import merged_figure
 from offstat.analyse.domains import Domains
-from offstat.analyse.estimates import Estimates, opened, run
+from offstat.analyse.estimates import Estimates, as_sample, run
 from offstat.analyse.statistics import Figure
 from offstat.analyse.tabulation import read_classes
 from offstat.core.chains import Sampling
@@ -76,7 +76,7 @@ def figure(
     if is_linear and merging_of(data.mechanism):
         request = Figure(statistic, column, domains, options.get("denominator"))
         return merged_figure(data, request, [weight, strata, cluster, *(replicates or ())])
-    release = opened(
+    release = as_sample(
         data, columns, weight, strata, cluster, replicates, replicate_scale, is_linear=is_linear
     )
     request = Figure.of(release, statistic, column, domains, **options)

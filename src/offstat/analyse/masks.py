@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from offstat.core.errors import InputError
+from offstat.release.known import changed_by
 from offstat.release.release import Release
 from offstat.release.steps import Derived, Noise, StratumTails
 
@@ -11,7 +12,7 @@ def require_separable(
     release: Release, levels: Collection[str], numbers: Collection[str], summed: Collection[str]
 ) -> None:
     """A masked amount has no levels; and only sums are blind to errors that two columns share."""
-    changed = {name for step in release.mechanism for name in step.changes} - set(summed)
+    changed = changed_by(release.mechanism) - set(summed)
     for step in release.mechanism:
         if isinstance(step, Noise | StratumTails | Derived) and set(step.changes) & set(levels):
             raise InputError(f"Column {step.column!r} is masked, and has no levels. {step.remedy}")

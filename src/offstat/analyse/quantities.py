@@ -11,6 +11,7 @@ from offstat.analyse.columns import Column, coded_extents
 from offstat.core.arrays import Codes, Flags, Floats
 from offstat.core.errors import InputError
 from offstat.io.codebook import Blank
+from offstat.release.known import history_of
 from offstat.release.release import Release
 from offstat.release.steps import (
     LEAST_HOLDERS,
@@ -72,7 +73,7 @@ class Quantity:
     @classmethod
     def of(cls, release: Release, name: str) -> Self:
         """Read a column in the light of the mechanism."""
-        history = [step for step in release.mechanism if name in step.changes]
+        history = history_of(release.mechanism, name)
         if len(history) > 1 and any(isinstance(step, Microaggregation) for step in history):
             raise InputError(
                 f"Column {name!r} was microaggregated and changed by another step too, and no "

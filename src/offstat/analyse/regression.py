@@ -13,7 +13,7 @@ from offstat.analyse.added_errors import noise_in, noisy_steps
 from offstat.analyse.columns import Column
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
-from offstat.analyse.estimates import LEVEL_STEPS, Estimates, opened, run
+from offstat.analyse.estimates import LEVEL_STEPS, Estimates, as_sample, run
 from offstat.analyse.pooling import Found, Rows, Setting
 from offstat.analyse.tabulation import read_classes
 from offstat.analyse.terms import Piece, is_absent, lay_out
@@ -253,7 +253,7 @@ def regress(
     """
     model, domains = parse_formula(formula), Domains(read_classes(by, cuts, None, least=0))
     columns = [*(factor.column for factor in model.factors), *domains.classes]
-    release = opened(
+    release = as_sample(
         data, columns, weight, strata, cluster, replicates, replicate_scale, is_linear=True
     )
     request = Regression.of(release, model, domains, family, errors, cluster)

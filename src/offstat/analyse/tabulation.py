@@ -9,7 +9,7 @@ import pandas as pd
 
 from offstat.analyse.classes import Classes, Cuts, Members
 from offstat.analyse.domains import combined
-from offstat.analyse.estimates import LEVEL_STEPS, opened
+from offstat.analyse.estimates import LEVEL_STEPS, as_sample
 from offstat.analyse.shares import Shares, estimate_shares
 from offstat.core.arrays import Floats
 from offstat.core.chains import Sampling
@@ -166,7 +166,7 @@ def tabulate(
     classes = read_classes(by, cuts, groups)
     if clash := [name for name in classes if name in RESERVED]:
         raise InputError(f"The result has a column named {clash[0]!r}. Rename that of the data.")
-    release = opened(data, list(classes), weight, strata, cluster, replicates, replicate_scale)
+    release = as_sample(data, list(classes), weight, strata, cluster, replicates, replicate_scale)
     as_input(release, columns=classes, allows=LEVEL_STEPS)
     announce("Estimating the table")
 

@@ -19,7 +19,7 @@ from offstat.io.folders import require_free
 from offstat.io.layers import holds_shapes
 from offstat.release.package import package_of
 from offstat.release.release import Release
-from offstat.results.records import Estimates
+from offstat.results.records import EstimateTable
 from offstat.results.result import Result
 
 WRITING = ("secret", "force", "formats")
@@ -127,7 +127,7 @@ class Call:
         first = [] if method.apart else [self.values[method.option.name]]
         answer = getattr(result, method.option.name)(*first, **self._given(method.further))
         if isinstance(answer, pd.DataFrame) and "estimate" in answer:
-            return Estimates(origins=self._inputs, table=answer)
+            return EstimateTable(origins=self._inputs, table=answer)
         return answer
 
     def _cleared(self, release: Release) -> Release:

@@ -8,7 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from offstat.core.errors import InputError
-from offstat.release.privacy import Gaussian, Laplace, Noise
+from offstat.release.privacy import Gaussian, Laplace, PrivacyNoise
 
 
 class Option(NamedTuple):
@@ -78,7 +78,7 @@ def _number(name: str, text: str) -> float:
         raise InputError(f"{name} must be a number.") from None
 
 
-def _noise(text: str) -> Noise:
+def _noise(text: str) -> PrivacyNoise:
     law, _, size = text.casefold().partition(":")
     if law not in ("laplace", "gaussian") or not size:
         raise InputError("noise must be written like laplace:48 or gaussian:68.")

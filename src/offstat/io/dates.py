@@ -9,10 +9,10 @@ Order: TypeAlias = Literal["dmy", "mdy"]
 ORDERS: tuple[Order, Order] = ("dmy", "mdy")
 
 # Spelt out, because the calendar module follows the machine's language.
-_MONTHS = "january february march april may june july august september october november december"
+MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {"sept": 9} | {
     spelling: number
-    for number, name in enumerate(_MONTHS.split(), start=1)
+    for number, name in enumerate(MONTHS.split(), start=1)
     for spelling in (name, name[:3])
 }
 _Y, _M, _D, _NAME = r"(?P<y>(?:1[89]|2[01])\d\d)", r"(?P<m>\d\d?)", r"(?P<d>\d\d?)", "(?P<m>[a-z]+)"

@@ -10,7 +10,7 @@ from offstat.core.errors import InputError
 from offstat.io.table import Table
 
 
-def with_households(people: Table, households: Table, number: str) -> Table:
+def with_household_columns(people: Table, households: Table, number: str) -> Table:
     """Give each person the columns of the household with the same `number`."""
     people, households = people.spelt_as([number]), households.spelt_as([number])
     own, listed = people.groups(number), households.groups(number)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from offstat.core.cells import find_cells, is_shared, side_by_side
+from offstat.core.cells import find_cells, is_shared
 from offstat.release.known import structure_of
 from offstat.release.leaks import Leak, LeakError, weight_leaks
 from offstat.release.release import Release
@@ -35,7 +35,7 @@ def average_weights(
         adjustment_only=design_weight is not None,
     )
     rows = step.rows(table)
-    cells = find_cells(side_by_side([*alike.values(), *sizes, rows.astype(np.int32)]))
+    cells = find_cells([*alike.values(), *sizes, rows.astype(np.int32)])
     # A mean hides a level only among rows that differ on it, which the pooled rule ensures.
     mixed = all(s.rule == "pooled" for s in release.mechanism if isinstance(s, Suppression))
     if not mixed or not set(step.hides) <= set(keys) or cells.size[cells.of_record[rows]].min() < 2:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from offstat.core.arrays import Floats
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.errors import InputError, advise
 from offstat.io.codebook import Blank
 from offstat.protect.holders import Holders
@@ -158,7 +158,7 @@ def _averaged(release: Release, step: Calibration, start: Floats, holders: Holde
     hidden = [h for h in release.hidden if h.by == "suppression" and h.column in step.averaged]
     for names in (keys, [*strata, *step.averaged], []):
         columns = [left.astype(np.int32), *(shared[name] for name in names if name in shared)]
-        cells = find_cells(side_by_side(columns))
+        cells = find_cells(columns)
         is_mixed = cells.size >= LEAST_HOLDERS
         for h in hidden:  # the mean of a cell whose blanks all hide one level would tell it
             pairs = np.unique(

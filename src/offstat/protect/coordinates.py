@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Flags, Floats, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_choice, require_whole
 from offstat.core.errors import InputError, advise
 from offstat.io.categories import Categories
@@ -146,7 +146,7 @@ def _with_safe_weight(release: Release, step: RoundedCoordinates, points: Floats
     is_placed = ~np.isnan(points[:, 0])
     if not marks_areas(points[is_placed], table.categories(weight).codes[is_placed]):
         return release
-    cells = find_cells(side_by_side([table.categories(name).codes for name in step.changes]))
+    cells = find_cells([table.categories(name).codes for name in step.changes])
     means = (cells.total(table.positives(weight)) / cells.size)[cells.of_record]
     averaging = MeanWeights(
         column=weight, keys=step.changes, hides=step.changes, everywhere=True, adjustment_only=False

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import linalg
 
 from offstat.core.arrays import Codes, Floats, Ints
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_whole
 from offstat.core.errors import InputError, advise
 from offstat.core.secrecy import Secret, SecretLike
@@ -168,8 +168,8 @@ def _opened(
             is_blank |= hidden.where
     is_blank = homes.sums(is_blank.astype(np.float64))[homes.of_record] > 0
     columns = [np.where(is_blank, -1, codes[homes.first][homes.of_record]) for codes in stratum]
-    kinds = find_cells(side_by_side([is_blank.astype(np.int32), *columns])).of_record
-    units = find_cells(side_by_side([kinds, np.where(is_blank, homes.of_record, real)]))
+    kinds = find_cells([is_blank.astype(np.int32), *columns]).of_record
+    units = find_cells([kinds, np.where(is_blank, homes.of_record, real)])
     return release, _Units(units.of_record, units.codes[:, 0].astype(np.int64))
 
 

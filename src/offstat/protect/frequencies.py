@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Floats
-from offstat.core.cells import ANY, Cells, find_cells, side_by_side, sum_matches
+from offstat.core.cells import ANY, Cells, find_cells, sum_matches
 from offstat.core.checks import require_names, require_number
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories
@@ -59,7 +59,7 @@ def key_frequencies(
         np.where(w, ANY, c.codes) if w.any() else c.codes
         for w, c in zip(wild, columns, strict=True)
     ]
-    cells = find_cells(side_by_side(codes))
+    cells = find_cells(codes)
     own = [cells.size.astype(np.float64)]
     own += [] if weight is None else [cells.total(table.positives(weight))]
     totals = _among_matches(cells, np.stack(own, axis=1), part)[cells.of_record]
@@ -76,7 +76,7 @@ def diversity(cells: Cells, name: str, column: Categories, c: float = 2.0) -> di
     """For each record: distinct, entropy and recursive (c, l) diversity among its matches."""
     require_number("recursive_c", c, least=0)
     given, count = column.has_value, len(cells.size)
-    pairs = find_cells(side_by_side([cells.of_record[given], column.codes[given]]))
+    pairs = find_cells([cells.of_record[given], column.codes[given]])
     (cell, level), held = pairs.codes.T, pairs.size.astype(np.float64)
     if (cells.codes == ANY).any():
         if count * column.size > MOST_DIVERSITY_ENTRIES:

@@ -12,6 +12,7 @@ from offstat.core.errors import InputError, UnsafeError
 from offstat.io.categories import spell
 from offstat.io.codebook import BLANKS, Blank
 from offstat.release.inputs import as_input
+from offstat.release.known import history_of
 from offstat.release.release import Release
 from offstat.release.steps import Pram, Recoding, Suppression, Swap
 from offstat.release.steps.calibration import Margin, Side
@@ -64,7 +65,7 @@ def _cells(key: str, totals: object, depth: int) -> Iterator[tuple[tuple[str, ..
 def _as_published(release: Release, name: str, labels: list[str]) -> tuple[list[str], Floats]:
     """The classes after the column's steps, and each given class's expected share in each."""
     matrix, shown = np.eye(len(labels)), release.table.categories(name).value_levels
-    history = [step for step in release.mechanism if name in step.changes]
+    history = history_of(release.mechanism, name)
     is_given_so = Side(column=name, classes=tuple(labels)).parts(shown).any(axis=1).all()
     for step in history:
         if isinstance(step, Recoding) and not is_given_so:
@@ -103,7 +104,7 @@ def _side(release: Release, name: str, labels: Sequence[str], totals: Floats) ->
         raise InputError(f"The totals of {name!r} are all zero.")
     even = totals / totals.sum()
     blanks = {b.value: even for b in column.blanks if b not in (*labels, Blank.NOT_APPLICABLE)}
-    history = [step for step in release.mechanism if name in step.changes]
+    history = history_of(release.mechanism, name)
     for step in history:
         if isinstance(step, Suppression) and name not in step.counts:
             raise UnsafeError(

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import msgspec
 import numpy as np
 
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_choice, require_number, require_rising
 from offstat.core.errors import InputError
 from offstat.io.categories import Categories, spell
@@ -138,7 +138,7 @@ def recoded(release: Release, step: AnyRecoding, after: Categories) -> Release:
         labels = release.table.variable(column).labels
         alone = [new for new, old in step.groups.items() if list(old) == [new] and new in labels]
         table = table.with_labels(column, {level: labels[level] for level in alone})
-    pairs = find_cells(side_by_side([after.codes, before.codes]))
+    pairs = find_cells([after.codes, before.codes])
     merged = np.bincount(pairs.codes[:, 0]) > 1
     return release.then(
         step, table, Hidden(column, "recoding", before, merged[after.codes], after.codes)

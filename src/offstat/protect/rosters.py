@@ -59,7 +59,7 @@ def households_in_group(groups: Ints, homes: Codes | None) -> Ints:
     """For each record, the different households in its group; without households, the records."""
     if homes is None:
         return np.bincount(groups)[groups]
-    return np.bincount(find_cells(side_by_side([groups, homes])).codes[:, 0])[groups]
+    return np.bincount(find_cells([groups, homes]).codes[:, 0])[groups]
 
 
 def sorting_order(columns: Mapping[str, Categories], homes: Codes) -> dict[str, bool]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from offstat.core.cells import find_cells, is_shared, side_by_side
+from offstat.core.cells import find_cells, is_shared
 from offstat.core.checks import which_rows
 from offstat.core.errors import InputError, UnsafeError, counted
 from offstat.io.codebook import Blank
@@ -40,7 +40,7 @@ def with_structure(release: Release, structure: Structure, household: str | None
         raise InputError(f"{what} {rule.text!r} in {which_rows(rows)}. Correct them, or the rule.")
     if structure.person is not None:
         numbers = [table.groups(name).codes for name in structure.numbers[:2]]
-        cells = find_cells(side_by_side(numbers))
+        cells = find_cells(numbers)
         if (twice := cells.size[cells.of_record] > 1).any():
             raise InputError(
                 f"Column {structure.person!r} repeats within a household in {which_rows(twice)}. "

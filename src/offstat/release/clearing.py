@@ -16,7 +16,7 @@ from offstat.release.design import Clustering, measure_clustering
 from offstat.release.differencing import require_cells_uncut
 from offstat.release.identities import find_identities
 from offstat.release.known import household_sizes, structure_of
-from offstat.release.leaks import LeakError
+from offstat.release.leaks import LeakError, truths
 from offstat.release.steps import (
     Calibration,
     Derived,
@@ -77,8 +77,8 @@ def tested(
 def clustering(release: "Release", names: Sequence[str], clusters: Codes) -> Clustering:
     """The design effects of unpublished clusters, measured on the true values."""
     design, table = release.design, release.table
-    before = {h.column: h.truth for h in reversed(release.hidden) if h.by != "recoding"}
-    first = {h.column: h.truth for h in reversed(release.hidden)}
+    before = truths(h for h in release.hidden if h.by != "recoding")
+    first = truths(release.hidden)
     columns = {n: before.get(n) or table.categories(n) for n in names if n != design.weight}
     strata = None if design.strata is None else table.categories(design.strata).codes
     originals = {name: first.get(name, column) for name, column in columns.items()}

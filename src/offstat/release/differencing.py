@@ -13,6 +13,7 @@ from offstat.core.arrays import Codes, Floats
 from offstat.core.cells import find_cells, side_by_side
 from offstat.core.errors import UnsafeError, counted
 from offstat.io.categories import Categories
+from offstat.release.leaks import truths
 from offstat.release.steps import RoundedCoordinates
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ often it would by chance; and chance would give this many such homes."""
 
 def require_cells_uncut(release: "Release", columns: Mapping[str, Categories]) -> None:
     """Raise if one of the columns marks out areas, and leaves fewer than k holders in a cell."""
-    true = {h.column: h.truth for h in reversed(release.hidden)}
+    true = truths(release.hidden)
     for step in release.mechanism:
         if not isinstance(step, RoundedCoordinates) or step.k < 2 or step.x not in true:
             continue

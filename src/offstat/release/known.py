@@ -13,7 +13,7 @@ from offstat.io.categories import Categories
 from offstat.io.codebook import REASONS, Blank
 from offstat.io.rules import Rule, Span
 from offstat.io.table import Table
-from offstat.release.steps import Bands, Groups, Step, Structure
+from offstat.release.steps import AnyStep, Bands, Groups, Step, Structure
 from offstat.release.steps.recoding import band_edges
 
 
@@ -152,6 +152,16 @@ class Known:
 def structure_of(mechanism: Sequence[Step]) -> Structure:
     """A release's structure, which may be empty."""
     return next((step for step in mechanism if isinstance(step, Structure)), Structure())
+
+
+def history_of(mechanism: Sequence[AnyStep], name: str) -> list[AnyStep]:
+    """The steps that changed a column, in order."""
+    return [step for step in mechanism if name in step.changes]
+
+
+def changed_by(mechanism: Sequence[Step]) -> set[str]:
+    """The columns that any of the steps changed."""
+    return {name for step in mechanism for name in step.changes}
 
 
 def household_sizes(table: Table, structure: Structure) -> Codes | None:

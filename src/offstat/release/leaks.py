@@ -4,7 +4,7 @@ A protection is undone when another column gives the hidden value away, as a wei
 region in a sample stratified by region.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self
 
@@ -53,6 +53,11 @@ class Hidden:
         published = None if self.published is None else self.published[rows]
         truth = replace(self.truth, codes=self.truth.codes[rows])
         return replace(self, truth=truth, where=self.where[rows], published=published)
+
+
+def truths(hidden: Iterable[Hidden]) -> dict[str, Categories]:
+    """Each column as it was before the first of these steps."""
+    return {h.column: h.truth for h in reversed(list(hidden))}
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,7 @@ def weight_leaks(
     A weight that is calibrated to age groups gives no age, but splits the rows that k counts.
     `sizes` are those of the records' households, if they are published.
     """
-    before = {h.column: h.truth.codes for h in reversed(hidden)}
+    before = {key: column.codes for key, column in truths(hidden).items()}
     partners = {key for h in hidden for key in h.partners} - before.keys()
     keys = before | {key: table.categories(key).codes for key in partners}
 
@@ -147,9 +152,8 @@ def _leaks(
         # Values that a recoding left alone say nothing of the others.
         rows = np.flatnonzero(visible & target.where if target.by == "recoding" else visible)
         if is_households and homes is not None and is_shared(target.truth.codes, homes):
-            rows = rows[
-                np.unique(homes[rows], return_index=True)[1]
-            ]  # members are one piece of evidence
+            # A household's members are one piece of evidence.
+            rows = rows[np.unique(homes[rows], return_index=True)[1]]
         part = target.among(rows)
         own = clues if target.by == "suppression" else clues[:2]
         told = np.logical_or.reduce([found(Clue(x[rows], tells), part, rows) for x, tells in own])

@@ -60,10 +60,10 @@ class Gaussian:
         return -0.5 * (errors / self.sd) ** 2
 
 
-Noise: TypeAlias = Laplace | Gaussian
+PrivacyNoise: TypeAlias = Laplace | Gaussian
 
 
-def margin(noise: Noise) -> int:
+def margin(noise: PrivacyNoise) -> int:
     """The least whole distance within which 95% of the discrete noise falls."""
     # For very large noise, a coarser lattice changes the answer by under 0.02%.
     errors = np.arange(0, 14 * noise.sd + 2, math.ceil(noise.sd / 7000), dtype=np.float64)
@@ -78,7 +78,7 @@ def add_privacy_noise(
     rho: float | None = None,
     cells: int = 1,
     by_most: int = 1,
-) -> tuple[Ints, Noise]:
+) -> tuple[Ints, PrivacyNoise]:
     """Return the counts with independent discrete noise, and that noise's law.
 
     Adding or removing one unit of privacy must change at most `cells` counts, each `by_most`.
@@ -90,7 +90,7 @@ def add_privacy_noise(
     if counts.dtype.kind not in "iu":
         raise InputError("Privacy noise is for whole counts, without weights.")
     cells, by_most = require_whole("cells", cells), require_whole("by_most", by_most)
-    law: type[Noise]
+    law: type[PrivacyNoise]
     if epsilon is not None:
         law, name, distance = Laplace, "epsilon", float(cells * by_most)
         loss = _positive(name, epsilon)
@@ -116,7 +116,7 @@ def add_privacy_noise(
     return flat.reshape(counts.shape), law(widened)
 
 
-def _mechanism(noise: Noise) -> Any:
+def _mechanism(noise: PrivacyNoise) -> Any:
     # opendp.prelude would also load scikit-learn and polars, which takes seconds.
     with needs_extra("dp", "Noisy counts"):
         from opendp import domains, measurements, metrics, mod

@@ -18,6 +18,7 @@ from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products
+from offstat.release.leaks import truths
 from offstat.release.steps import LEAST_HOLDERS, AnyStep, Microaggregation
 from offstat.release.steps.microaggregation import Cover, Rest, Scatter
 
@@ -37,7 +38,7 @@ def retaken(release: "Release", names: Iterable[str]) -> tuple[Table, tuple[AnyS
     names = [n for n in dict.fromkeys(names) if n not in {weight, *(s.flag for s in steps)}]
     # Analysts impute the blanks first, and rebuild the steps in order, so the sums are against
     # the values from before suppression, and the true values of earlier steps.
-    known = {h.column: h.truth for h in reversed(release.hidden) if h.by == "suppression"}
+    known = truths(h for h in release.hidden if h.by == "suppression")
     for step in steps:
         new = _without(step, {h.column for h in release.hidden})
         if release.amounts.keys() >= set(step.columns):

@@ -16,6 +16,12 @@ from offstat.stats.design import Sample
 from offstat.stats.variance import Replicates, Variance
 
 
+def require_one_design(replicates: Sequence[str], strata: str | None, cluster: str | None) -> None:
+    """Refuse replicate weights together with what they stand in for."""
+    if require_names("replicates", replicates, least=0) and (strata or cluster):
+        raise InputError("Replicates stand in for strata and clusters. Give one or the other.")
+
+
 def with_replicates(release: Release, replicates: Sequence[str], scale: float | None) -> Release:
     """Name the columns of replicate weights, each in full or by a pattern."""
     table, names = release.table, list[str]()

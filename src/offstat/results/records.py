@@ -41,7 +41,7 @@ class Records(Result):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Estimates(Result):
+class EstimateTable(Result):
     """A frame that already has the summary's columns."""
 
     table: pd.DataFrame

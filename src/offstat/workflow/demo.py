@@ -9,8 +9,8 @@ from offstat.core.secrecy import Secret
 from offstat.io.files import PathLike
 from offstat.io.writing import write_table
 from offstat.workflow.choice import Choice
+from offstat.workflow.generating import generate_survey
 from offstat.workflow.publishing import Run, run_job
-from offstat.workflow.survey import generate_survey
 
 JOB = """\
 data = "survey.csv"

@@ -56,11 +56,11 @@ SUPPLIED = (
 """Arguments of a step that come from the run, not from the job's candidate."""
 
 
-class Part(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class JobPart(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A table of a job file, in which a misspelt key is an error."""
 
 
-class Subgroup(Part, frozen=True, kw_only=True):
+class Subgroup(JobPart, frozen=True, kw_only=True):
     """Records of which no more than a share may be blank: in any column, or by column."""
 
     name: str
@@ -68,7 +68,7 @@ class Subgroup(Part, frozen=True, kw_only=True):
     blanks: Share | dict[str, Share]
 
 
-class Limits(Part, frozen=True, kw_only=True):
+class Limits(JobPart, frozen=True, kw_only=True):
     """The office's policy. A limit that is left out is switched off, except for k and dropped.
 
     `sek` and `pdu` only divide the map of utility into regions.
@@ -95,7 +95,7 @@ class Limits(Part, frozen=True, kw_only=True):
         return self.k or 1
 
 
-class Scenario(Part, frozen=True, kw_only=True):
+class Scenario(JobPart, frozen=True, kw_only=True):
     """Another intruder. Its `limits` replace the job's limits on risk of the same names."""
 
     name: Annotated[str, msgspec.Meta(min_length=1)]
@@ -104,7 +104,7 @@ class Scenario(Part, frozen=True, kw_only=True):
     limits: dict[str, Any] = {}
 
 
-class Candidate(Part, frozen=True, kw_only=True):
+class Candidate(JobPart, frozen=True, kw_only=True):
     """A protection to try: steps with their functions' own arguments."""
 
     name: str
@@ -129,7 +129,7 @@ class Candidate(Part, frozen=True, kw_only=True):
                 raise InputError(f"In a {step['step']} step, by and strata each name one column.")
 
 
-class Estimand(Part, frozen=True, kw_only=True):
+class Estimand(JobPart, frozen=True, kw_only=True):
     """What analysts need, as `tabulate`, `regress`, `mean`, `gini` or the like takes it.
 
     `tolerance` is in standard errors of the official estimate.
@@ -150,7 +150,7 @@ class Estimand(Part, frozen=True, kw_only=True):
     tolerance: Positive | None = None
 
 
-class Reading(Part, frozen=True, kw_only=True):
+class Reading(JobPart, frozen=True, kw_only=True):
     """The options of `read_table`."""
 
     encoding: str = "utf-8-sig"
@@ -163,7 +163,7 @@ class Reading(Part, frozen=True, kw_only=True):
     as_text: tuple[str, ...] = ()
 
 
-class Columns(Part, frozen=True, kw_only=True):
+class Columns(JobPart, frozen=True, kw_only=True):
     """The parts of a job that say what its columns are. See `choose_release`."""
 
     keys: tuple[str, ...] = ()

@@ -51,7 +51,7 @@ def _cleared(
     weight, locked, seen = scene.original.design.weight, list[str](), list[Leak]()
     while True:
         try:
-            return tested(scene, release), locked
+            return cleared_for_job(scene, release), locked
         except LeakError as error:
             seen += error.leaks
             rest = [leak for leak in error.leaks if not (average and leak.source == weight)]
@@ -61,7 +61,7 @@ def _cleared(
                     release, error.leaks, scene.roles.keys, scene.roles.job.design_weight
                 )
                 _require_unbiased(scene, release, averaged)
-                return tested(scene, averaged), locked
+                return cleared_for_job(scene, averaged), locked
         if totals := [leak for leak in rest if leak.by == "masking"]:
             raise UnsafeError(str(LeakError(totals)))
         more = list(dict.fromkeys(leak.target for leak in rest if leak.target not in locked))
@@ -92,7 +92,7 @@ def _with_telling(scene: Scene, release: Release, leaks: Sequence[Leak]) -> Scen
     return scene._replace(original=replace(scene.original, telling=telling))
 
 
-def tested(scene: Scene, release: Release) -> Release:
+def cleared_for_job(scene: Scene, release: Release) -> Release:
     """The release once the job's columns have passed their tests."""
     roles, job = scene.roles, scene.roles.job
     # In a job, a step does not excuse a column that is no key from the test for kept ones.

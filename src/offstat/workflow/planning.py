@@ -24,6 +24,7 @@ from offstat.protect.risk.rosters import RosterIntruder
 from offstat.protect.risk.survey import MOST_KEYS
 from offstat.release.design import Design
 from offstat.release.inputs import DataLike
+from offstat.release.known import changed_by
 from offstat.release.release import Release
 from offstat.release.screening import MOST_VALUES, refuse_identifying
 from offstat.workflow.choice import Choice
@@ -32,7 +33,7 @@ from offstat.workflow.editions import Edition
 from offstat.workflow.estimands import Wanted, usual_estimands
 from offstat.workflow.job import Candidate, Columns, Estimand, Limits, Scenario, parse
 from offstat.workflow.ladder import ladder
-from offstat.workflow.mending import tested
+from offstat.workflow.mending import cleared_for_job
 from offstat.workflow.policy import RISK_LIMITS, Threat
 from offstat.workflow.roles import Roles, prepared
 from offstat.workflow.scene import Scene, Steps
@@ -135,10 +136,10 @@ def _chosen(scene: Scene, trials: Sequence[Trial], rng: np.random.Generator) -> 
             announce("Estimating the risk if every column is known")
             found = _if_more_known(threat, best.release, rng, scene.pool)
             if_more_known = max(found, best.exposure.correct)  # knowing more can only help
-        figures = scene.yardstick.side_by_side(best.release, best.utility)
+        figures = scene.yardstick.figures(best.release, best.utility)
     final = best
     if best and best.release and roles.job.has_stand_in:
-        final = replace(best, release=tested(scene, with_stand_in(scene, best.release)))
+        final = replace(best, release=cleared_for_job(scene, with_stand_in(scene, best.release)))
     return Choice(
         origins=table.origins,
         codebook=table.entries([*roles.published, roles.job.weight]),
@@ -177,7 +178,7 @@ def _candidates(candidates: Candidates, original: Release) -> dict[str, Candidat
 
 
 def _of_these_records(release: Release, original: Release) -> Release:
-    changed = {name for step in release.mechanism for name in step.changes}
+    changed = changed_by(release.mechanism)
     same = [name for name in original.data.columns if name not in changed]
     if changed - {hidden.column for hidden in release.hidden} - set(release.amounts) or not all(
         name in release.data
@@ -207,7 +208,7 @@ def _if_more_known(threat: Threat, release: Release, rng: np.random.Generator, p
     """The right matches if every column were known, and a kept amount to a percentile."""
     roles, survey = threat.roles, threat.survey
     columns, table, shown = dict(survey.columns), survey.table, release.table
-    changed = {name for step in release.mechanism for name in step.changes}
+    changed = changed_by(release.mechanism)
     for name in sorted(roles.kept, key=lambda name: -table.categories(name).size)[
         : MOST_KEYS - len(columns)
     ]:

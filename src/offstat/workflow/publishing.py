@@ -33,7 +33,7 @@ from offstat.workflow.editions import RECORD, VALUES, Record, secret_of, write_v
 from offstat.workflow.estimands import Wanted
 from offstat.workflow.job import Estimand, Job, Scenario, parse, read_job
 from offstat.workflow.planning import Plan, choose, next_choice
-from offstat.workflow.sources import read_data, read_register
+from offstat.workflow.reading import read_data, read_register
 
 LIBRARIES = ("numpy", "scipy", "pandas", "numba")
 MOST_AUDITS = 3

@@ -17,7 +17,7 @@ from offstat.release.steps import Suppression
 from offstat.workflow.designs import calibrated
 from offstat.workflow.job import Candidate
 from offstat.workflow.ladder import Rung
-from offstat.workflow.mending import mended, tested
+from offstat.workflow.mending import cleared_for_job, mended
 from offstat.workflow.policy import RISK_LIMITS, Check, file_checks
 from offstat.workflow.scene import Scene, Steps, build
 from offstat.workflow.utility import Utility
@@ -195,9 +195,8 @@ def _judge(scene: Scene, name: str, recipe: Steps | Release) -> Trial:
             return trial
         cleared, locked = mended(scene, release, steps)
         try:
-            cleared = (
-                tested(scene, calibrated(scene, cleared)) if scene.roles.job.calibrate else cleared
-            )
+            if scene.roles.job.calibrate:
+                cleared = cleared_for_job(scene, calibrated(scene, cleared))
         except InputError as error:  # the margins may fit another candidate's classes
             return replace(trial, errors=[("calibration", str(error))], release=None)
         if scene.earlier is not None:

@@ -18,13 +18,13 @@ from offstat.results.page import Page, Section
 from offstat.results.posterior import exact
 from offstat.results.result import Result
 from offstat.workflow import maps
-from offstat.workflow.job import Part, parse
+from offstat.workflow.job import JobPart, parse
 
 MEASURES = ("iek", "rdh", "sek", "pdu")
 POSTERIORS = ("intruder_mean", "intruder_variance", "society_mean", "society_variance")
 
 
-class Thresholds(Part, frozen=True, kw_only=True):
+class Thresholds(JobPart, frozen=True, kw_only=True):
     """The most IEK and RDH that are tolerable, and the SEK and PDU that count as high."""
 
     iek: float | None = None

@@ -130,7 +130,7 @@ class Yardstick:
                 gap = (_on(utility.found[place], official.index)["estimate"] - official) / error
                 yield estimand.name, float(gap.abs().fillna(math.inf).max()), estimand.tolerance
 
-    def side_by_side(self, release: Release, utility: Utility) -> pd.DataFrame:
+    def figures(self, release: Release, utility: Utility) -> pd.DataFrame:
         """The official, the plain and the corrected estimates. Of default tables there are none.
 
         A plain estimate leaves the blanks out and takes every other value as it stands.

@@ -32,7 +32,7 @@ Method: TypeAlias = Literal["em", "sem"]
 
 LEAST_PIXELS, MOST_PIXELS = 16, 4096
 _OF_LEVELS = (steps.Bands, steps.Groups, steps.Derived)
-_OF_DESIGNS = (steps.RoundedWeights, steps.MeanWeights, steps.Calibration, steps.StandIn)
+_OF_DESIGNS = (*steps.WEIGHT_STEPS, steps.StandIn)
 
 
 def density(

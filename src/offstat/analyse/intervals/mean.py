@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from offstat.analyse.estimates import opened
+from offstat.analyse.estimates import as_sample
 from offstat.analyse.intervals.answers import Answers
 from offstat.analyse.intervals.design import Design, Linear, filled_mean
 from offstat.analyse.intervals.filling import Filled
@@ -90,7 +90,7 @@ def interval_mean(
     by = require_names("by", by, least=0)
     release = as_input(data, columns=[answer, lower, upper], allows=())
     release = as_input(release, columns=by, allows=[steps.Recoding])
-    release = opened(release, [], weight, strata, cluster, replicates, replicate_scale)
+    release = as_sample(release, [], weight, strata, cluster, replicates, replicate_scale)
     is_simple = not (release.design.names or release.design.clustering or cluster)
     if method != "design" and not is_simple:
         raise InputError(

@@ -17,7 +17,7 @@ from offstat.io.layers import ShapesLike, as_shapes, holds_shapes
 from offstat.io.shapes import Shapes, geos
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
-from offstat.release.privacy import Gaussian, Noise
+from offstat.release.privacy import Gaussian, PrivacyNoise
 from offstat.release.steps import NoisyCounts
 
 MOST_AREAS, MOST_COUNT = 100_000, 1e10
@@ -30,7 +30,7 @@ class Published:
     shapes: Shapes
     value: str
     counts: Floats
-    noise: Noise | None
+    noise: PrivacyNoise | None
     origins: tuple[Path, ...]
     caveats: tuple[str, ...]
 
@@ -38,13 +38,13 @@ class Published:
 def published(
     source: DataLike | Shapes,
     value: str | None,
-    noise: Noise | None,
+    noise: PrivacyNoise | None,
     shapes: ShapesLike | None,
     area: str | None,
     where: Mapping[str, Any],
 ) -> Published:
     """Resolve the sources: polygons with counts, or a table or release together with its map."""
-    if not isinstance(noise, Noise | None):
+    if not isinstance(noise, PrivacyNoise | None):
         raise InputError("noise must be offstat.Laplace(scale) or offstat.Gaussian(sd).")
     caveats: tuple[str, ...] = ()
     if holds_shapes(source):
@@ -128,7 +128,9 @@ def _area_of(step: NoisyCounts, where: Mapping[str, Any], layer: Shapes) -> str:
     return on_map[0]
 
 
-def _by_area(step: NoisyCounts, table: Table, area: str) -> tuple[Table, Noise, tuple[str, ...]]:
+def _by_area(
+    step: NoisyCounts, table: Table, area: str
+) -> tuple[Table, PrivacyNoise, tuple[str, ...]]:
     """One row an area, the noise in its count, and what a report must say of them."""
     areas, noise, caveats = table.groups(area), step.noise, []
     if step.members is not None:

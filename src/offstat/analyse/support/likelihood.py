@@ -15,7 +15,7 @@ from offstat.analyse.support.series import log_gammas, to_exponentials
 from offstat.core.arrays import Floats, Ints, for_kernel
 from offstat.core.errors import InputError
 from offstat.core.kernel import inlined, kernel
-from offstat.release.privacy import Gaussian, Noise
+from offstat.release.privacy import Gaussian, PrivacyNoise
 
 WIDE_SHARE, WIDE_FACTOR = 0.05, 30.0
 DEPTH = 14.0
@@ -37,7 +37,7 @@ class Bins(NamedTuple):
     table: Floats
 
     @classmethod
-    def of(cls, counts: Floats, noise: Noise | None) -> Self:
+    def of(cls, counts: Floats, noise: PrivacyNoise | None) -> Self:
         """The bins for published counts. Exact ones get a single bin."""
         power = 2 if isinstance(noise, Gaussian) else 1
         unit = 1e-3 if noise is None else noise.sd * 2 ** (power - 1.5)

@@ -19,7 +19,7 @@ from offstat.core.arrays import Floats, for_kernel
 from offstat.core.chains import Answer, Block, Draws, Sampling, run_chains
 from offstat.core.kernel import kernel
 from offstat.core.parallel import Pool, checkpoint
-from offstat.release.privacy import Laplace, Noise
+from offstat.release.privacy import Laplace, PrivacyNoise
 from offstat.stats.metropolis import find_mode
 
 BETA_VARIANCE, DF = 10.0, 4.0
@@ -42,7 +42,7 @@ def sample_paper(
     counts: Floats,
     fixed: Floats,
     spatial: Floats,
-    noise: Noise | None,
+    noise: PrivacyNoise | None,
     *,
     prior_scale: float,
     finish: Callable[[Draws], Answer],

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from offstat.core.arrays import Flags, Ints
+from offstat.io.dates import MONTHS
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _PARTS = re.compile(r"(\w{1,9})[-./, ]+(\w{1,9})[-./, ]+(\w{1,5})\.?(?:[ T:]\d\d?:\d\d.*)?")
 _JOINED = re.compile(r"(\d{1,4})([A-Za-z]{3})(\d{1,4})(?:[ T:]\d\d?:\d\d.*)?")
 _MARKED = re.compile(r"(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]?")
-_MONTHS = "january february march april may june july august september october november december"
 _NUMBER_OF = {
     month[:length]: str(number)
-    for number, month in enumerate(_MONTHS.split(), 1)
+    for number, month in enumerate(MONTHS.split(), 1)
     for length in (3, 4, None)
 }
 _NO_CENTURY = "00"

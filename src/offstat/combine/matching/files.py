@@ -24,7 +24,6 @@ from offstat.stats.variance import Replicates, Scores, Variance
 MOST_CELLS = 2500
 FEWEST_UNITS = 10
 RESERVED = ("lower", "upper", "independent", "third", "fused", "least", "most")
-_DESIGN_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign)
 
 
 class DesignNames(NamedTuple):
@@ -55,7 +54,7 @@ class Survey:
             given or theirs
             for given, theirs in zip(names, (own.weight, own.strata, own.cluster), strict=True)
         )
-        allows = (steps.Recoding, *_DESIGN_STEPS)
+        allows = (steps.Recoding, *steps.DESIGN_STEPS)
         release = as_input(release, columns=[weight, strata, cluster], allows=allows)
         table = release.table
         weights = table.weights(weight)

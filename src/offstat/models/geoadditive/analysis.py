@@ -184,8 +184,7 @@ def _resolve(
     """The data, and the weight and cluster: the caller's, or else a release's own."""
     release = as_input(data, columns=columns, allows=[steps.Groups])
     weight, cluster = weight or release.design.weight, cluster or release.design.cluster
-    of_design = steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign
-    return as_input(release, columns=[weight, cluster], allows=of_design), weight, cluster
+    return as_input(release, columns=[weight, cluster], allows=steps.DESIGN_STEPS), weight, cluster
 
 
 @contextmanager

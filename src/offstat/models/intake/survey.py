@@ -16,11 +16,10 @@ from offstat.models.intake.weighting import Weighting
 from offstat.release import steps
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.release import Release
-from offstat.release.variances import design_of, with_replicates
+from offstat.release.variances import design_of, require_one_design, with_replicates
 
 MOST_RECALLS, MOST_TERMS, MOST_GROUPS = 366, 40, 200
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-DESIGN_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration, steps.PseudoDesign)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,11 +121,10 @@ def _opened(data: DataLike, columns: Columns) -> Release:
     roles = [*filter(None, names), *columns.covariates]
     if twice := [name for name in roles if roles.count(name) > 1]:
         raise InputError(f"Column {twice[0]!r} is given two roles. Give it one.")
-    if len(columns.replicates) and (columns.strata or columns.cluster):
-        raise InputError("Replicates stand in for strata and clusters. Give one or the other.")
+    require_one_design(columns.replicates, columns.strata, columns.cluster)
     release = as_input(data, columns=[*names, *columns.covariates, *columns.by], allows=())
     design = [columns.weight or release.design.weight, columns.strata, columns.cluster]
-    release = as_input(release, columns=design, allows=DESIGN_STEPS)
+    release = as_input(release, columns=design, allows=steps.DESIGN_STEPS)
     release = release.with_design(weight=columns.weight, strata=columns.strata)
     return with_replicates(release, columns.replicates, columns.replicate_scale)
 

@@ -36,7 +36,6 @@ from offstat.stats.networks.graphs import parents
 Setting = TypeVar("Setting")
 
 MOST_VARIABLES = 300
-WEIGHT_STEPS = (steps.MeanWeights, steps.RoundedWeights, steps.Calibration)
 
 
 def learn_network(
@@ -119,7 +118,7 @@ def learn_network(
     names = names or _variables(release.table, of_design)
     if not 1 <= len(names) <= MOST_VARIABLES:
         raise InputError(f"A network takes 1 to {MOST_VARIABLES} variables. Name them in columns.")
-    as_input(release, columns=[weight], allows=WEIGHT_STEPS)
+    as_input(release, columns=[weight], allows=steps.WEIGHT_STEPS)
     table = as_input(release, columns=names, allows=[steps.Recoding]).table
     listed, edges = _by_column("levels", levels, names), _by_column("cuts", cuts, names)
     if both := listed.keys() & edges.keys():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from offstat.core.arrays import Flags, Floats
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, counted, listing
 from offstat.core.secrecy import SecretLike
@@ -104,7 +104,7 @@ class Network(Result):
     def log_probability(self, data: DataLike) -> "pd.Series[float]":
         """The log probability of each record's known values, on the input's index."""
         table = as_input(data, columns=self.names, allows=[Recoding]).table
-        codes, _, of_record = find_cells(side_by_side([x.encode(table) for x in self.nodes]))
+        codes, _, of_record = find_cells([x.encode(table) for x in self.nodes])
         logs = self.model.log_probabilities(np.maximum(codes, 0))
         for row in np.flatnonzero((codes == GAP).any(axis=1)):
             known = {x: [code] for x, code in enumerate(codes[row].tolist()) if code != GAP}

@@ -32,7 +32,7 @@ from offstat.stats.networks.inference import Model
 
 ON_MARGINS, ON_CHOICES = 0.15, 0.2
 MOST_VARIABLES, MOST_PARENTS, MOST_CELLS = 100, 3, 20_000
-WEIGHT_STEPS, TRIMMED = 1000, 0.01
+WEIGHT_UNITS, TRIMMED = 1000, 0.01
 SLIGHT_EFFECT = 0.2
 ROOMY, CLEAR = 50, 20
 """A well-filled cell has this many records, and this many for each unit of the noise's scale."""
@@ -95,7 +95,7 @@ class _Counter:
         if weights is not None:
             limit = _round_limit(weights) if limit is None else limit
             relative = weights / require_number("weight_limit", limit, least=1e-300)
-            self.weights, self.unit = np.rint(np.minimum(relative, 1) * WEIGHT_STEPS), WEIGHT_STEPS
+            self.weights, self.unit = np.rint(np.minimum(relative, 1) * WEIGHT_UNITS), WEIGHT_UNITS
         elif limit is not None:
             raise InputError("weight_limit applies only to a network with a weight.")
 

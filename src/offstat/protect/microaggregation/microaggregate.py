@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.blas import one_blas_thread
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, counted, listing
@@ -118,7 +118,7 @@ def microaggregate(
     table = release.table
     true = np.stack([table.amounts(name) for name in names], axis=1)
     stratum = find_cells(
-        side_by_side([table.key(s).codes for s in strata] or [np.zeros(len(table), np.int32)])
+        [table.key(s).codes for s in strata] or [np.zeros(len(table), np.int32)]
     ).of_record
     respondent, first = Holders.of(table, household, [*names, *strata])
     weights = np.bincount(respondent, table.weights(release.design.weight)).astype(np.float64)

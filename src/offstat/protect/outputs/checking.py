@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from offstat.core.arrays import Flags
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_names
 from offstat.core.errors import InputError, listing
 from offstat.io.files import PathLike
@@ -108,7 +108,7 @@ def _groups(table: Table, by: Sequence[str], covered: Flags) -> list[Part]:
     if not by:
         return []
     columns = [table.categories(name) for name in by]
-    cells = find_cells(side_by_side([column.codes for column in columns]))
+    cells = find_cells([column.codes for column in columns])
     if len(cells.codes) > MOST_GROUPS:
         raise InputError(f"by makes over {MOST_GROUPS} groups. Merge levels, or use fewer columns.")
     labels = [table.labelled(name, x.levels) for name, x in zip(by, columns, strict=True)]

@@ -23,6 +23,7 @@ from offstat.io.codebook import BLANKS, Blank
 from offstat.protect.risk.latent import QUICK, Model, Outsiders
 from offstat.protect.risk.poisson import mean_inverse
 from offstat.protect.risk.survey import Survey
+from offstat.release.known import history_of
 from offstat.release.release import Release
 from offstat.release.steps import Pram, Recoding, Suppression
 from offstat.stats.design import identity
@@ -160,7 +161,7 @@ class Intruder:
 
     def _key(self, release: Release, name: str) -> _Key:
         original = truth = self.survey.columns[name]
-        history = [step for step in release.mechanism if name in step.changes]
+        history = history_of(release.mechanism, name)
         table = self.survey.table
         for step in history:
             if isinstance(step, Recoding):

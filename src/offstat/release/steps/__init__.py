@@ -48,8 +48,15 @@ AnyStep: TypeAlias = (
     | MergedAreas
 )
 
+WEIGHT_STEPS = (MeanWeights, RoundedWeights, Calibration)
+"""The steps after which a weight can be used as it stands."""
+DESIGN_STEPS = (*WEIGHT_STEPS, PseudoDesign)
+"""The same for the weight, the strata and the clusters."""
+
 __all__ = [
+    "DESIGN_STEPS",
     "LEAST_HOLDERS",
+    "WEIGHT_STEPS",
     "AddedError",
     "AnyStep",
     "Bands",

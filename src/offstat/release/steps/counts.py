@@ -3,7 +3,7 @@
 import math
 
 from offstat.core.errors import counted, listing
-from offstat.release.privacy import Gaussian, Laplace, Noise
+from offstat.release.privacy import Gaussian, Laplace, PrivacyNoise
 from offstat.release.steps.base import Step
 
 DELTA = 1e-6
@@ -41,7 +41,7 @@ class NoisyCounts(Step, frozen=True, kw_only=True, tag="noisy_counts"):
         return "Its rows are cells, not records: use change_support, or add up release.data."
 
     @property
-    def noise(self) -> Noise:
+    def noise(self) -> PrivacyNoise:
         """The law of each count's noise."""
         return Gaussian(self.scale) if self.epsilon is None else Laplace(self.scale)
 

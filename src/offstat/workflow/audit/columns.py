@@ -20,6 +20,7 @@ from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.numerals import NO_NUMBER
 from offstat.io.table import Table
+from offstat.release.known import history_of
 from offstat.release.release import Release
 from offstat.release.steps import Recoding, Suppression
 
@@ -108,7 +109,7 @@ class Compared:
 def compare(public: Release, original: Table, name: str, *, is_ours: bool) -> Compared:
     """Read one column that both files have."""
     if is_ours:
-        history = [step for step in public.mechanism if name in step.changes]
+        history = history_of(public.mechanism, name)
         recodings = [step for step in history if isinstance(step, Recoding)]
         recode = functools.partial(_by_steps, name, recodings)
         column = Compared.of(name, public.table.categories(name), original, recode)

@@ -8,7 +8,7 @@ import msgspec
 
 from offstat.core.errors import InputError
 from offstat.io.files import read_table
-from offstat.io.joining import with_households
+from offstat.io.joining import with_household_columns
 from offstat.io.table import Table
 from offstat.release.package import package_of
 from offstat.workflow.job import Job, Reading
@@ -23,7 +23,7 @@ def read_data(sources: Sequence[Path], job: Job) -> Table:
     if job.household is None:
         raise InputError("household_data needs household, the column that joins the two files.")
     people, households = (_read_part(source, job.read) for source in sources)
-    joined = with_households(people, households, job.household)
+    joined = with_household_columns(people, households, job.household)
     return read_table(joined, as_text=job.read.as_text, **_blanks(job.read))
 
 
