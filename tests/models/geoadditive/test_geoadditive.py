@@ -187,12 +187,15 @@ def test_the_mode_of_small_binary_clusters_comes_with_a_warning(children):
         at_mode(children.assign(y=children["y"] > 1), family="binomial", cluster="village")
 
 
-def test_overdispersed_counts_are_pointed_out_and_row_effects_cure_them(children):
+def test_overdispersed_counts_get_an_effect_for_each_row(children):
     rng = np.random.default_rng(0)
     data = children.assign(y=rng.poisson(np.exp(rng.normal(2, 0.6, 600))), row=np.arange(600))
+    found, asked = (at_mode(data, family="poisson", cluster=x) for x in (None, "row"))
+    assert "each row is a cluster" in found.finding()
+    assert found.summary()["sd"].tolist() == pytest.approx(asked.summary()["sd"].tolist(), rel=0.1)
+    assert len(found.predict(data.head())) == 5
     with pytest.warns(offstat.OffstatWarning, match="too narrow"):
-        at_mode(data, family="poisson")
-    assert not at_mode(data, family="poisson", cluster="row").cautions
+        at_mode(data, family="poisson", cluster="village")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from offstat.models.geoadditive.curves import curve_factor
 from offstat.models.geoadditive.effects import survey_weights
 from offstat.models.geoadditive.families import Family, Outcome
 from offstat.models.geoadditive.fit import CLUSTER, STRUCTURED, TOTAL, Fit, named
-from offstat.models.geoadditive.geography import Geography, Spatial
+from offstat.models.geoadditive.geography import Geography, Groups, Spatial
 from offstat.models.geoadditive.layout import Encoded, Layout
 from offstat.models.geoadditive.mode import normal_draws, posterior_mode
 from offstat.models.geoadditive.model import Model
@@ -125,57 +125,70 @@ def geoadditive(
         places = geography.areas.places if geography.areas else None
         weights = survey_weights(table.weights(weight), places)
         observed = Outcome.of(parsed.outcome, table, family, exposure, weights)
-        effects, remarks = geography.effects(
-            spatial,
-            need_repeats=family != "poisson" and bool((observed.exposures == 1).all()),
-            scale_parts=method != "paper",
-        )
         layout = Layout.of(parsed, table, has_effect_coding=coding == "effect")
-        rows = layout.rows(table)
-        model = Model(observed, rows, layout.basis(rows, weights), effects, method == "paper")
-        _require_feasible(model)
-        announce("Finding the mode")
-        mode = posterior_mode(model)
-    cautions = [*notes, *geography.doubts]
-    cautions += [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
-    cautions += [_ROUGH_MODE] * (method == "mode" and mode.is_rough)
-    if weight:
-        remarks.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
+    doubts = [*notes, *geography.doubts]
+    doubts += [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
 
-    def presented(draws: Draws, posterior: Posterior | None) -> Geoadditive:
-        return Geoadditive(
-            origins=table.origins + (geography.map.origins if geography.map else ()),
-            codebook=table.entries([outcome, *inputs]),
-            fit=Fit(layout, model, draws, posterior is None),
-            geography=geography,
-            posterior=posterior,
-            exposure=exposure,
-            remarks=tuple(remarks),
-            doubts=tuple(cautions),
-            seed=int(rng.integers(2**62)),
-        )
+    def fitted(geography: Geography, *more: str) -> Geoadditive:
+        with _counting_rows(after_dropping=bool(notes)), one_blas_thread():
+            effects, remarks = geography.effects(
+                spatial,
+                need_repeats=family != "poisson" and bool((observed.exposures == 1).all()),
+                scale_parts=method != "paper",
+            )
+            rows = layout.rows(table)
+            model = Model(observed, rows, layout.basis(rows, weights), effects, method == "paper")
+            _require_feasible(model)
+            announce("Finding the mode")
+            mode = posterior_mode(model)
+        if weight:
+            remarks.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
 
-    def sampled(draws: Draws) -> Geoadditive:
-        pooled = {name: x.reshape(-1, *x.shape[2:]) for name, x in draws.items()}
-        return presented(pooled, Posterior(draws))
+        def presented(draws: Draws, posterior: Posterior | None) -> Geoadditive:
+            return Geoadditive(
+                origins=table.origins + (geography.map.origins if geography.map else ()),
+                codebook=table.entries([outcome, *inputs]),
+                fit=Fit(layout, model, draws, posterior is None),
+                geography=geography,
+                posterior=posterior,
+                exposure=exposure,
+                remarks=(*remarks, *more),
+                doubts=(*doubts, *[_ROUGH_MODE] * (method == "mode" and mode.is_rough)),
+                seed=int(rng.integers(2**62)),
+            )
 
-    name = partial(named, layout, model)
-    if method == "mode":
-        with one_blas_thread():
-            result = presented(name(*normal_draws(mode, rng)), None)
-    else:
+        def sampled(draws: Draws) -> Geoadditive:
+            pooled = {name: x.reshape(-1, *x.shape[2:]) for name, x in draws.items()}
+            return presented(pooled, Posterior(draws))
+
+        name = partial(named, layout, model)
+        if method == "mode":
+            with one_blas_thread():
+                return presented(name(*normal_draws(mode, rng)), None)
         announce("Sampling")
-        is_small = model.size < SMALL and (model.is_gaussian or len(table) < FEW_ROWS)
-        if is_small and workers is None:
-            pool = replace(pool, workers=1)  # small steps would only queue for the interpreter
-        draws = sampling.draws or (300 if not is_small else 1000 if model.is_gaussian else 500)
-        cap = min(sampling.cap, max(MOST_NUMBERS // (draws * sampling.chains * model.size), 1))
-        sampling, by_row = replace(sampling, draws=draws, cap=cap), (TOTAL, STRUCTURED, CLUSTER)
+        plan, threads = _effort(model, sampling, pool)
+        by_row = (TOTAL, STRUCTURED, CLUSTER)
         with ConvergenceError.presented(sampled), one_blas_thread():
-            result = sampled(sample(mode, name, rows=by_row, sampling=sampling, rng=rng, pool=pool))
+            return sampled(sample(mode, name, rows=by_row, sampling=plan, rng=rng, pool=threads))
+
+    result = fitted(geography)
+    has_room = not cluster and result.fit.model.size + len(table) <= MOST_EFFECTS
+    if method != "paper" and has_room and result.fit.is_overdispersed:
+        remark = _ROW_EFFECTS.format(times=result.fit.dispersion, family=family)
+        result = fitted(replace(geography, clusters=Groups.of_rows(len(table))), remark)
     for caution in result.cautions[len(notes) :]:
         advise(caution)
     return result
+
+
+def _effort(model: Model, sampling: Sampling, pool: Pool) -> tuple[Sampling, Pool]:
+    """The draws and the threads that suit a model of this size."""
+    is_small = model.size < SMALL and (model.is_gaussian or model.rows.shape[0] < FEW_ROWS)
+    if is_small and pool.workers is None:
+        pool = replace(pool, workers=1)  # small steps would only queue for the interpreter
+    draws = sampling.draws or (300 if not is_small else 1000 if model.is_gaussian else 500)
+    cap = min(sampling.cap, max(MOST_NUMBERS // (draws * sampling.chains * model.size), 1))
+    return replace(sampling, draws=draws, cap=cap), pool
 
 
 def _resolve(
@@ -221,6 +234,10 @@ def _require_feasible(model: Model) -> None:
         raise InputError("There are too few rows for these terms. Drop terms, or add rows.")
 
 
+_ROW_EFFECTS = (
+    "The counts vary {times:.1f} times as much as {family} ones, so each row is a cluster with an "
+    "effect of its own."
+)
 _ROUGH_MODE = (
     "With so few events in each area or cluster, the mode overstates rare outcomes and understates "
     "the variances. For figures to publish, use method='bayes'."

@@ -19,6 +19,7 @@ from offstat.results.posterior import estimates, tails
 
 TOTAL, STRUCTURED, CLUSTER = "effect(total)", "effect(structured)", "effect(cluster)"
 SIGMA = "sd(residual)"
+OVERDISPERSED = 1.5
 LEAST_DRAWS, MOST_TERMS = 400, 10**8
 """The criteria of a large file use only as many draws as make this many terms."""
 
@@ -137,6 +138,14 @@ class Fit:
             information = np.maximum(outcome.information(linear), 0.01 * outcome.weights)
             total += float((outcome.slope(linear)[1] ** 2 / information).sum())
         return total / math.ceil(self.size / every) / float(outcome.weights.sum())
+
+    @property
+    def is_overdispersed(self) -> bool:
+        """Whether counts vary more than their family allows, and by more than chance."""
+        outcome = self.model.outcome
+        are_counts = outcome.family == "poisson" or outcome.exposures.max() > 1
+        margin = 1 + 4 * np.sqrt(2 / outcome.weights.sum())
+        return bool(are_counts and self.dispersion >= max(OVERDISPERSED, margin))
 
     @property
     def _places(self) -> dict[str, Ints]:

@@ -41,6 +41,12 @@ class Groups:
         labels = found.values if found.is_numeric else codes
         return cls(column, codes, found.codes.astype(np.int64), labels.rename(column))
 
+    @classmethod
+    def of_rows(cls, rows: int) -> Self:
+        """Each row by itself, numbered from 1, under a name that no column has."""
+        numbers = pd.RangeIndex(1, rows + 1, name="row")
+        return cls("\0row", numbers.astype("str"), np.arange(rows), numbers)
+
     @property
     def counts(self) -> Ints:
         """The rows in each."""

@@ -28,7 +28,6 @@ from offstat.results.result import Result
 Part: TypeAlias = Literal["total", "structured", "unstructured"]
 
 POINTS = 201
-OVERDISPERSED = 1.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -146,15 +145,13 @@ class Geoadditive(Result):
     @cached_property
     def cautions(self) -> list[str]:
         """Rows that were left out, and reasons to doubt the intervals."""
-        outcome = self.fit.model.outcome
-        are_counts = outcome.family == "poisson" or outcome.exposures.max() > 1
-        margin = 1 + 4 * np.sqrt(2 / outcome.weights.sum())
-        if not are_counts or self.fit.dispersion < max(OVERDISPERSED, margin):
+        if not self.fit.is_overdispersed:
             return list(self.doubts)
         return [
             *self.doubts,
-            f"The counts vary {self.fit.dispersion:.1f} times as much as {outcome.family} ones, "
-            "so the intervals are too narrow. Give a column of row numbers as cluster.",
+            f"The counts vary {self.fit.dispersion:.1f} times as much as "
+            f"{self.fit.model.outcome.family} ones, so the intervals are too narrow. Without "
+            "cluster, the default method gives each row an effect, if the limit on effects allows.",
         ]
 
     def predict(self, new: DataLike, level: float = 0.95, *, link: bool = False) -> pd.DataFrame:
