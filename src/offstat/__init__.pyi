@@ -66,9 +66,9 @@ from offstat.workflow.approving import approve as approve
 from offstat.workflow.audit.auditing import audit_release as audit_release
 from offstat.workflow.choosing import choose_release as choose_release
 from offstat.workflow.demo import demo as demo
+from offstat.workflow.generating import generate_survey as generate_survey
 from offstat.workflow.publishing import publish as publish
 from offstat.workflow.starter import init as init
-from offstat.workflow.survey import generate_survey as generate_survey
 from offstat.workflow.warming import warm_up as warm_up
 
 __version__: str

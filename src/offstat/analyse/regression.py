@@ -160,7 +160,7 @@ class Regression:
         y: Floats,
         record: Ints,
         weights: Floats,
-        noise: noisy.Noise,
+        noise: noisy.Errors,
         out: Floats,
     ) -> None:
         sample = setting.sample
