@@ -8,7 +8,7 @@ from offstat.analyse.figures import quantile as quantile
 from offstat.analyse.figures import ratio as ratio
 from offstat.analyse.figures import total as total
 from offstat.analyse.intervals.mean import interval_mean as interval_mean
-from offstat.analyse.regression import regress as regress
+from offstat.analyse.regressing import regress as regress
 from offstat.analyse.support.change import change_support as change_support
 from offstat.analyse.tabulation import tabulate as tabulate
 from offstat.combine.linkage.deduplicate import deduplicate as deduplicate
@@ -54,10 +54,10 @@ from offstat.protect.risk.assess import assess_risk as assess_risk
 from offstat.protect.suda import special_uniques as special_uniques
 from offstat.protect.suppression.suppress import suppress as suppress
 from offstat.protect.synthesis.synthesize import synthesize as synthesize
+from offstat.release.loading import load_release as load_release
 from offstat.release.privacy import Gaussian as Gaussian
 from offstat.release.privacy import Laplace as Laplace
 from offstat.release.release import Release as Release
-from offstat.release.release import load_release as load_release
 from offstat.results.posterior import Posterior as Posterior
 from offstat.results.result import Result as Result
 from offstat.series.clusters.cluster import cluster_series as cluster_series

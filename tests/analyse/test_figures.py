@@ -36,6 +36,11 @@ def one(result):
     return result.summary().iloc[0]
 
 
+def test_a_fixed_poverty_line(data):
+    found = one(offstat.poverty_rate(data, column="y", threshold=8000, **DESIGN))
+    assert found["estimate"] == pytest.approx(np.average(data["y"] < 8000, weights=data["w"]))
+
+
 def total_error(scores, data):
     totals = scores.groupby([data["area"], data["home"]]).sum().groupby("area")
     return np.sqrt((totals.var() * totals.size()).sum())

@@ -31,6 +31,12 @@ def test_links_are_right_and_one_to_one(linkage, f1):
         assert linkage.pairs.groupby(side)["probability"].sum().max() < 1 + 1e-9
 
 
+def test_the_threshold_and_the_cost_of_review(link, linkage):
+    strict = link(threshold=0.999, review_cost=0.0001)
+    assert strict.links["probability"].min() > 0.999 > linkage.links["probability"].min()
+    assert len(strict.review) > len(linkage.review)
+
+
 def test_intervals_cover(linkage, truth):
     summary = linkage.summary()
     for quantity, value in {"true_links": len(truth), "population": 4000}.items():

@@ -39,6 +39,8 @@ def test_three_kinds_of_diversity():
     assert found["ill_distinct"].tolist() == [3, 1, 0]
     assert found["ill_entropy"].tolist() == pytest.approx([np.exp(-shares @ np.log(shares)), 1, 0])
     assert found["ill_recursive"].tolist() == [2, 1, 0]
+    lax = offstat.key_frequencies(data, keys=["key"], sensitive=["ill"], recursive_c=4)
+    assert lax["ill_recursive"][0] == 3
 
 
 def test_diversity_matches_blanks_as_the_counts_do():

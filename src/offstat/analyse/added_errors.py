@@ -13,7 +13,7 @@ from offstat.io.formula import Formula
 from offstat.release.known import changed_by
 from offstat.release.release import Release
 from offstat.release.steps import AddedError
-from offstat.stats.noisy import Errors
+from offstat.stats.noisy import ErrorModel
 
 
 def noisy_steps(release: Release, formula: Formula, *, logistic: bool) -> Sequence[AddedError]:
@@ -40,7 +40,9 @@ def noisy_steps(release: Release, formula: Formula, *, logistic: bool) -> Sequen
     return steps
 
 
-def noise_in(steps: Sequence[AddedError], terms: Sequence[Sequence[Piece]], rows: Rows) -> Errors:
+def noise_in(
+    steps: Sequence[AddedError], terms: Sequence[Sequence[Piece]], rows: Rows
+) -> ErrorModel:
     """The errors in `terms`, of which the last is the outcome."""
     used = {piece.factor.column for term in terms for piece in term}
     one, covariances = np.ones(rows.record.size), dict[tuple[str, str], Floats]()
@@ -60,4 +62,4 @@ def noise_in(steps: Sequence[AddedError], terms: Sequence[Sequence[Piece]], rows
         )
         for place, name in sources.items()
     }
-    return Errors(sources, multipliers, covariances)
+    return ErrorModel(sources, multipliers, covariances)

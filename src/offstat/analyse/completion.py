@@ -30,7 +30,8 @@ from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
 from offstat.release.known import changed_by, history_of, structure_of
-from offstat.release.release import Release, read_release
+from offstat.release.loading import read_release
+from offstat.release.release import Release
 from offstat.release.steps import (
     Bands,
     Groups,

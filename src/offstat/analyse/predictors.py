@@ -111,7 +111,7 @@ def _indicators(codes: Codes) -> _Block:
 
 def _standardised(x: Floats) -> _Block:
     given = np.isfinite(x)
-    count = max(np.count_nonzero(given), 1)
+    count = max(int(np.count_nonzero(given)), 1)
     x = np.where(given, x - np.sum(x, where=given) / count, 0)
     return _single(x / max(float(np.sqrt(x @ x / count)), 1e-300))
 

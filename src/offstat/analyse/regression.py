@@ -1,8 +1,8 @@
-"""`regress`: linear and logistic regression, with design-based errors."""
+"""A linear or logistic model, and its fit to one completed copy with design-based errors."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,17 +13,14 @@ from offstat.analyse.added_errors import noise_in, noisy_steps
 from offstat.analyse.columns import Column
 from offstat.analyse.copies import Needs
 from offstat.analyse.domains import Domains, combined
-from offstat.analyse.estimates import LEVEL_STEPS, Estimates, as_sample, run
+from offstat.analyse.estimates import LEVEL_STEPS
 from offstat.analyse.pooling import Found, Rows, Setting
-from offstat.analyse.tabulation import read_classes
 from offstat.analyse.terms import Piece, is_absent, lay_out
 from offstat.core.arrays import Floats, Ints
-from offstat.core.chains import Sampling
 from offstat.core.checks import require_choice
-from offstat.core.errors import InputError, advise, listing
-from offstat.core.parallel import ExecutorLike, Pool
-from offstat.io.formula import Formula, parse_formula
-from offstat.release.inputs import DataLike, as_input
+from offstat.core.errors import InputError
+from offstat.io.formula import Formula
+from offstat.release.inputs import as_input
 from offstat.release.release import Release
 from offstat.release.steps import AddedError, Bands, Microaggregation, Noise, Pram
 from offstat.stats import fits, noisy
@@ -160,7 +157,7 @@ class Regression:
         y: Floats,
         record: Ints,
         weights: Floats,
-        noise: noisy.Errors,
+        noise: noisy.ErrorModel,
         out: Floats,
     ) -> None:
         sample = setting.sample
@@ -196,82 +193,6 @@ class Regression:
 
         shared = alike(self.outcome) * self.domains.agreement(setting) * (clustering.size - 1)
         return np.array([1 + shared * math.prod(map(alike, pieces)) for pieces in self.pieces])
-
-
-def regress(
-    data: DataLike,
-    *,
-    formula: str,
-    family: Family = "gaussian",
-    by: Sequence[str] = (),
-    weight: str | None = None,
-    strata: str | None = None,
-    cluster: str | None = None,
-    replicates: Sequence[str] = (),
-    replicate_scale: float | None = None,
-    cuts: Mapping[str, Sequence[float]] | None = None,
-    errors: Errors | None = None,
-    unflagged: bool = False,
-    sampling: Sampling = Sampling(),
-    seed: int | None = None,
-    workers: int | None = None,
-    executor: ExecutorLike | None = None,
-) -> Estimates:
-    """Fit a linear or logistic regression, allowing for a release's protection.
-
-    Parameters
-    ----------
-    data
-        A release, its folder, or unprotected records.
-    formula
-        As in "log(pay) ~ age + sex * region". A number enters as one even if it is published in
-        bands; C(x) gives its categories. Records that lack a value are left out.
-    family
-        "gaussian" or "linear" for least squares; "binomial" or "logistic" for log odds.
-    by
-        Columns whose groups each get their own fit.
-    weight, strata, cluster
-        The sample design. A release supplies its own.
-    replicates
-        Columns of replicate weights in place of strata and clusters, or a pattern such as "rep*".
-    replicate_scale
-        What multiplies the replicates' sum of squares. By default it is inferred from them.
-    cuts
-        For a numeric or banded column in `by`, the points at which groups start.
-    errors
-        By default, errors are design-based if there is a design, PRAM or noise; else classical.
-    unflagged
-        Leave out the groups that a microaggregation flagged. The fit to the rest is exact.
-    sampling
-        How many completed copies each chain draws.
-    seed
-        Makes the result repeatable.
-    workers
-        The number of threads; by default, one for each core.
-    executor
-        Runs the chains in place of threads.
-    """
-    model, domains = parse_formula(formula), Domains(read_classes(by, cuts, None, least=0))
-    columns = [*(factor.column for factor in model.factors), *domains.classes]
-    release = as_sample(
-        data, columns, weight, strata, cluster, replicates, replicate_scale, is_linear=True
-    )
-    request = Regression.of(release, model, domains, family, errors, cluster)
-    request, outcome = replace(request, is_unflagged=unflagged), request.outcome.name
-    result = run(
-        release,
-        request,
-        cluster,
-        title=f"{'Logistic' if request.is_logistic else 'Linear'} regression of {outcome}",
-        axis="Coefficient" + (" (log odds)" if request.is_logistic else ""),
-        sampling=sampling,
-        seed=seed,
-        pool=Pool(workers, executor),
-    )
-    terms = result.index.get_level_values("term")
-    if left_out := terms.difference(terms[~np.isnan(result.found.estimate)]).tolist():
-        advise(f"Left out {listing(left_out)}, which the data do not determine.")
-    return result
 
 
 def _require_recoverable(

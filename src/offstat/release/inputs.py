@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from offstat.core.errors import InputError, unknown
 from offstat.io.files import TableLike, read_table
+from offstat.release.loading import load_release
 from offstat.release.package import package_of
-from offstat.release.release import Release, load_release
+from offstat.release.release import Release
 from offstat.release.steps import NoisyCounts, Step
 
 DataLike: TypeAlias = TableLike | Release

@@ -281,21 +281,3 @@ class Release:
 
     def _repr_html_(self) -> str:
         return guide.guide(self.contents, confidential=True).framed()
-
-
-def load_release(folder: PathLike) -> Release:
-    """Open a saved release, after checking that its data are the ones that were published.
-
-    Parameters
-    ----------
-    folder
-        The folder that holds `datapackage.json`.
-    """
-    return read_release(package.package_of(Path(folder)) or Path(folder))
-
-
-def read_release(folder: Path, *, compact: bool = False) -> Release:
-    """The release in a folder. If `compact`, its text is held as categoricals, to save memory."""
-    table, mechanism, design, draws, shapes = package.read_package(folder, compact=compact)
-    cleared = tuple(table.frame.columns)
-    return Release(table, mechanism, design, cleared=cleared, draws=draws, shapes=shapes)

@@ -14,7 +14,7 @@ from offstat.core.errors import InputError
 from offstat.stats.fits import Fit, orthogonalise
 
 
-class Errors(NamedTuple):
+class ErrorModel(NamedTuple):
     """Errors in the terms and the outcome, which is numbered after the last term.
 
     `sources[j]` is the noisy column in term j, and the term's error is `multipliers[j]` times that
@@ -38,7 +38,7 @@ class Errors(NamedTuple):
         return self.multipliers[first] * self.multipliers[second] * covariance
 
 
-def fit(x: Floats, y: Floats, weights: Floats, noise: Errors) -> Fit:
+def fit(x: Floats, y: Floats, weights: Floats, noise: ErrorModel) -> Fit:
     """Solve the corrected equations. The influences hold the noise's share of the variance too."""
     kept, transform = orthogonalise(x * np.sqrt(np.abs(weights))[:, None])
     size, pairs = x.shape[1], [(j, k) for j in noise.sources for k in noise.sources]

@@ -9,8 +9,9 @@ from pathlib import Path
 from offstat.core.errors import InputError, advise
 from offstat.io.files import PathLike
 from offstat.io.folders import CONFIDENTIAL, DRAFT, PUBLIC, new_file, new_folder
+from offstat.release.loading import load_release
 from offstat.release.package import checksum
-from offstat.release.release import Release, load_release
+from offstat.release.release import Release
 from offstat.workflow.editions import Record
 
 RECEIPT = "released.json"

@@ -34,9 +34,10 @@ from offstat.workflow.estimands import Wanted, usual_estimands
 from offstat.workflow.job import Candidate, Columns, Estimand, Limits, Scenario, parse
 from offstat.workflow.ladder import ladder
 from offstat.workflow.mending import cleared_for_job
-from offstat.workflow.policy import RISK_LIMITS, Threat
+from offstat.workflow.policy import RISK_LIMITS
 from offstat.workflow.roles import Roles, prepared
 from offstat.workflow.scene import Scene, Steps
+from offstat.workflow.threats import Threat
 from offstat.workflow.trials import Trial, best_of, try_given, try_ladder, with_next_best
 from offstat.workflow.utility import Yardstick
 

@@ -19,8 +19,8 @@ from offstat.release.release import Release
 from offstat.workflow.bands import within_rules
 from offstat.workflow.editions import Edition
 from offstat.workflow.job import STEPS, Limits
-from offstat.workflow.policy import Threat
 from offstat.workflow.roles import Roles
+from offstat.workflow.threats import Threat
 from offstat.workflow.utility import Yardstick
 
 Steps = Sequence[Mapping[str, Any]]

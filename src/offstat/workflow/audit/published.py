@@ -9,13 +9,14 @@ from offstat.core.parallel import Pool
 from offstat.io.table import Table
 from offstat.protect.risk.guessing import unsynthesized
 from offstat.protect.risk.intruder import Exposure
-from offstat.release.release import Release, read_release
+from offstat.release.loading import read_release
+from offstat.release.release import Release
 from offstat.workflow.audit.files import Files
 from offstat.workflow.audit.judging import run_audit
 from offstat.workflow.audit.matching import Knowledge, Risks
 from offstat.workflow.audit.result import Audit
-from offstat.workflow.policy import Threat
 from offstat.workflow.scene import Scene
+from offstat.workflow.threats import Threat
 from offstat.workflow.trials import Trial
 
 
