@@ -16,7 +16,7 @@ COMMANDS = {
     "quantile": ("analyse.figures", "Estimate medians and other quantiles."),
     "poverty_rate": ("analyse.figures", "Estimate the share below the poverty line."),
     "gini": ("analyse.figures", "Estimate the Gini coefficient."),
-    "regress": ("analyse.regression", "Fit a linear or logistic regression to a release."),
+    "regress": ("analyse.regressing", "Fit a linear or logistic regression to a release."),
     "complete": ("analyse.completion", "Draw completed copies of a release, for R or Stata."),
     "density": ("analyse.density.estimation", "Map a density from rounded points or area counts."),
     "assess_risk": ("protect.risk.assess", "Estimate the re-identification risk."),
@@ -52,7 +52,7 @@ COMMANDS = {
     "interval_mean": ("analyse.intervals.mean", "Estimate a mean from answers given as ranges."),
     "cluster_series": ("series.clusters.cluster", "Group time series by their dynamics."),
     "choose_release": ("workflow.choosing", "Pick the most useful of the safe candidates."),
-    "load_release": ("release.release", "Check a saved release and describe it."),
+    "load_release": ("release.loading", "Check a saved release and describe it."),
     "link_records": ("combine.linkage.link", "Link two files that share no identifier."),
     "deduplicate": ("combine.linkage.deduplicate", "Find the records that are one person."),
     "match_surveys": ("combine.matching.match", "Bound a table that two surveys hold apart."),
@@ -61,7 +61,7 @@ COMMANDS = {
         "Adjust series for the seasons, with intervals.",
     ),
     "generate_people": ("combine.linkage.people", "Generate two registers with typing errors."),
-    "generate_survey": ("workflow.survey", "Generate a household survey of any size."),
+    "generate_survey": ("workflow.generating", "Generate a household survey of any size."),
     "warm_up": ("workflow.warming", "Compile everything now, so that no first run waits."),
 }
 
