@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from offstat.core.arrays import Flags, Floats, Ints
 from offstat.core.blas import one_blas_thread
-from offstat.core.cells import find_cells, side_by_side
+from offstat.core.cells import find_cells
 from offstat.core.checks import require_choice, require_names, require_whole, which_rows
 from offstat.core.draws import generator
 from offstat.core.errors import InputError, advise, counted, listing
@@ -118,7 +118,7 @@ def microaggregate(
     table = release.table
     true = np.stack([table.amounts(name) for name in names], axis=1)
     stratum = find_cells(
-        side_by_side([table.key(s).codes for s in strata] or [np.zeros(len(table), np.int32)])
+        [table.key(s).codes for s in strata] or [np.zeros(len(table), np.int32)]
     ).of_record
     respondent, first = Holders.of(table, household, [*names, *strata])
     weights = np.bincount(respondent, table.weights(release.design.weight)).astype(np.float64)
@@ -134,12 +134,13 @@ def microaggregate(
         amounts = task._replace(values=np.where(task.values == 0, np.nan, task.values))
         group, _ = _groups(amounts, stratum[first], np.nan_to_num(np.sign(task.values), nan=2), rng)
         hosts = hosts_by_sign(amounts.values, stratum[first], group, k)
-        masked = np.where(true == 0, 0, _centres(amounts, hosts, centre)[respondent])
+        masked = np.where(true == 0, 0, _centres(task, hosts, centre, amounts.values)[respondent])
     else:
         group, rare = _groups(task, stratum[first], np.isnan(task.values), rng)
         if rare.size:
             _join_nearest(task.values, stratum[first], group, rare)
-        masked = _centres(task, np.repeat(group[:, None], len(names), 1), centre)[respondent]
+        hosts = np.repeat(group[:, None], len(names), 1)
+        masked = _centres(task, hosts, centre, task.values)[respondent]
     for name, before, after in zip(names, true.T, masked.T, strict=True):
         reasons = table.quantities(name).reasons() if np.isnan(before).any() else None
         column = Categories.of(pd.Series(after), reasons)
@@ -236,10 +237,10 @@ def _join_nearest(values: Floats, stratum: Ints, group: Ints, rare: Ints) -> Non
         group[row] = group[near[np.argmin(gaps.sum(axis=1))]] if near.size else unplaced[row]
 
 
-def _centres(task: _Task, groups: Ints, centre: Centre) -> Floats:
-    """Each value's replacement, given its group; NaN if under k values are there to hide it."""
+def _centres(task: _Task, groups: Ints, centre: Centre, amounts: Floats) -> Floats:
+    """Each amount's replacement, given its group; NaN if under k are there to hide it."""
     centres, weights_differ = np.full(task.values.shape, np.nan), False
-    for j, column in enumerate(task.values.T):
+    for j, column in enumerate(amounts.T):
         rows = np.flatnonzero(~np.isnan(column))
         _, first, place = np.unique(groups[rows, j], return_index=True, return_inverse=True)
         x, w = column[rows], task.weights[rows]
