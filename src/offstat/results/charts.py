@@ -72,7 +72,8 @@ def chart(draw: Callable[["Axes"], None], caption: str, *, height: float = 3.2) 
         _tidy(axes.yaxis, figure.get_figheight() - 0.6)
         key(axes, axes.get_legend_handles_labels()[0])
         metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        FigureCanvasSVG(figure).print_svg(text, metadata=metadata)  # savefig would draw it twice
+        canvas: Any = FigureCanvasSVG(figure)
+        canvas.print_svg(text, metadata=metadata)  # savefig would draw it twice
     svg = text.getvalue().partition("<svg")[2].replace("'DejaVu Sans', ", "")
     return Chart(f'<svg class="chart" role="img" aria-label="{words}"{svg}', caption)
 
@@ -157,7 +158,7 @@ def label_rows(
     pitch = max(pitch, 0.35 * any("\n" in name for name in names))
     has_key = bool(axes.get_legend_handles_labels()[0])
     height = max(0.75 + pitch * len(names), 1.4) + 0.35 * has_key
-    axes.get_figure(root=True).set_figheight(height)  # type: ignore[union-attr]
+    axes.figure.set_figheight(height)  # type: ignore[union-attr]
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel=axis, ylabel=rows, ylim=(len(names) - 0.4, -0.6))
     axes.tick_params(axis="y", length=0)
@@ -174,7 +175,9 @@ def _tidy(axis: "Axis", inches: float) -> None:
         axis.set_major_formatter(lambda x, _: f"{x / unit + 0.0:,.12g}".replace("-", "\u2212"))
         name, largest = name + words, largest / unit
     axis.label.set_text(folded(name, LETTERS * inches, 3))
-    if axis.axis_name == "x" and isinstance(ticks := axis.get_major_locator(), ticker.AutoLocator):
+    if axis is axis.axes.xaxis and isinstance(
+        ticks := axis.get_major_locator(), ticker.AutoLocator
+    ):
         letters = len(f"{largest:,.0f}" if largest >= 10 else f"{largest:.2g}")
         ticks.set_params(nbins=int(np.clip(LETTERS * inches / (letters + 3), 2, 7)))
 

@@ -16,12 +16,13 @@ _ROOM = np.array([26, 18])
 
 
 class Side(NamedTuple):
-    """One axis: the candidates' column, its title, the limit on it, and its scale."""
+    """One axis: its column, its title, the limit on it, its scale, and its line's name."""
 
     column: str
     title: str
     limit: float | None = None
     scale: str = "linear"
+    line: str = "limit"
 
 
 def numbered(candidates: pd.DataFrame) -> pd.DataFrame:
@@ -42,8 +43,8 @@ def risk_map(candidates: pd.DataFrame, disclosure: Side, discredit: Side) -> Cha
 
 def utility_map(candidates: pd.DataFrame, sek: float | None, pdu: float | None) -> Chart:
     """The true utility against the believed one, in the regions of the paper's figure 2."""
-    x = Side("sek", "How right analysts are (SEK)", sek, "symlog")
-    y = Side("pdu", "How sure analysts are (PDU)", pdu, "symlog")
+    x = Side("sek", "How right analysts are (SEK)", sek, "symlog", "threshold")
+    y = Side("pdu", "How sure analysts are (PDU)", pdu, "symlog", "threshold")
     caption = (
         "Utility, best at the top right. In region F analysts are right and sure, in G right but "
         "unsure, in E sure but wrong, and in H neither."
@@ -83,7 +84,7 @@ def _number(axes: "Axes", points: pd.DataFrame) -> None:
     places = points.to_numpy(np.float64)
     taken = np.empty((0, 2))
     spots = (axes.transScale + axes.transLimits).transform(places) * _ROOM
-    for name, place, spot in zip(points.index, places, spots, strict=True):
+    for name, place, spot in zip(points.index, map(tuple, places), spots, strict=True):
         lines = 0
         while (np.abs(taken - spot - [0, lines]) < 1).all(axis=1).any():
             lines += 1
@@ -113,7 +114,7 @@ def _draw(axes: "Axes", candidates: pd.DataFrame, x: Side, y: Side, regions: str
     ):
         if side.limit is not None:
             is_first = side is x or x.limit is None
-            line(side.limit, color=charts.GREY, linestyle="--", lw=1, label="limit" * is_first)
+            line(side.limit, color=charts.GREY, linestyle="--", lw=1, label=side.line * is_first)
         values = np.abs(points[side.column].to_numpy(np.float64))
         if side.scale != "linear" and values.size and values.max() > 10 * max(values.min(), 1):
             scale(side.scale)

@@ -99,8 +99,9 @@ def members(series: Prepared, fitted: Floats, is_member: Flags, chances: Floats,
         charts.label_rows(axes, labels, "Time", "Series (probability)", pitch=0.45)
         axes.set_ylim(bottom, top)
         if isinstance(axis, pd.DatetimeIndex):
-            axes.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=2, maxticks=6))
-            axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
+            ticks = dates.AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+            words = dates.ConciseDateFormatter(ticks)  # type: ignore[no-untyped-call]
+            axes.xaxis.set(major_locator=ticks, major_formatter=words)
 
     caption = (
         f"Cluster {k + 1}: {len(chosen)} of its {len(ranked):,} series with their probabilities, "
