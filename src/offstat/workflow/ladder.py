@@ -22,7 +22,7 @@ RECODINGS = 3
 SMALL_CATEGORY, OTHER = 0.01, "small categories"
 NOISES, TOP_SHARE = (0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5), 0.01
 
-Step = dict[str, Any]
+JobStep = dict[str, Any]
 
 
 class Rung(NamedTuple):
@@ -32,7 +32,7 @@ class Rung(NamedTuple):
     """
 
     words: str
-    recodings: list[Step]
+    recodings: list[JobStep]
     k: int
     noise: Mapping[str, float]
     area: str | None
@@ -49,7 +49,7 @@ class Rung(NamedTuple):
             parts.append(f"noise of {min(sds):g}%{spread}")
         return ", ".join(parts)
 
-    def steps(self, table: Table, roles: Roles) -> list[Step]:
+    def steps(self, table: Table, roles: Roles) -> list[JobStep]:
         """Amounts are grouped among rows with the same keys, so that k holds for both together.
 
         Amounts that cannot be made alike in that way get noise.
@@ -130,7 +130,7 @@ def ladder(table: Table, roles: Roles, limits: Limits, k: int, weights: Floats) 
     return rungs[1:] if is_roster and numbers and k > 1 else rungs
 
 
-def _on_rules(step: Step, column: Categories, roles: Roles) -> Step:
+def _on_rules(step: JobStep, column: Categories, roles: Roles) -> JobStep:
     """The bands with the edge nearest to each start of a rule moved onto it."""
     if not (starts := rule_starts(step["column"], column, roles)):
         return step
@@ -140,12 +140,12 @@ def _on_rules(step: Step, column: Categories, roles: Roles) -> Step:
     return {"step": "recode", "column": step["column"], "breaks": breaks}
 
 
-def _merge(name: str, column: Categories) -> Step | None:
+def _merge(name: str, column: Categories) -> JobStep | None:
     counts = column.counts[: len(column.values)]
     return _keeping(name, column, counts >= max(LEAST_HOLDERS, SMALL_CATEGORY * len(column.codes)))
 
 
-def _merged_areas(name: str, column: Categories, weights: Floats, least: float) -> Step | None:
+def _merged_areas(name: str, column: Categories, weights: Floats, least: float) -> JobStep | None:
     """The smallest areas as one, until it and all the others have enough people."""
     people = np.bincount(column.codes, weights)[: len(column.values)]
     order, large = np.argsort(people), np.ones(people.size, np.bool_)
@@ -154,14 +154,14 @@ def _merged_areas(name: str, column: Categories, weights: Floats, least: float) 
     return _keeping(name, column, large & (column.counts[: people.size] >= LEAST_HOLDERS))
 
 
-def _keeping(name: str, column: Categories, large: Flags) -> Step | None:
+def _keeping(name: str, column: Categories, large: Flags) -> JobStep | None:
     if np.count_nonzero(~large) < 2 or not large.any():
         return None
     groups = {x: [x] for x, kept in zip(column.value_levels, large, strict=True) if kept}
     return {"step": "recode", "column": name, "groups": groups, "other": OTHER}
 
 
-def _top_code(table: Table, name: str, roles: Roles) -> Step | None:
+def _top_code(table: Table, name: str, roles: Roles) -> JobStep | None:
     """The top hundredth of those who have the amount, and at least ten, get their mean."""
     holders = Holders.of(table, roles.job.household if name in roles.shared else None)
     values = table.amounts(name)[holders.first]
