@@ -30,7 +30,7 @@ NOT_ASKED_FOR = (
     "To let it compete, give the limit redrawn."
 )
 MOST_RECORDS_SHOWN = 50_000
-MOST_RECORDS_AT_ONCE = 20_000_000
+MOST_RECORDS_AT_ONCE = 12_000_000
 """Of all the recodings that are being tried together on this machine, to bound the memory."""
 
 
