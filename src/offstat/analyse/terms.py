@@ -68,7 +68,8 @@ def _is_categorical(release: Release, factor: Factor) -> bool:
     ]
     if recodings:
         return isinstance(recodings[-1], Groups)
-    return not release.table.categories(factor.column).is_numeric
+    table, name = release.table, factor.column
+    return table.frame[name].dtype.kind not in "iuf" and not table.categories(name).is_numeric
 
 
 def is_absent(column: Column) -> Flags:
@@ -82,7 +83,9 @@ def _present_levels(
     """Each category's levels among the records that the fit can use."""
     usable = np.ones(len(release.table), np.bool_)
     for name in {factor.column for factor in formula.factors}:
-        usable &= ~release.table.categories(name).was_blank
+        values = release.table.frame[name]
+        if values.dtype.kind not in "iuf" or values.hasnans:  # coding amounts is slow
+            usable &= ~release.table.categories(name).was_blank
     present = {}
     for name, column in categories.items():
         codes = column.codes[usable & (column.codes >= 0)]
