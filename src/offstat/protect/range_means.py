@@ -76,21 +76,31 @@ def with_means(step: Ranged, held: Held) -> Ranged:
         x, w = held.unrounded[rows], weights[rows]
         if rows.size < LEAST_HOLDERS or x[1] == x[-2]:  # the mean would tell nearly equal values
             continue
-        name, distance = step.name_of(lower[rows[0]], upper[rows[0]]), np.abs(x - np.median(x))
+        name = step.name_of(lower[rows[0]], upper[rows[0]])
+        distance = np.abs(x - (x[(x.size - 1) // 2] + x[x.size // 2]) / 2)  # from the median
         if distance.max() > DOMINANCE * distance.sum():
             x = np.clip(x, x[1], x[-2])
             dominated += [name] * math.isinf(upper[rows[0]] - lower[rows[0]])
-        others = np.unique(x[x != 0], return_counts=True)[1]
-        if np.sum(x == 0) >= max(LEAST_HOLDERS, SPIKE * others.max(initial=0)):
-            if others.sum() < LEAST_HOLDERS:  # then the mean is that of a few people's amounts
+        if _has_spike(x):
+            if (
+                np.count_nonzero(x) < LEAST_HOLDERS
+            ):  # then the mean is that of a few people's amounts
                 continue
             zeros[name] = round(float(np.average(x == 0, weights=w)), 3)
-        digits = 4 - math.floor(math.log10(np.ptp(x)))
-        means[name] = round(float(np.average(x, weights=w)), digits)
+        digits = 4 - math.floor(math.log10(x[-1] - x[0]))
+        means[name] = round(float((x * w).sum() / w.sum()), digits)
     is_weighted = bool(np.ptp(weights) > 0)
     return msgspec.structs.replace(
         step, means=means, zeros=zeros, dominated=tuple(dominated), is_weighted=is_weighted
     )
+
+
+def _has_spike(values: Floats) -> bool:
+    zeros = values.size - np.count_nonzero(values)
+    if zeros < LEAST_HOLDERS:
+        return False
+    others = np.unique(values[values != 0], return_counts=True)[1]
+    return bool(zeros >= SPIKE * others.max(initial=0))
 
 
 def has_many_zeros(values: Floats) -> bool:

@@ -114,8 +114,10 @@ def recode(
         held = Held.of(release, column, household)
         step = _bands(release, column, width, breaks, *limits(*sides, held))
         step = msgspec.structs.replace(step, household=household)
-        step.apply(release.table)  # which refuses a value that is in no band
+        after = step.apply(release.table)  # first, since it refuses a value that is in no band
         step = with_means(step, held)
+        _require_counted_levels(release, step)
+        return recoded(release, step, after)
     else:
         held = Held.of(release, column, household)
         keeps = are_amounts(held.values) if keep_signs is None else keep_signs
