@@ -40,8 +40,12 @@ def respelt(texts: Iterable[str], order: Order) -> list[str] | None:
     """The texts in the one spelling, if they are all days, all months or all quarters."""
     found: list[str] = []
     are_spans = True  # 2010/11 and 2011/12 are school years or seasons
+    spelling = _SPELLINGS[0]
     for text in texts:
-        date = _respelt(text, order)
+        # No text fits two spellings, and most fit that of the one before.
+        if (match := spelling.fullmatch(text.lower()) or _match(text.lower())) is None:
+            return None
+        spelling, date = match.re, _respelt(match.groupdict(), order)
         if date is None or (found and len(date) != len(found[0])):
             return None
         are_spans = are_spans and text[4:] == f"/{(int(date[:4]) + 1) % 100:02}"
@@ -62,12 +66,11 @@ def ambiguity(name: str) -> str:
     )
 
 
-def _respelt(text: str, order: Order) -> str | None:
-    lower = text.lower()
-    match = next(filter(None, (spelling.fullmatch(lower) for spelling in _SPELLINGS)), None)
-    if match is None:
-        return None
-    parts = match.groupdict()
+def _match(text: str) -> re.Match[str] | None:
+    return next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+
+
+def _respelt(parts: dict[str, str], order: Order) -> str | None:
     if "q" in parts:
         return f"{parts['y']}Q{parts['q']}"
     if "first" in parts:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice, zip_longest
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,8 @@ def find_header(rows: Sequence[Sequence[str]], source: str) -> int:
     if not full:
         raise no_records(source)
     # A title fills a cell or two, even when a spreadsheet pads it to the table's width.
-    used = len({i for row in rows for i, cell in enumerate(row[:width]) if cell.strip()})
+    columns = islice(zip_longest(*rows, fillvalue=""), width)
+    used = sum(any(map(str.strip, cells)) for cells in columns)
     header = next((i for i in full if filled[i] >= min(used, 3)), full[0])
     if filled[header] < used:  # a long title, if a full row of names follows
         names = (i for i in full if header < i < header + 5 and filled[i] == used)

@@ -49,9 +49,13 @@ def read_labelled(path: Path, encoding: str | None, spelling: Spelling) -> dict[
     labels = about.variable_value_labels or _catalogued(path, about, encoding)
     columns = {}
     for name in about.column_names:
-        codes, values = distinct(data.pop(name))
+        is_double = about.readstat_variable_types[name] == "double"
+        has_letters = bool(about.missing_user_values.get(name))
+        codes, values = distinct(data.pop(name), are_floats=is_double and not has_letters)
         meanings = {code: text.strip() for code, text in labels.get(name, {}).items() if text}
-        counts = dict(zip(values, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+        counts = {}
+        if about.missing_ranges.get(name):
+            counts = dict(zip(values, np.bincount(codes[codes >= 0]).tolist(), strict=True))
         blanks, spelt = _declared(counts, meanings, about, name)
         tidy = _tidying(about, name, is_spss=reader == "read_sav")
         try:

@@ -87,7 +87,7 @@ def _coded(column: Categories, variable: Variable, is_stata: bool) -> _Coded:
     labels = [variable.labels.get(level, "") for level in levels]
     blanks = [blank for blank in column.blanks if blank or blank in variable.missing]
     values: list[Any] = levels
-    if column.is_numeric and not (column.values.dtype.kind in "iu" and _are_long(column.values)):
+    if _stays_numeric(column):
         values = column.values.tolist()
     needs_numbers = any([*labels, len(blanks)]) if is_stata else len(blanks) > _SPSS_MISSING_CODES
     is_ordered = isinstance(column.values, pd.CategoricalIndex) and column.values.ordered
@@ -117,14 +117,14 @@ def _coded(column: Categories, variable: Variable, is_stata: bool) -> _Coded:
 
 def _cells(coded: _Coded, column: Categories, is_stata: bool) -> "pd.Series[Any]":
     cells = coded.cells
-    numbers = [cell for cell in cells if not isinstance(cell, str | None)]
+    numbers = [cell for cell in cells if not isinstance(cell, str | None)] if is_stata else []
     if is_stata and (coded.missing or numbers):
         is_small = _are_whole(numbers) and max(map(abs, numbers), default=0) <= _STATA_LARGEST
         kind = int if is_small else float
         cells = [cell if isinstance(cell, str | None) else kind(cell) for cell in cells]
         return pd.Series(np.array(cells, object)[column.codes], dtype=object)
     # The library walks through the rows, which takes several times as long in pandas' own text.
-    stored = object if any(isinstance(cell, str) for cell in cells) else np.float64
+    stored = object if any(issubclass(x, str) for x in set(map(type, cells))) else np.float64
     return pd.Series(np.array(cells, stored)[column.codes], dtype=stored)
 
 
@@ -184,15 +184,19 @@ def _spss_missing_numbers(
 
 
 def _new_codes(column: Categories, coded: _Coded, is_stata: bool) -> dict[str, str]:
+    kept = len(column.values) if _stays_numeric(column) else 0  # a number is its own code
     cells = [
         f".{cell}" if is_stata and cell in coded.missing else "" if cell is None else spell(cell)
-        for cell in coded.cells
+        for cell in coded.cells[kept:]
     ]
-    return {old: new for old, new in zip(column.levels, cells, strict=True) if old != new}
+    return {old: new for old, new in zip(column.levels[kept:], cells, strict=True) if old != new}
 
 
-def _are_long(numbers: "pd.Index[Any]") -> bool:
-    return bool((np.abs(numbers.to_numpy(np.float64)) >= LARGEST).any())
+def _stays_numeric(column: Categories) -> bool:
+    """Whole numbers that a float would not hold are written as text."""
+    if column.values.dtype.kind in "iu":
+        return bool((np.abs(column.values.to_numpy(np.float64)) < LARGEST).all())
+    return column.is_numeric
 
 
 def _are_whole(cells: Iterable[Any]) -> bool:

@@ -28,11 +28,12 @@ def column_of(
     given = [value for value in values if value not in blanks] if blanks else values
     kinds = set(map(type, given))
     if kinds <= {float} or (kinds <= {int, float} and max(map(abs, given)) < numerals.LARGEST):
-        reasons = [REASONS[blanks[value]] if value in blanks else -1 for value in values]
-        numbers = [0 if value in blanks else value for value in values] if blanks else values
-        return number_column(
-            np.array([*numbers, 0], np.float64)[codes], np.array([*reasons, 0], np.int8)[codes]
-        )
+        reasons, numbers = np.full(len(values) + 1, -1, np.int8), [*values, 0]
+        reasons[-1] = 0
+        for place, value in enumerate(values if blanks else ()):
+            if value in blanks:
+                reasons[place], numbers[place] = REASONS[blanks[value]], 0
+        return number_column(np.array(numbers, np.float64)[codes], reasons[codes])
     texts = [blanks[value] if value in blanks else spell(value) for value in values]
     column = TextColumn.of_texts(codes, [*texts, ""])
     # Text in a typed file is meant as text, so it counts as numbers only if nothing is lost.
@@ -43,9 +44,9 @@ def column_of(
     return dated(name, column, column.as_dates(), spelling)
 
 
-def distinct(values: Sequence[Any]) -> tuple[Ints, list[Any]]:
+def distinct(values: Sequence[Any], *, are_floats: bool = False) -> tuple[Ints, list[Any]]:
     """Each record's place among the distinct values; -1 for None and NaN."""
-    codes, found = pd.factorize(np.fromiter(values, object, len(values)))
+    codes, found = pd.factorize(np.fromiter(values, float if are_floats else object, len(values)))
     return codes, found.tolist()
 
 
