@@ -38,6 +38,8 @@ class Case(NamedTuple):
     title: str
     measure: Callable[[Place], Iterator[dict]]
     seconds: float = 180
+    cause: str = ""
+    """What is shown beside a ratio under 2."""
 
     @property
     def label(self):

@@ -21,6 +21,8 @@ POPULATION = 299_285
 DESIGN = {"weight": "rb050", "strata": "db040", "cluster": "db030"}
 BY_REGION = {"column": "eqIncome", "by": ["db040"], **DESIGN}
 ROWS = 200_000
+TYPING = "the same parser, and then the columns are typed"
+VALIDITY = "the same GDAL call, and a check of every polygon"
 
 
 def on_cps(place, function, task, options):
@@ -91,6 +93,8 @@ def _table(kind):
         return pd.DataFrame({f"k{i}": rng.integers(0, 10 * i + 2, ROWS) for i in range(7)})
     if kind == "amounts":
         return pd.DataFrame({f"x{i}": rng.lognormal(9, 1, ROWS).round(2) for i in range(5)})
+    if kind == "series":
+        return pd.DataFrame(rng.lognormal(5, 1, (120, 10_000)).round(2)).add_prefix("s")
     days = pd.date_range("1930-01-01", periods=30_000).strftime("%d.%m.%Y")
     return pd.DataFrame(
         {
@@ -144,8 +148,17 @@ def _cps(function, task, title="", **options):
     return comparison(function, f"CPS, 100,000 x 8{title}", on_cps, function, task, options)
 
 
-def _eusilc(function, task, title="", **options):
-    return comparison(function, f"EU-SILC{title}", on_eusilc, function, task, options)
+def _eusilc(function, task, title="", cause="", **options):
+    return comparison(function, f"EU-SILC{title}", on_eusilc, function, task, options, cause=cause)
+
+
+def _csv(kind, cause=TYPING):
+    return comparison("read_table", f"CSV, {ROWS:,} rows of {kind}", reading_csv, kind, cause=cause)
+
+
+def _spss(function, cause):
+    title = f"SPSS, {ROWS // 4:,} rows of a survey"
+    return comparison(function, title, spss, function == "read_table", cause=cause)
 
 
 CASES = [
@@ -156,8 +169,20 @@ CASES = [
     comparison("microaggregate", "Incomes, 20,000 x 10", microaggregating),
     comparison("publish", "CPS, 14,964 x 5; the peer only suppresses", publishing),
     _eusilc("pram", "pram", column="db040", keep=0.8),
-    _eusilc("recode", "globalRecode", column="age", width=5),
-    _eusilc("add_noise", "addNoise", columns=["eqIncome"], id="rb030"),
+    _eusilc(
+        "recode",
+        "globalRecode",
+        cause="also each band's mean, and a release",
+        column="age",
+        width=5,
+    ),
+    _eusilc(
+        "add_noise",
+        "addNoise",
+        cause="a keyed hash for each record's draw",
+        columns=["eqIncome"],
+        id="rb030",
+    ),
     _eusilc("calibrate", "calibrate", weight="rb050", household="db030"),
     _eusilc("replicate_weights", "as.svrepdesign", **DESIGN),
     _eusilc("total", "svytotal", **BY_REGION),
@@ -166,16 +191,23 @@ CASES = [
     _eusilc("quantile", "svyquantile", **BY_REGION),
     _eusilc("poverty_rate", "bootstrap_arpr", "; the peer bootstraps 100 times", **BY_REGION),
     _eusilc("gini", "bootstrap_gini", "; the peer bootstraps 100 times", **BY_REGION),
-    _eusilc("gini", "gini", "; the peer gives no errors", **BY_REGION),
+    _eusilc("gini", "gini", "; the peer gives no errors", "the design and its errors", **BY_REGION),
     _eusilc("tabulate", "svytable", "; the peer gives no errors", by=["db040", "rb090"], **DESIGN),
     _eusilc("regress", "svyglm", formula="eqIncome ~ age + rb090 + db040", **DESIGN),
-    comparison("check_output", "A regression with a dummy for one of 1,080 records", checking),
-    *(
-        comparison("read_table", f"CSV, {ROWS:,} rows of {kind}", reading_csv, kind)
-        for kind in ("a survey", "small codes", "amounts", "identifiers and dates")
+    comparison(
+        "check_output",
+        "A regression with a dummy for one of 1,080 records",
+        checking,
+        cause="it tries to rebuild the records; the peer counts degrees of freedom",
     ),
-    comparison("read_table", f"SPSS, {ROWS // 4:,} rows of a survey", spss, True),
+    *map(_csv, ("a survey", "small codes", "amounts")),
+    _csv("identifiers and dates", "30,000 dates are checked and respelt"),
+    comparison("read_table", "CSV, 120 rows of 10,000 series", reading_csv, "series", cause=TYPING),
+    _spss("read_table", "the same parser, and then the values are coded"),
     comparison("write_table", f"CSV, {ROWS:,} rows of a survey", writing_csv),
-    comparison("write_table", f"SPSS, {ROWS // 4:,} rows of a survey", spss, False),
-    *(comparison(x, "10,000 squares", layers, x) for x in ("read_shapes", "write_shapes")),
+    _spss("write_table", "the same writer"),
+    *(
+        comparison(x, "10,000 squares", layers, x, cause=VALIDITY)
+        for x in ("read_shapes", "write_shapes")
+    ),
 ]

@@ -13,8 +13,10 @@ as `jags = "/usr/bin/Rscript"` for any of these. Each R needs jsonlite, and each
 """
 
 import json
+import math
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -82,16 +84,16 @@ class Absent(Exception):
     """The peers' file names no interpreter for a tool."""
 
 
-def comparison(function, title, prepare, *arguments):
+def comparison(function, title, prepare, *arguments, cause=""):
     """The case for the `Contest` that `prepare(place, *arguments)` gives."""
-    return Case("peers", function, title, partial(_compare, prepare, arguments))
+    return Case("peers", function, title, partial(_compare, prepare, arguments), cause=cause)
 
 
 def _compare(prepare, arguments, place):
     contest, ours, theirs = prepare(place, *arguments), [], []
     for variant, call in contest.calls.items():
-        used, answer = best(call, by="cpu")
-        ours.append(Timing(variant, used["cpu"], contest.judge(answer), contest.draws(answer)))
+        seconds, answer = _cpu(call)
+        ours.append(Timing(variant, seconds, contest.judge(answer), contest.draws(answer)))
         yield {"ours": [timing._asdict() for timing in ours]}
     for driver in contest.peers:
         try:
@@ -103,6 +105,17 @@ def _compare(prepare, arguments, place):
         yield {"theirs": [timing._asdict() for timing in theirs]}
 
 
+def _cpu(call):
+    """A short call is also repeated for 0.2 seconds, as peers.R repeats R's."""
+    used, answer = best(call, by="cpu")
+    if used["cpu"] > 0.1:
+        return used["cpu"], answer
+    repeats, start = math.ceil(0.2 / (used["cpu"] + 0.002)), time.process_time()
+    for _ in range(repeats):
+        call()
+    return min(used["cpu"], (time.process_time() - start) / repeats), answer
+
+
 def output(place, tool, *words):
     if tool not in place.interpreters:
         raise Absent(tool)
@@ -112,8 +125,8 @@ def output(place, tool, *words):
 
 def here(tool, call, place, judge=lambda answer: ""):
     """A library that is installed beside offstat."""
-    used, answer = best(call, by="cpu")
-    return Timing(tool, used["cpu"], judge(answer))
+    seconds, answer = _cpu(call)
+    return Timing(tool, seconds, judge(answer))
 
 
 def in_r(path, task, place, *, number=0):

@@ -109,14 +109,16 @@ def _peers(results):
         name = [f"`{case.function}`", case.title]
         for ours in found.get("ours", ()):
             tool = ", ".join(filter(None, ["offstat", ours["tool"]]))
-            ratio = number(_ratio(ours, found))
-            rows.append([*name, tool, number(ours["seconds"]), ratio, _answer(ours)])
+            ratio = _ratio(ours, found)
+            cause = case.cause if ratio and ratio < 2 else ""
+            rows.append([*name, tool, number(ours["seconds"]), number(ratio), _answer(ours), cause])
             name = ["", ""]
         for theirs in found.get("theirs", ()):
-            rows.append([*name, theirs["tool"], number(theirs["seconds"]), "", _answer(theirs)])
+            seconds = number(theirs["seconds"])
+            rows.append([*name, theirs["tool"], seconds, "", _answer(theirs), ""])
         if "failure" in found:
-            rows.append([*name, "", "", "", found["failure"]])
-    return _grid(["Function", "Case", "Tool", "CPU", "Ratio", "Answer"], rows)
+            rows.append([*name, "", "", "", found["failure"], ""])
+    return _grid(["Function", "Case", "Tool", "CPU", "Ratio", "Answer", "Why under 2"], rows)
 
 
 def _shapes(results):
