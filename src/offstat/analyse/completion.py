@@ -45,7 +45,7 @@ from offstat.release.steps import (
 COPIES = 5
 MOST_LEVELS = 1000
 FEW_NUMBERS = 20
-LARGE_FILE = 250_000
+LARGE_FILE, HUGE_FILE = 250_000, 6_000_000
 
 
 class Copies(list[pd.DataFrame]):
@@ -124,7 +124,8 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
         (completers[i] if completers else completer, range(i + 1, copies + 1, count), rng)
         for i, rng in enumerate(generator(seed).spawn(count))
     ]
-    Pool(pool.workers).map(_draw_to_files, chains, shared=(source, folder, copies))
+    workers = 1 if len(source.table) > HUGE_FILE else pool.workers  # to bound the memory
+    Pool(workers).map(_draw_to_files, chains, shared=(source, folder, copies))
 
 
 def _prepared(data: DataLike) -> tuple[Release, Completer]:
