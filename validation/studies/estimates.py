@@ -10,6 +10,8 @@ from validation.study import long_study, study
 
 RECORDS = 2000
 KEYS = ["age", "sex", "area"]
+TRUTHS = {}
+"""By analysis, its estimates from the whole of the study's population."""
 
 
 def make_population(size=400_000):
@@ -110,7 +112,9 @@ def sampled(run, people, protect, analyses, *, weighted, records=RECORDS, seed=7
     """For each sample, by analysis: whether each term is covered, and the same unprotected."""
     rng, weight = np.random.default_rng(seed), "w" if weighted else None
     quick = {"sampling": offstat.Sampling(chains=2), "seed": 1, "workers": 1}
-    truths = {label: analyse(people).summary()["estimate"] for label, analyse in analyses.items()}
+    for analyse in set(analyses.values()) - set(TRUTHS):
+        TRUTHS[analyse] = analyse(people).summary()["estimate"]
+    truths = {label: TRUTHS[analyse] for label, analyse in analyses.items()}
     odds = 1 + 2.0 * (people.iloc[:, -1] > 0) if weighted else pd.Series(1.0, people.index)
     odds = (odds / odds.sum()).to_numpy()
     for _ in range(run.trials):
