@@ -10,8 +10,10 @@ import pandas as pd
 
 from offstat.core.arrays import Flags, Floats
 from offstat.core.errors import InputError, listing
+from offstat.core.parallel import Pool
 from offstat.release.inputs import DataLike
 from offstat.series.clusters.moments import COLLINEAR, Moments, regressed
+from offstat.series.clusters.spells import discounted
 from offstat.series.panel import Panel, read_panel
 
 Transform: TypeAlias = Literal[
@@ -48,13 +50,13 @@ class Prepared:
 class Recipe(NamedTuple):
     """How a table is read and transformed, which new series must follow too."""
 
-    time: str | None
+    time: Sequence[str] | None
     value: Sequence[str]
     by: Sequence[str]
     transform: Transform
     order: int
 
-    def prepare(self, data: DataLike, *, least: int) -> Prepared:
+    def prepare(self, data: DataLike, *, least: int, pool: Pool = Pool()) -> Prepared:
         """Refuse data with fewer than `least` usable series."""
         panel = read_panel(_in_one_block(data), time=self.time, value=self.value, by=self.by)
         if panel.faults:  # a slip in the file, unlike a series that has nothing to cluster
@@ -66,7 +68,7 @@ class Recipe(NamedTuple):
         if len(panel.names) * (self.order + 1) ** 2 > MOST_PRODUCTS:
             raise InputError("There are too many series for this order. Lower it, or give fewer.")
         values, rounding, not_positive = self._transformed(panel)
-        moments = Moments.of(values, self.order)
+        moments = Moments.in_batches(values, self.order, pool)
         needed = self.order + SPARE_ROWS
         reasons = {
             "Logarithms need values above zero: choose a transform without them.": not_positive,
@@ -90,7 +92,7 @@ class Recipe(NamedTuple):
             times=panel.times,
             per_year=panel.per_year,
             values=values,
-            moments=moments,
+            moments=discounted(values, moments),
             left_out=left_out,
             origins=panel.origins,
         )
