@@ -31,7 +31,7 @@ NOT_ASKED_FOR = (
 )
 MOST_RECORDS_SHOWN = 50_000
 MOST_RECORDS_AT_ONCE = 20_000_000
-"""Of all the recodings that are being tried together, to bound the memory."""
+"""Of all the recodings that are being tried together on this machine, to bound the memory."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,7 +142,8 @@ def try_ladder(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
 def _try_rungs(scene: Scene, ladder: Sequence[Rung], pool: Pool) -> list[Trial]:
     """Climb each recoding, and score the utility of its first safe rung."""
     trials, best = list[Trial](), math.inf
-    at_once = max(MOST_RECORDS_AT_ONCE // len(scene.original.table), 1)
+    fitting = max(MOST_RECORDS_AT_ONCE // len(scene.original.table), 1)
+    at_once = len(ladder) if pool.executor else fitting
     batches = (ladder[start : start + at_once] for start in range(0, len(ladder), at_once))
     climbs = (x for batch in batches for x in _drained(pool.map(climb, batch, shared=scene)))
     for rung, climbed in zip(ladder, climbs, strict=True):
@@ -255,7 +256,19 @@ def _with_utility(scene: Scene, trial: Trial) -> Trial:
 
 def best_of(trials: Sequence[Trial]) -> Trial | None:
     """The safe candidate of least distance; among ties, the least changed, then the safest."""
-    safe = [trial for trial in trials if not trial.faults and trial.release is not None]
+    return _most_useful([x for x in trials if not x.faults and x.release is not None])
+
+
+def with_next_best(scene: Scene, trials: Sequence[Trial]) -> list[Trial]:
+    """Build the most useful safe candidate again, since releases are too large to keep in hand."""
+    trials = list(trials)
+    while not best_of(trials) and (old := _most_useful([x for x in trials if not x.faults])):
+        new = replace(_with_utility(scene, _judge(scene, old.name, old.steps)), rung=old.rung)
+        trials[trials.index(old)] = replace(new, release=None) if new.faults else new
+    return trials
+
+
+def _most_useful(safe: Sequence[Trial]) -> Trial | None:
     least = min((trial.distance for trial in safe), default=math.inf)
     tied = [trial for trial in safe if trial.distance <= least + TIE]
     return min(tied, key=_change_and_risk, default=None)
