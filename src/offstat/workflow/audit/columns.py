@@ -63,12 +63,16 @@ class Compared:
         as_numbers = public.is_numeric and recoded.is_numeric
         ours, theirs = _labels(recoded, as_numbers), _labels(public, as_numbers)
         levels = ours.append(theirs).unique()
-        true = levels.get_indexer(ours).astype(np.int32)[recoded.codes]
+        place = levels.get_indexer(ours).astype(np.int32)
+        true = recoded.codes if (place == np.arange(place.size)).all() else place[recoded.codes]
         shown = levels.get_indexer(theirs).astype(np.int32)[public.codes]
         shown[public.is_blank(Blank.SUPPRESSED)] = ANY
         before, after = (np.bincount(x[x != ANY], minlength=levels.size) for x in (true, shown))
         is_exact = bool((after <= before).all())
-        return cls(name, public, original.categories(name), recode, levels, shown, true, is_exact)
+        own = original.categories(name)
+        if np.array_equal(own.codes, recoded.codes):  # one array then serves for all three
+            own = replace(own, codes=recoded.codes)
+        return cls(name, public, own, recode, levels, shown, true, is_exact)
 
     def of_register(self, register: Table) -> Codes:
         """A register's values in the same numbering. One that neither file has comes last."""

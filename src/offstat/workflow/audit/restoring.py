@@ -74,9 +74,9 @@ def _hidden(files: Files, keys: Sequence[str]) -> Iterator[Hidden]:
             if not (fits := column.fits(files.source)).all():
                 yield Hidden(name, "PRAM", truth, ~fits)
             merged = find_cells([column.true, column.original.codes]).codes[:, 0]
-            is_merged = (np.bincount(merged) > 1)[truth.codes]
-            before = replace(column.original, codes=column.original.codes[files.source])
-            yield Hidden(name, "recoding", before, is_merged, truth.codes)
+            if (is_merged := np.bincount(merged) > 1).any():
+                before = replace(column.original, codes=column.original.codes[files.source])
+                yield Hidden(name, "recoding", before, is_merged[truth.codes], truth.codes)
 
 
 def _clues(files: Files) -> Iterator[tuple[str, Categories]]:
