@@ -228,6 +228,10 @@ def clustering(place, count):
 
 
 SCHOOLING, CATHOLIC = ("lwage", "educ", "nearc4"), ("math12", "cathhs", "parcath")
+ACCIDENTS = "us_accident_deaths", ["deaths"]
+SAMPLED = "a sampler's draws, however short the series"
+EXACT = "several rounds, then an exact search if the network is small"
+STARTS = "several starts, against local optima"
 CASES = [
     comparison("link_records", "febrl4, 5,000 a file x 8", linking, "febrl4"),
     comparison("link_records", "febrl4, 3,332 x 4", linking, "febrl4_hard"),
@@ -235,15 +239,23 @@ CASES = [
     comparison("link_records", "shiw, 13,700 x 11", linking, "shiw"),
     comparison("link_records", "Generated households, 100,000 x 6", linking, "people"),
     comparison("deduplicate", "Generated households, 200,000 x 6", deduplicating),
-    comparison("decompose", "uk_drivers, 192 months", adjusting, "uk_drivers", ["drivers"]),
+    comparison(
+        "decompose", "uk_drivers, 192 months", adjusting, "uk_drivers", ["drivers"], cause=SAMPLED
+    ),
     comparison("decompose", "us_births, 240 months", adjusting, "us_births", ["births"]),
-    comparison("decompose", "Accidents, 72 months", adjusting, "us_accident_deaths", ["deaths"]),
+    comparison("decompose", "Accidents, 72 months", adjusting, *ACCIDENTS, cause=SAMPLED),
     comparison("decompose", "Every tenth state's births", adjusting, "us_births_by_state", []),
     comparison("decompose", "uk_drivers, with inverse gamma priors", structural_model),
     *(comparison("cluster_series", f"{n:,} series of 50", clustering, n) for n in (1000, 10_000)),
-    *(comparison("learn_network", x, learning, x) for x in ("alarm", "household_survey")),
-    comparison("factor_analysis", "The paper's matrix", factoring, 0),
-    *(comparison("factor_analysis", f"{n},000 x 12, scored", factoring, n) for n in (2, 200)),
+    *(
+        comparison("learn_network", x, learning, x, cause=EXACT)
+        for x in ("alarm", "household_survey")
+    ),
+    comparison("factor_analysis", "The paper's matrix", factoring, 0, cause=STARTS),
+    *(
+        comparison("factor_analysis", f"{n},000 x 12, scored", factoring, n, cause=STARTS)
+        for n in (2, 200)
+    ),
     comparison("simultaneous", "schooling", instrumenting, "schooling", SCHOOLING, 4, 4000),
     comparison("simultaneous", "catholic, linear", instrumenting, "catholic", CATHOLIC, 5, 2000),
     comparison("interval_mean", "300 answers", ranges),

@@ -80,6 +80,8 @@ def stored(case, options):
 def measure_here(case, options):
     """The child's part: a line of JSON for each figure."""
     warnings.simplefilter("ignore")
+    if case.table == "peers":  # or else either side may start threads of its own
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     interpreters = tomllib.loads(options.peers.read_text()) if options.peers else {}
     with Path("figures.jsonl").open("w", buffering=1) as lines:
         for figures in case.measure(Place(options.shared, interpreters, options.trial)):
