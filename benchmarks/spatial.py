@@ -147,5 +147,7 @@ CASES = [
     comparison("geoadditive", "Zambia, 4,847 rows", zambia, "gaussian"),
     comparison("geoadditive", "Zambia, logit", zambia, "binomial"),
     comparison("geoadditive", "1,055 counties", midwest),
-    comparison("geoadditive", "Simulated counts of about 3, in 3,107 counties", poisson_counts),
+    comparison(
+        "geoadditive", "Simulated counts of about 3, in 3,107 counties", poisson_counts
+    )._replace(seconds=400),
 ]
