@@ -29,8 +29,9 @@ from offstat.io.files import PathLike
 from offstat.io.folders import FILES_PROPERTY, new_folder
 from offstat.io.table import Table
 from offstat.release.inputs import DataLike, as_input
-from offstat.release.known import structure_of
-from offstat.release.release import Release, read_release
+from offstat.release.known import changed_by, history_of, structure_of
+from offstat.release.loading import read_release
+from offstat.release.release import Release
 from offstat.release.steps import (
     Bands,
     Groups,
@@ -44,7 +45,7 @@ from offstat.release.steps import (
 COPIES = 5
 MOST_LEVELS = 1000
 FEW_NUMBERS = 20
-LARGE_FILE = 250_000
+LARGE_FILE, HUGE_FILE = 250_000, 6_000_000
 
 
 class Copies(list[pd.DataFrame]):
@@ -123,7 +124,8 @@ def add_copies(folder: Path, *, copies: int, seed: int, pool: Pool) -> None:
         (completers[i] if completers else completer, range(i + 1, copies + 1, count), rng)
         for i, rng in enumerate(generator(seed).spawn(count))
     ]
-    Pool(pool.workers).map(_draw_to_files, chains, shared=(source, folder, copies))
+    workers = 1 if len(source.table) > HUGE_FILE else pool.workers  # to bound the memory
+    Pool(workers).map(_draw_to_files, chains, shared=(source, folder, copies))
 
 
 def _prepared(data: DataLike) -> tuple[Release, Completer]:
@@ -138,7 +140,7 @@ def _prepared(data: DataLike) -> tuple[Release, Completer]:
     levels, numbers = [], []
     for name in names:
         column = release.table.categories(name)
-        history = [step for step in release.mechanism if name in step.changes]
+        history = history_of(release.mechanism, name)
         recodings = [step for step in history if isinstance(step, Bands | Groups)]
         is_number = isinstance(recodings[-1], Bands) if recodings else column.is_numeric
         if any(isinstance(step, Suppression | Pram) for step in history):
@@ -158,7 +160,7 @@ def _draw(release: Release, chain: tuple[Completer, Generator]) -> Table:
 def _as_table(release: Release, completer: Completer, copy: Copy, rng: Generator) -> Table:
     table = release.table  # the replicates would make each copy many times as large
     table = table.select(n for n in table.frame.columns if n not in release.design.replicates)
-    changed = {name for step in release.mechanism for name in step.changes}
+    changed = changed_by(release.mechanism)
     drawn = changed & {*copy.codes, *copy.numbers}
     for name in drawn:
         column = _completed(name, completer, copy, table)

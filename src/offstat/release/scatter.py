@@ -18,8 +18,9 @@ from offstat.core.cells import find_cells
 from offstat.io.categories import Categories
 from offstat.io.table import Table
 from offstat.release.cross_products import Part, cross_products
+from offstat.release.leaks import truths
 from offstat.release.steps import LEAST_HOLDERS, AnyStep, Microaggregation
-from offstat.release.steps.microaggregation import Cover, Rest, Scatter
+from offstat.release.steps.microaggregation import JITTER, Cover, Rest, Scatter
 
 if TYPE_CHECKING:
     from offstat.release.release import Release
@@ -37,7 +38,7 @@ def retaken(release: "Release", names: Iterable[str]) -> tuple[Table, tuple[AnyS
     names = [n for n in dict.fromkeys(names) if n not in {weight, *(s.flag for s in steps)}]
     # Analysts impute the blanks first, and rebuild the steps in order, so the sums are against
     # the values from before suppression, and the true values of earlier steps.
-    known = {h.column: h.truth for h in reversed(release.hidden) if h.by == "suppression"}
+    known = truths(h for h in release.hidden if h.by == "suppression")
     for step in steps:
         new = _without(step, {h.column for h in release.hidden})
         if release.amounts.keys() >= set(step.columns):
@@ -106,12 +107,13 @@ def _with_scatters(
         return Cover(levels=levels, numbers=numbers)
 
     gap, size = np.abs(weights @ residuals), weights @ np.abs(np.nan_to_num(masked))
+    slack = 1e-10 * size + 2 * JITTER * ((weights * flagged) @ np.abs(residuals))  # of a lone group
     flag = step.flag or _free_name(f"{step.columns[0]}_flagged", table)
     step = msgspec.structs.replace(
         step,
         flag=flag if flagged.any() else None,
         weight=weight,
-        keeps_totals=bool((gap <= 1e-10 * size).all()),
+        keeps_totals=bool((gap <= slack).all()),
         scatters=tuple(scatters),
         rest=_rest(step, residuals * outside, outside, weights, group),
         covers={

@@ -20,6 +20,7 @@ from offstat.io.categories import Categories
 from offstat.io.codebook import Blank
 from offstat.io.numerals import NO_NUMBER
 from offstat.io.table import Table
+from offstat.release.known import history_of
 from offstat.release.release import Release
 from offstat.release.steps import Recoding, Suppression
 
@@ -62,12 +63,16 @@ class Compared:
         as_numbers = public.is_numeric and recoded.is_numeric
         ours, theirs = _labels(recoded, as_numbers), _labels(public, as_numbers)
         levels = ours.append(theirs).unique()
-        true = levels.get_indexer(ours).astype(np.int32)[recoded.codes]
+        place = levels.get_indexer(ours).astype(np.int32)
+        true = recoded.codes if (place == np.arange(place.size)).all() else place[recoded.codes]
         shown = levels.get_indexer(theirs).astype(np.int32)[public.codes]
         shown[public.is_blank(Blank.SUPPRESSED)] = ANY
         before, after = (np.bincount(x[x != ANY], minlength=levels.size) for x in (true, shown))
         is_exact = bool((after <= before).all())
-        return cls(name, public, original.categories(name), recode, levels, shown, true, is_exact)
+        own = original.categories(name)
+        if np.array_equal(own.codes, recoded.codes):  # one array then serves for all three
+            own = replace(own, codes=recoded.codes)
+        return cls(name, public, own, recode, levels, shown, true, is_exact)
 
     def of_register(self, register: Table) -> Codes:
         """A register's values in the same numbering. One that neither file has comes last."""
@@ -108,7 +113,7 @@ class Compared:
 def compare(public: Release, original: Table, name: str, *, is_ours: bool) -> Compared:
     """Read one column that both files have."""
     if is_ours:
-        history = [step for step in public.mechanism if name in step.changes]
+        history = history_of(public.mechanism, name)
         recodings = [step for step in history if isinstance(step, Recoding)]
         recode = functools.partial(_by_steps, name, recodings)
         column = Compared.of(name, public.table.categories(name), original, recode)
