@@ -63,7 +63,7 @@ def measure(name, place):
     large, call = _prepared(name, scale)
     used, answer = best(call, enough=0.5)
     yield {"large": used | _size(large, scale)}
-    if used["wall"] > 1 and "workers" in _parameters(name):
+    if 1 < used["wall"] < 30 and "workers" in _parameters(name):
         yield {"one_worker": timed(partial(call, workers=1))[0]}
     if hasattr(answer, "save") and "out" not in large.options:
         yield {"saving": timed(partial(answer.save, "saved"))[0]}

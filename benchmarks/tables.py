@@ -7,7 +7,7 @@ from collections import defaultdict
 from awkward import FUNCTIONS
 
 SIZED = (
-    "read_table", "key_frequencies", "assess_risk", "suppress", "microaggregate", "synthesize",
+    "read_table", "key_frequencies", "suppress", "microaggregate", "synthesize",
     "tabulate", "regress", "link_records", "publish",
 )  # fmt: skip
 TARGETS = (10_000_000, 100_000_000)

@@ -68,7 +68,7 @@ def test_an_ensemble_grows_until_its_error_is_small():
             pool=Pool(),
         )
 
-    assert run(32) == 16
+    assert run(32) == 12
     with pytest.raises(ConvergenceError) as caught:
         run(2)
     assert caught.value.partial == 8

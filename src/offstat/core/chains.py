@@ -123,7 +123,7 @@ def run_ensemble(
     rng: Generator,
     pool: Pool,
 ) -> Answer:
-    """Run whole chains, doubling their number until the error between them is small.
+    """Run whole chains, and then more of them until the error between them is small.
 
     `error(members)` is that Monte Carlo error, divided by the uncertainty that the answer reports.
     """
@@ -131,7 +131,7 @@ def run_ensemble(
     most = sampling.chains * sampling.cap
     with pool.keeping(data) as pool:
         while True:
-            more = min(max(len(members), sampling.chains), most - len(members))
+            more = min(max(len(members) // 2, sampling.chains), most - len(members))
             members += pool.map(chain, rng.spawn(more), shared=data)
             if error(members) <= MOST_CHAIN_ERROR:
                 return finish(members)

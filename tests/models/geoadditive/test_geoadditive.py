@@ -143,6 +143,14 @@ def test_a_release_gives_its_weight_and_a_randomised_column_is_refused(children,
     assert at_mode(release, formula="y ~ s(age)").summary().equals(expected)
 
 
+def test_a_releases_unpublished_clusters_widen_the_intervals(children):
+    once = children[["y", "age"]].round(1)
+    thrice = offstat.read_table(pd.concat([once.assign(home=range(len(once)))] * 3))
+    release = offstat.Release(thrice).cleared_for_public(exact=["y", "age"], cluster="home")
+    found, expected = (at_mode(x, formula="y ~ age").summary()["sd"] for x in (release, once))
+    assert found["age"] == pytest.approx(expected["age"], rel=0.02)
+
+
 def test_one_row_an_area_leaves_out_the_unstructured_effect(children, lattice):
     fit = at_mode(
         children.drop_duplicates("area"), formula="y ~ 1", area="area", neighbours=lattice

@@ -123,11 +123,11 @@ def geoadditive(
     with _counting_rows(after_dropping=bool(notes)), one_blas_thread():
         geography = Geography.of(table, area, neighbours, cluster, add_islands)
         places = geography.areas.places if geography.areas else None
-        weights = survey_weights(table.weights(weight), places)
+        effect = 1.0 if cluster else _design_effect(release, outcome)
+        weights = survey_weights(table.weights(weight), places) / effect
         observed = Outcome.of(parsed.outcome, table, family, exposure, weights)
         layout = Layout.of(parsed, table, has_effect_coding=coding == "effect")
     doubts = [*notes, *geography.doubts]
-    doubts += [_UNKNOWN_CLUSTERS] * (release.design.clustering is not None and not cluster)
 
     def fitted(geography: Geography, *more: str) -> Geoadditive:
         with _counting_rows(after_dropping=bool(notes)), one_blas_thread():
@@ -141,6 +141,8 @@ def geoadditive(
             _require_feasible(model)
             announce("Finding the mode")
             mode = posterior_mode(model)
+        if effect > 1:
+            remarks.append(f"Unpublished clusters have a design effect of {effect:.2g}.")
         if weight:
             remarks.append(f"Weighted by {weight}, the rows count as {weights.sum():,.0f}.")
 
@@ -200,6 +202,13 @@ def _resolve(
     return as_input(release, columns=[weight, cluster], allows=steps.DESIGN_STEPS), weight, cluster
 
 
+def _design_effect(release: Release, outcome: str) -> float:
+    """That of a release's unpublished clusters on the outcome's mean, which bounds any term's."""
+    if (clustering := release.design.clustering) is None:
+        return 1.0
+    return 1 + (clustering.size - 1) * max(clustering.correlation(outcome, of_number=True), 0)
+
+
 @contextmanager
 def _counting_rows(*, after_dropping: bool) -> Iterator[None]:
     try:
@@ -241,8 +250,4 @@ _ROW_EFFECTS = (
 _ROUGH_MODE = (
     "With so few events in each area or cluster, the mode overstates rare outcomes and understates "
     "the variances. For figures to publish, use method='bayes'."
-)
-_UNKNOWN_CLUSTERS = (
-    "The release does not name its clusters, so the intervals do not allow for them and may be "
-    "too narrow."
 )

@@ -129,11 +129,11 @@ class Calibration(MaskStep, frozen=True, kw_only=True, tag="calibration"):
 
     def describe(self) -> str:
         text = (
-            f"The weight {self.column} is calibrated to the totals of "
+            f"The weights in {self.column} are calibrated to the totals of "
             f"{listing(margin.name for margin in self.margins)} as published{self.sharing}."
         )
         if self.averaged:
-            text += f" Where {listing(self.averaged)} is suppressed, it was first averaged."
+            text += f" Where {listing(self.averaged)} is suppressed, they were first averaged."
         return text
 
     def advice(self) -> str:
