@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
@@ -134,11 +135,17 @@ class Network(Result):
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """The share of each level of each variable."""
-        parts = {
-            x.name: self.query(x.name, level=level).iloc[:, :4].set_axis(x.levels)
-            for x in self.nodes
-        }
-        return pd.concat(parts, names=["variable", "level"])
+        if level not in self._summaries:  # it takes a query for each variable
+            parts = {
+                x.name: self.query(x.name, level=level).iloc[:, :4].set_axis(x.levels)
+                for x in self.nodes
+            }
+            self._summaries[level] = pd.concat(parts, names=["variable", "level"])
+        return self._summaries[level].copy()
+
+    @cached_property
+    def _summaries(self) -> dict[float, pd.DataFrame]:
+        return {}
 
     def finding(self) -> str:
         return (
