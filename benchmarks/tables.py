@@ -8,7 +8,7 @@ from awkward import FUNCTIONS
 
 SIZED = (
     "read_table", "key_frequencies", "suppress", "microaggregate", "synthesize",
-    "tabulate", "regress", "link_records", "publish",
+    "tabulate", "regress", "link_records",
 )  # fmt: skip
 TARGETS = (10_000_000, 100_000_000)
 
