@@ -164,7 +164,7 @@ class Figure:
         if (clustering := setting.clustering) is None:
             return 1.0
         alike = max((clustering.correlation(n, of_number=True) for n in self.columns), default=1)
-        return 1 + (clustering.size - 1) * alike * self.domains.agreement(setting)
+        return clustering.moulton(alike * self.domains.agreement(setting))
 
     def _clustered_totals(
         self, setting: Setting, record: Ints, values: Values, totals: Floats

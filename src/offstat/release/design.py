@@ -40,6 +40,10 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         effect = self.unstratified.get(name, self.size) if effect is None else effect
         return (effect - 1) / (self.size - 1) if self.size > 1 else 0.0
 
+    def moulton(self, alike: float) -> float:
+        """Moulton's factor: the effect on a mean of something in which members are this `alike`."""
+        return 1 + (self.size - 1) * alike
+
     def effect(self, shares: Mapping[str, Floats]) -> float:
         """The effect on a table of these columns, given each one's one-way shares.
 
@@ -58,7 +62,7 @@ class Clustering(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             by_chance *= chance
         if math.isclose(by_chance, 1):
             return 1.0
-        return 1 + (self.size - 1) * max(agree - by_chance, 0) / (1 - by_chance)
+        return self.moulton(max(agree - by_chance, 0) / (1 - by_chance))
 
 
 class Design(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

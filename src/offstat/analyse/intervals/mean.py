@@ -156,7 +156,7 @@ def _design(release: Release, cluster: str | None, answer: str | None) -> Design
     if clustering is None:
         return Design(variance, 1.0)
     alike = clustering.correlation(answer, of_number=True) if answer else 1.0
-    return Design(variance, 1 + (clustering.size - 1) * alike)
+    return Design(variance, clustering.moulton(alike))
 
 
 def _weighting(release: Release, silent: int) -> str:

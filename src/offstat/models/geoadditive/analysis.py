@@ -206,7 +206,7 @@ def _design_effect(release: Release, outcome: str) -> float:
     """That of a release's unpublished clusters on the outcome's mean, which bounds any term's."""
     if (clustering := release.design.clustering) is None:
         return 1.0
-    return 1 + (clustering.size - 1) * max(clustering.correlation(outcome, of_number=True), 0)
+    return clustering.moulton(max(clustering.correlation(outcome, of_number=True), 0))
 
 
 @contextmanager
